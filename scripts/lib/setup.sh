@@ -1,0 +1,13 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Defines every set-up step: scripts/setup.d/NAME.sh holds `setup_NAME`.
+
+# shellcheck source=scripts/lib/common.sh
+. "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+# shellcheck source=scripts/lib/debian.sh
+. "$SRC/scripts/lib/debian.sh"
+for file in "$SRC"/scripts/setup.d/*.sh; do
+	# shellcheck source=/dev/null
+	. "$file"
+done

@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# This checkout's modules, as the lab's guests load them.
+
+# build_lab_modules KERNEL [MAKE ARGUMENT...]
+#
+# They differ from a user's build only in the eHCA mailbox and in having no
+# debugging information, which is slow to make and to load.
+build_lab_modules() {
+	local kernel=$1 output=$BUILD/modules/$1
+
+	shift
+	# Clippy's objects must not displace those that the guests run.
+	[[ " $* " != *" CLIPPY=1 "* ]] || output+=-clippy
+	"$SRC/scripts/build-modules" "$CACHE/kernels/$kernel/build" "$output" \
+		EHCA_MAILBOX=y TEST_MODULES=y KRUSTFLAGS=-Cdebuginfo=0 KCFLAGS=-g0 \
+		CONFIG_DEBUG_INFO_BTF_MODULES= "$@"
+}
