@@ -1,0 +1,23 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that a device reaches by DMA.
+//!
+//! Every type frees its memory on drop, so the owner first makes the device let go of it. When
+//! that fails, [`core::mem::forget`] is the way out: a forgotten value keeps its memory and its
+//! mapping for good, and refers to no code or data of the module.
+
+mod coherent;
+mod pool;
+mod streaming;
+
+pub use coherent::{Buffer, Chunks};
+pub use pool::{Pool, PoolBuffer};
+pub use streaming::{Pages, UserPage};
+
+use crate::bindings;
+use kernel::device::Device;
+
+/// The C structure behind `dev`, which is a transparent wrapper around it.
+fn raw_device(dev: &Device) -> *mut bindings::device {
+    core::ptr::from_ref(dev).cast_mut().cast()
+}

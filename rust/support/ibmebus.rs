@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The GX bus of pSeries partitions, whose adapters are driven by hypervisor calls.
+//!
+//! Its devices are platform devices, but on a bus of their own.
+
+use crate::{bindings, irq};
+use core::{marker::PhantomData, mem::offset_of};
+use kernel::{
+    device::CoreInternal,
+    driver::{self, DriverLayout, RegistrationOps},
+    error::{from_result, to_result},
+    platform,
+    prelude::*,
+    types::Opaque,
+};
+
+/// Registers a [`platform::Driver`] with this bus. It is matched by its OF table.
+pub struct Adapter<T>(PhantomData<T>);
+
+// SAFETY: `bindings::platform_driver` is a C type that embeds its `device_driver` at that offset,
+// and `probe` stores a `T::Data`.
+unsafe impl<T: platform::Driver> DriverLayout for Adapter<T> {
+    type DriverType = bindings::platform_driver;
+    type DriverData<'bound> = T::Data<'bound>;
+    const DEVICE_DRIVER_OFFSET: usize = offset_of!(bindings::platform_driver, driver);
+}
+
+// SAFETY: `unregister` undoes exactly what a successful `register` has done.
+unsafe impl<T: platform::Driver> RegistrationOps for Adapter<T> {
+    unsafe fn register(
+        driver: &Opaque<bindings::platform_driver>,
+        name: &'static CStr,
+        module: &'static ThisModule,
+    ) -> Result {
+        let table = T::OF_ID_TABLE.ok_or(EINVAL)?;
+        // SAFETY: The driver is not registered yet, so nobody else reads it. The caller keeps it
+        // in place until `unregister`, and all that it points to is static.
+        to_result(unsafe {
+            let raw = driver.get();
+            (*raw).driver.name = name.as_char_ptr();
+            (*raw).driver.owner = module.as_ptr();
+            (*raw).driver.of_match_table = table.as_ptr();
+            (*raw).probe = Some(Self::probe);
+            (*raw).remove = Some(Self::remove);
+            bindings::support_ibmebus_register_driver(raw)
+        })
+    }
+
+    unsafe fn unregister(driver: &Opaque<bindings::platform_driver>) {
+        // SAFETY: The caller guarantees that `register` succeeded.
+        unsafe { bindings::support_ibmebus_unregister_driver(driver.get()) };
+    }
+}
+
+impl<T: platform::Driver> Adapter<T> {
+    /// # Safety
+    ///
+    /// Only the bus may call it, to probe a device that matches `T`'s table.
+    unsafe extern "C" fn probe(raw: *mut bindings::platform_device) -> c_int {
+        // SAFETY: The type is a transparent wrapper, and the bus holds the device's lock.
+        let pdev = unsafe { &*raw.cast::<platform::Device<CoreInternal<'_>>>() };
+        // SAFETY: The device has matched that very table.
+        let info = unsafe { <platform::Adapter<T> as driver::Adapter>::id_info(pdev.as_ref()) };
+        from_result(|| pdev.as_ref().set_drvdata(T::probe(pdev, info)).map(|()| 0))
+    }
+
+    /// # Safety
+    ///
+    /// Only the bus may call it, for a device that [`Self::probe`] has accepted.
+    unsafe extern "C" fn remove(raw: *mut bindings::platform_device) {
+        // SAFETY: As in `probe`.
+        let pdev = unsafe { &*raw.cast::<platform::Device<CoreInternal<'_>>>() };
+        // SAFETY: `probe` has stored the data, and the driver core drops it only after this call.
+        T::unbind(pdev, unsafe {
+            pdev.as_ref().drvdata_borrow::<T::Data<'_>>()
+        });
+    }
+}
+
+/// The DMA address of physical address 0. On this bus, DMA addresses are those of the linear map.
+pub fn dma_base() -> u64 {
+    // SAFETY: The function only returns a constant.
+    unsafe { bindings::support_linear_map_base() as u64 }
+}
+
+/// Makes a hypervisor call with the registers r4 to r12, replaces them, and returns the status.
+///
+/// # Safety
+///
+/// What the hypervisor does for the call must not break the kernel's memory safety.
+pub unsafe fn hypervisor_call(opcode: u64, registers: &mut [u64; 9]) -> i64 {
+    // SAFETY: The shim reads and writes nine words, and the caller answers for the call itself.
+    unsafe { bindings::support_hcall9(opcode as c_ulong, registers.as_mut_ptr().cast()) as i64 }
+}
+
+/// A Linux interrupt number that was mapped for a source token, until it is dropped.
+pub(crate) struct Mapping(u32);
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: `interrupt` made the mapping, and its line, which has no handler now, owns it.
+        unsafe { bindings::irq_dispose_mapping(self.0) };
+    }
+}
+
+/// Maps an interrupt source token.
+///
+/// # Safety
+///
+/// The source must be the caller's for as long as the line lives, and have no other line.
+pub unsafe fn interrupt(source: u32) -> Result<irq::Line> {
+    // SAFETY: The function takes any number, and returns 0 for a bad one.
+    let number = unsafe { bindings::support_map_interrupt_source(source) };
+    if number == 0 {
+        return Err(EINVAL);
+    }
+    // SAFETY: By the caller's guarantee, and the line keeps the mapping.
+    let mut line = unsafe { irq::Line::new(number, false) };
+    line.mapping = Some(Mapping(number));
+    Ok(line)
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The callbacks of `struct pci_driver` that [`kernel::pci::Driver`] does not have.
+
+use crate::bindings;
+use core::marker::PhantomData;
+use kernel::{
+    device::{CoreInternal, Device},
+    driver::{DriverLayout, RegistrationOps},
+    pci,
+    prelude::*,
+    types::Opaque,
+};
+
+/// The state of the link after the platform has detected an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ChannelState {
+    /// Accesses still work.
+    Normal,
+    /// Accesses are blocked until the slot is reset.
+    Frozen,
+    /// The function is lost.
+    Failed,
+}
+
+/// What a driver asks the platform to do next.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Verdict {
+    /// Go on without a reset.
+    CanRecover = bindings::pci_ers_result_PCI_ERS_RESULT_CAN_RECOVER,
+    /// Reset the slot.
+    NeedReset = bindings::pci_ers_result_PCI_ERS_RESULT_NEED_RESET,
+    /// Give the function up.
+    Disconnect = bindings::pci_ers_result_PCI_ERS_RESULT_DISCONNECT,
+    /// The function works again.
+    Recovered = bindings::pci_ers_result_PCI_ERS_RESULT_RECOVERED,
+}
+
+/// Error recovery and shutdown. Each callback may sleep, and runs with the device locked.
+pub trait Recovery: pci::Driver {
+    /// The platform has detected an error: stop using the function.
+    fn error_detected(this: Pin<&Self::Data<'_>>, state: ChannelState) -> Verdict;
+
+    /// The platform has reset the slot.
+    fn slot_reset(this: Pin<&Self::Data<'_>>) -> Verdict;
+
+    /// Recovery is over, and normal work may start again.
+    fn resume(this: Pin<&Self::Data<'_>>);
+
+    /// Someone is about to reset the function, for instance through sysfs.
+    fn reset_prepare(_this: Pin<&Self::Data<'_>>) {}
+
+    /// That reset is over, and the configuration space is restored.
+    fn reset_done(_this: Pin<&Self::Data<'_>>) {}
+
+    /// The machine is about to stop or to start another kernel: end all DMA.
+    fn shutdown(this: Pin<&Self::Data<'_>>);
+}
+
+/// [`pci::Adapter`] with the callbacks of [`Recovery`].
+///
+/// ```ignore
+/// kernel::module_driver!(<T>, support::pci::Adapter<T>, { type: MyDriver, name: "my", ... });
+/// ```
+pub struct Adapter<T>(PhantomData<T>);
+
+// SAFETY: The layout is that of `pci::Adapter`.
+unsafe impl<T: Recovery> DriverLayout for Adapter<T> {
+    type DriverType = bindings::pci_driver;
+    type DriverData<'bound> = T::Data<'bound>;
+    const DEVICE_DRIVER_OFFSET: usize = pci::Adapter::<T>::DEVICE_DRIVER_OFFSET;
+}
+
+// SAFETY: Both functions hand over to those of `pci::Adapter`, which meet the requirement.
+unsafe impl<T: Recovery> RegistrationOps for Adapter<T> {
+    unsafe fn register(
+        driver: &Opaque<bindings::pci_driver>,
+        name: &'static CStr,
+        module: &'static ThisModule,
+    ) -> Result {
+        // SAFETY: The driver is not registered yet, so nobody else reads it, and the caller's
+        // guarantees are those that `pci::Adapter` needs.
+        unsafe {
+            (*driver.get()).err_handler = Self::HANDLERS;
+            (*driver.get()).shutdown = Some(Self::shutdown);
+            pci::Adapter::<T>::register(driver, name, module)
+        }
+    }
+
+    unsafe fn unregister(driver: &Opaque<bindings::pci_driver>) {
+        // SAFETY: The caller guarantees that `register` succeeded.
+        unsafe { pci::Adapter::<T>::unregister(driver) }
+    }
+}
+
+/// Defines C callbacks that find the driver's data and evaluate `$call` with it.
+macro_rules! callbacks {
+    ($(fn $name:ident($this:ident $(, $arg:ident: $type:ty)?) $(-> $result:ty)? $call:block)*) => {$(
+        /// # Safety
+        ///
+        /// `pdev` must be locked, and bound to this driver by a `probe()` that has returned.
+        unsafe extern "C" fn $name(pdev: *mut bindings::pci_dev $(, $arg: $type)?) $(-> $result)? {
+            // SAFETY: The caller's guarantee is what the context stands for, and means that the
+            // driver's data is set and stays so during the call.
+            let $this = unsafe {
+                Device::<CoreInternal<'_>>::from_raw(&raw mut (*pdev).dev)
+                    .drvdata_borrow::<T::Data<'_>>()
+            };
+            $call
+        }
+    )*};
+}
+
+impl<T: Recovery> Adapter<T> {
+    const HANDLERS: &'static bindings::pci_error_handlers = &bindings::pci_error_handlers {
+        error_detected: Some(Self::error_detected),
+        mmio_enabled: None,
+        slot_reset: Some(Self::slot_reset),
+        reset_prepare: Some(Self::reset_prepare),
+        reset_done: Some(Self::reset_done),
+        resume: Some(Self::resume),
+        cor_error_detected: None,
+    };
+
+    callbacks! {
+        fn error_detected(this, state: bindings::pci_channel_state_t) -> c_uint {
+            let state = match state {
+                bindings::pci_channel_io_normal => ChannelState::Normal,
+                bindings::pci_channel_io_frozen => ChannelState::Frozen,
+                _ => ChannelState::Failed,
+            };
+            T::error_detected(this, state) as c_uint
+        }
+        fn slot_reset(this) -> c_uint { T::slot_reset(this) as c_uint }
+        fn resume(this) { T::resume(this) }
+        fn reset_prepare(this) { T::reset_prepare(this) }
+        fn reset_done(this) { T::reset_done(this) }
+        fn shutdown(this) { T::shutdown(this) }
+    }
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+
+/* Callable forms of the inline functions and macros that the crate needs. */
+
+#include <linux/dma-mapping.h>
+#include <linux/ioport.h>
+#include <linux/irqdomain.h>
+#include <linux/memory.h>
+#include <linux/module.h>
+#include <linux/pci.h>
+#include <linux/semaphore.h>
+#include <linux/spinlock.h>
+#include <linux/workqueue.h>
+
+#ifdef CONFIG_IBMEBUS
+#include <asm/hvcall.h>
+#include <asm/ibmebus.h>
+#endif
+
+/* Only Rust calls these, and bindgen reads the definitions themselves. */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+#pragma GCC diagnostic ignored "-Wmissing-declarations"
+
+#ifndef IB_RUST_VERSION
+#define IB_RUST_VERSION "unknown"
+#endif
+
+MODULE_VERSION(IB_RUST_VERSION);
+
+const char *support_version(void)
+{
+	return IB_RUST_VERSION;
+}
+
+unsigned long support_spin_lock_irqsave(spinlock_t *lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave(lock, flags);
+	return flags;
+}
+
+unsigned long support_spin_lock_irqsave_nested(spinlock_t *lock)
+{
+	unsigned long flags;
+
+	spin_lock_irqsave_nested(lock, flags, SINGLE_DEPTH_NESTING);
+	return flags;
+}
+
+bool support_spin_trylock_irqsave(spinlock_t *lock, unsigned long *flags)
+{
+	return spin_trylock_irqsave(lock, *flags);
+}
+
+void support_spin_unlock_irqrestore(spinlock_t *lock, unsigned long flags)
+{
+	spin_unlock_irqrestore(lock, flags);
+}
+
+void support_sema_init(struct semaphore *semaphore, int count)
+{
+	sema_init(semaphore, count);
+}
+
+int support_dma_mapping_error(struct device *dev, dma_addr_t address)
+{
+	return dma_mapping_error(dev, address);
+}
+
+int support_pin_user_page(unsigned long address, struct page **page)
+{
+	return pin_user_pages_fast(address, 1, FOLL_WRITE | FOLL_LONGTERM, page);
+}
+
+bool support_pci_resource_is_memory(struct pci_dev *dev, unsigned int bar)
+{
+	return pci_resource_flags(dev, bar) & IORESOURCE_MEM;
+}
+
+struct pci_dev *support_pci_upstream_bridge(struct pci_dev *dev)
+{
+	return pci_upstream_bridge(dev);
+}
+
+bool support_pci_channel_offline(struct pci_dev *dev)
+{
+	return pci_channel_offline(dev);
+}
+
+struct page *support_try_alloc_zeroed_pages(unsigned int order)
+{
+	return alloc_pages(GFP_HIGHUSER | __GFP_ZERO | __GFP_NOWARN | __GFP_RETRY_MAYFAIL, order);
+}
+
+void support_init_delayed_work_timer(struct delayed_work *work)
+{
+	timer_setup(&work->timer, delayed_work_timer_fn, TIMER_IRQSAFE);
+}
+
+bool support_queue_delayed_work(struct delayed_work *work, unsigned long delay)
+{
+	return queue_delayed_work(system_dfl_long_wq, work, delay);
+}
+
+bool support_mod_delayed_work(struct delayed_work *work, unsigned long delay)
+{
+	return mod_delayed_work(system_dfl_long_wq, work, delay);
+}
+
+void support_local_bh_disable(void)
+{
+	local_bh_disable();
+}
+
+void support_local_bh_enable(void)
+{
+	local_bh_enable();
+}
+
+int support_walk_system_ram(void *context, int (*visit)(struct resource *, void *))
+{
+	return walk_iomem_res_desc(IORES_DESC_NONE, IORESOURCE_SYSTEM_RAM | IORESOURCE_BUSY, 0,
+				   U64_MAX, context, visit);
+}
+
+int support_register_memory_notifier(struct notifier_block *block)
+{
+	return register_memory_notifier(block);
+}
+
+void support_unregister_memory_notifier(struct notifier_block *block)
+{
+	unregister_memory_notifier(block);
+}
+
+bool support_memory_is_about_to_change(unsigned long action)
+{
+	return action == MEM_GOING_ONLINE || action == MEM_GOING_OFFLINE;
+}
+
+#ifdef CONFIG_IBMEBUS
+int support_ibmebus_register_driver(struct platform_driver *driver)
+{
+	return ibmebus_register_driver(driver);
+}
+
+void support_ibmebus_unregister_driver(struct platform_driver *driver)
+{
+	ibmebus_unregister_driver(driver);
+}
+
+unsigned int support_map_interrupt_source(u32 source)
+{
+	return irq_create_mapping(NULL, source);
+}
+
+unsigned long support_linear_map_base(void)
+{
+	return (unsigned long)phys_to_virt(0);
+}
+
+long support_hcall9(unsigned long opcode, unsigned long *r)
+{
+	return plpar_hcall9(opcode, r, r[0], r[1], r[2], r[3], r[4], r[5], r[6], r[7], r[8]);
+}
+#endif

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers for kernel facilities that adapter drivers need and the `kernel` crate lacks.
+//!
+//! Nothing here knows about RDMA. The crate holds no state, so each module links its own copy.
+
+#[cfg(not(CONFIG_64BIT))]
+compile_error!("doorbells are single 64-bit writes, which needs a 64-bit kernel");
+
+pub mod barrier;
+pub mod dma;
+#[cfg(CONFIG_IBMEBUS)]
+pub mod ibmebus;
+pub mod irq;
+pub mod log;
+pub mod memory;
+pub mod mmio;
+pub mod param;
+#[cfg(CONFIG_PCI)]
+pub mod pci;
+pub mod ram;
+pub mod recent;
+pub mod sync;
+pub mod table;
+pub mod work;
+
+use kernel::{
+    prelude::*,
+    time::{msecs_to_jiffies, Delta, Jiffies},
+};
+
+const __LOG_PREFIX: &[u8] = b"ib-rust\0";
+
+/// The kernel's bindings, and those of `shims.c`.
+#[allow(
+    clippy::all,
+    dead_code,
+    improper_ctypes,
+    missing_docs,
+    non_camel_case_types,
+    unreachable_pub
+)]
+mod bindings {
+    pub use kernel::bindings::*;
+    use kernel::ffi;
+
+    include!(env!("BINDINGS"));
+}
+
+/// The release and commit that this module was built from, as `modinfo` shows them.
+pub fn version() -> &'static CStr {
+    // SAFETY: The shim returns a string literal.
+    unsafe { CStr::from_char_ptr(bindings::support_version()) }
+}
+
+/// Tells the compiler that the branch which calls this is seldom taken.
+#[cold]
+#[inline]
+pub fn uncommon() {}
+
+/// Converts a timeout, rounding up. A negative one has already expired.
+#[inline]
+fn jiffies(timeout: Delta) -> Jiffies {
+    msecs_to_jiffies(u32::try_from(timeout.as_millis_ceil().max(0)).unwrap_or(u32::MAX))
+}

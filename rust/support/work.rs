@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Deferred and periodic work that can be stopped.
+
+use crate::{bindings, jiffies};
+use core::cell::UnsafeCell;
+use kernel::{
+    prelude::*,
+    sync::{LockClassKey, Mutex},
+    time::Delta,
+    types::Opaque,
+};
+
+/// Creates a [`Work`] initialiser with lock classes of its own.
+#[macro_export]
+macro_rules! new_work {
+    ($name:literal) => {
+        $crate::work::Work::new(
+            ::kernel::c_str!($name),
+            ::kernel::static_lock_class!(),
+            ::kernel::static_lock_class!(),
+        )
+    };
+}
+pub use new_work;
+
+type Action = KBox<dyn FnMut() + Send>;
+
+/// An action that runs in a kernel thread on request, never twice at once.
+///
+/// The action is given after construction, so it can hold a reference to the structure that
+/// contains the work. [`Work::stop`] drops it, which breaks that cycle. Requests are ignored while
+/// the work is stopped, as it is at first.
+///
+/// # Invariants
+///
+/// Unless `started` is true, `raw` is disabled once over and is not running. `action` is accessed
+/// only by the work function, or with `started` locked and false.
+#[pin_data(PinnedDrop)]
+#[repr(C)]
+pub struct Work {
+    // First, so that the work function finds `Self` at the address of its `work_struct`.
+    #[pin]
+    raw: Opaque<bindings::delayed_work>,
+    action: UnsafeCell<Option<Action>>,
+    #[pin]
+    started: Mutex<bool>,
+}
+
+static_assert!(core::mem::offset_of!(bindings::delayed_work, work) == 0);
+
+// SAFETY: The action is `Send`, and a C work item belongs to no task.
+unsafe impl Send for Work {}
+// SAFETY: The C functions have their own locking, and by the type invariant only one task at a
+// time reaches the action.
+unsafe impl Sync for Work {}
+
+impl Work {
+    /// Use [`new_work!`], which supplies the lock classes.
+    pub fn new(
+        name: &'static CStr,
+        work_class: Pin<&'static LockClassKey>,
+        lock_class: Pin<&'static LockClassKey>,
+    ) -> impl PinInit<Self> {
+        // INVARIANT: The work starts out disabled.
+        pin_init!(Self {
+            // SAFETY: `slot` is valid for writes and pinned, and the name and class are static.
+            raw <- Opaque::ffi_init(|slot: *mut bindings::delayed_work| unsafe {
+                let (name, class) = (name.as_char_ptr(), work_class.as_ptr());
+                bindings::init_work_with_key(slot.cast(), Some(Self::run), false, name, class);
+                bindings::support_init_delayed_work_timer(slot);
+                bindings::disable_delayed_work(slot);
+            }),
+            action: UnsafeCell::new(None),
+            started <- Mutex::new(false, name, lock_class),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// Only the workqueue may call it, for the `raw` field of a `Work`.
+    unsafe extern "C" fn run(work: *mut bindings::work_struct) {
+        // SAFETY: `work` is at the start of a `Work`, whose destructor waits for this function.
+        let this = unsafe { &*work.cast::<Self>() };
+        // SAFETY: The work is running, so by the type invariant nobody else has the action, and a
+        // workqueue never runs one item twice at once.
+        if let Some(action) = unsafe { &mut *this.action.get() } {
+            action();
+        }
+    }
+
+    /// Sets the action and starts to accept requests, or fails with [`EBUSY`] if already started.
+    pub fn start(&self, action: impl FnMut() + Send + 'static) -> Result {
+        let action: Action = KBox::new(action, GFP_KERNEL)?;
+        let mut started = self.started.lock();
+        if *started {
+            return Err(EBUSY);
+        }
+        // SAFETY: `started` is locked and false.
+        unsafe { *self.action.get() = Some(action) };
+        *started = true;
+        // SAFETY: `raw` is initialised, and by the type invariant disabled.
+        unsafe { bindings::enable_delayed_work(self.raw.get()) };
+        Ok(())
+    }
+
+    /// Withdraws any request, waits for a running action, and drops the action.
+    ///
+    /// The action itself must not call this.
+    pub fn stop(&self) {
+        let mut started = self.started.lock();
+        if !*started {
+            return;
+        }
+        // SAFETY: `raw` is initialised.
+        unsafe { bindings::disable_delayed_work_sync(self.raw.get()) };
+        // INVARIANT: The work is now disabled and not running.
+        *started = false;
+        // SAFETY: `started` is locked and false.
+        let action = unsafe { (*self.action.get()).take() };
+        drop(started);
+        drop(action);
+    }
+
+    /// Asks for a run at once, bringing a delayed request forward. Works in any context.
+    pub fn queue(&self) {
+        // SAFETY: `raw` is initialised, and the destructor withdraws the request.
+        unsafe { bindings::support_mod_delayed_work(self.raw.get(), 0) };
+    }
+
+    /// Asks for a run after `delay`, unless a request is waiting. Works in any context.
+    pub fn queue_after(&self, delay: Delta) {
+        // SAFETY: `raw` is initialised, and the destructor withdraws the request.
+        unsafe { bindings::support_queue_delayed_work(self.raw.get(), jiffies(delay)) };
+    }
+
+    /// Withdraws any request and waits for a running action. Later requests are accepted.
+    pub fn cancel(&self) {
+        // SAFETY: `raw` is initialised.
+        unsafe { bindings::cancel_delayed_work_sync(self.raw.get()) };
+    }
+
+    /// Runs a waiting request now, and sleeps until the action has returned.
+    pub fn flush(&self) {
+        // SAFETY: `raw` is initialised.
+        unsafe { bindings::flush_delayed_work(self.raw.get()) };
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Work {
+    fn drop(self: Pin<&mut Self>) {
+        self.stop();
+    }
+}
