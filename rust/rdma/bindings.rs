@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What bindgen makes of `bindings.h`. A few types are shared with the `kernel` crate.
+
+#![allow(
+    clippy::all,
+    clippy::cast_lossless,
+    clippy::ptr_as_ptr,
+    clippy::ref_as_ptr,
+    clippy::undocumented_unsafe_blocks,
+    dead_code,
+    improper_ctypes,
+    missing_docs,
+    non_camel_case_types,
+    non_snake_case,
+    non_upper_case_globals,
+    unreachable_pub,
+    unsafe_op_in_unsafe_fn
+)]
+#![cfg_attr(CONFIG_RUSTC_HAS_UNNECESSARY_TRANSMUTES, allow(unnecessary_transmutes))]
+
+pub(crate) use kernel::bindings::{device, module, vm_area_struct, GFP_KERNEL};
+use kernel::ffi;
+
+include!(env!("BINDINGS"));
+
+pub(crate) type sockaddr_storage = __kernel_sockaddr_storage;

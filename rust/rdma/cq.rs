@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Completion queues.
+
+use crate::{
+    anchor::{Anchor, MUTED},
+    bindings,
+    completion::Completions,
+    object::{self, Cq},
+    user::User,
+    Verbs,
+};
+use kernel::{error::from_result, prelude::*, sync::Arc};
+
+/// What a new completion queue is to be like.
+#[non_exhaustive]
+pub struct CqInit {
+    /// The least number of entries that it must hold. Never zero.
+    pub entries: u32,
+    /// The completion vector, below the number that was registered.
+    pub vector: u32,
+    /// The way to tell the consumer about this queue.
+    pub handle: CqHandle,
+}
+
+/// Which completions a consumer wants to hear of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notify {
+    /// The next that is solicited, or an error.
+    Solicited,
+    /// The next of any kind.
+    Next,
+}
+
+/// Tells a completion queue's consumer what has happened.
+///
+/// It may be kept anywhere and used in any context. It does nothing before the queue's creation
+/// has succeeded, or after its destruction has begun. Consumers may poll from their handlers, so
+/// hold no lock that [`Verbs::poll_cq`] takes.
+#[derive(Clone)]
+pub struct CqHandle(Arc<Anchor>);
+
+impl CqHandle {
+    /// Reports a completion for which the queue was armed.
+    #[inline]
+    pub fn completed(&self) {
+        self.0.visit(MUTED, |cq: *mut bindings::ib_cq| {
+            // SAFETY: The CQ is live, and its consumer ready, or it would still be muted.
+            unsafe {
+                if let Some(handler) = (*cq).comp_handler {
+                    handler(cq, (*cq).cq_context);
+                }
+            }
+        });
+    }
+
+    /// Reports that the queue has overrun, or has failed in another way.
+    pub fn failed(&self) {
+        self.0.visit(0, |cq: *mut bindings::ib_cq| {
+            // SAFETY: The CQ is live, and these fields were set before its creation.
+            unsafe {
+                let mut event = bindings::ib_event {
+                    device: (*cq).device,
+                    element: bindings::ib_event__bindgen_ty_1 { cq },
+                    event: bindings::IB_EVENT_CQ_ERR,
+                };
+                if let Some(handler) = (*cq).event_handler {
+                    handler(&mut event, (*cq).cq_context);
+                }
+            }
+        });
+    }
+}
+
+/// Notes that a QP is about to complete on `cq`.
+///
+/// `ib_alloc_cq()` sets up its handler only after `create_cq`, so a spurious event must not reach
+/// a new CQ; and no true one can arise before a QP uses it. A CQ that the core polls directly has
+/// a handler that only warns.
+pub(crate) fn put_to_use<T: Verbs>(cq: &Cq<T>) {
+    // SAFETY: The CQ is live, and this field was set before its creation.
+    if unsafe { (*cq.as_raw()).poll_ctx } != bindings::IB_POLL_DIRECT {
+        cq.extra.unmute();
+    }
+}
+
+/// Adds the operations on completion queues to `ops`.
+pub(crate) fn install<T: Verbs>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_cq = Cq::<T>::SIZE;
+    ops.create_cq = Some(create::<T>);
+    ops.pre_destroy_cq = Some(silence::<T>);
+    ops.destroy_cq = Some(destroy::<T>);
+    ops.poll_cq = Some(poll::<T>);
+    ops.req_notify_cq = Some(arm::<T>);
+}
+
+/// # Safety
+///
+/// The core calls this as `create_cq` of a device registered for `T`.
+unsafe extern "C" fn create<T: Verbs>(
+    cq: *mut bindings::ib_cq,
+    wanted: *const bindings::ib_cq_init_attr,
+    bundle: *mut bindings::uverbs_attr_bundle,
+) -> c_int {
+    // SAFETY: The CQ is for a device of `T`, and the core lends us `wanted` for the call.
+    let (provider, wanted) = unsafe { (object::provider::<T, _>(cq), &*wanted) };
+    from_result(|| {
+        // SAFETY: The device is valid, and this field is set before registration.
+        let vectors = unsafe { (*(*cq).device).num_comp_vectors };
+        if wanted.flags != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        if wanted.cqe == 0 || wanted.comp_vector >= vectors as u32 {
+            return Err(EINVAL);
+        }
+        // SAFETY: The request is null or for a device of `T`, and `layout.rs` asserts that its
+        // user data comes first.
+        let user = unsafe { User::from_raw(bundle.cast()) }?;
+        let anchor = Anchor::new(cq, None)?;
+        let init = CqInit {
+            entries: wanted.cqe,
+            vector: wanted.comp_vector,
+            handle: CqHandle(anchor.clone()),
+        };
+        let (data, entries) = provider.create_cq(init, user)?;
+        // SAFETY: The core allocated `size_ib_cq` bytes, has not yet shown them to anyone, and
+        // calls `destroy` before it frees them.
+        unsafe {
+            (*cq).cqe = entries.try_into().unwrap_or(c_int::MAX);
+            Cq::<T>::fill(cq, anchor, data);
+            Cq::<T>::from_raw(cq).extra.open();
+        }
+        Ok(0)
+    })
+}
+
+/// Keeps a late event from scheduling the work that `ib_free_cq()` is about to cancel.
+///
+/// # Safety
+///
+/// The core calls this as `pre_destroy_cq` of a device registered for `T`.
+unsafe extern "C" fn silence<T: Verbs>(cq: *mut bindings::ib_cq) -> c_int {
+    // SAFETY: The CQ is a live one of `T`.
+    unsafe { Cq::<T>::from_raw(cq) }.extra.close();
+    0
+}
+
+/// # Safety
+///
+/// The core calls this as `destroy_cq` of a device registered for `T`.
+unsafe extern "C" fn destroy<T: Verbs>(
+    cq: *mut bindings::ib_cq,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The CQ is a live one of `T`. Once it is silent, nothing else uses it.
+    let (provider, (_, data)) = unsafe {
+        silence::<T>(cq);
+        (object::provider::<T, _>(cq), Cq::<T>::take(cq))
+    };
+    provider.destroy_cq(data);
+    0
+}
+
+/// # Safety
+///
+/// The core calls this as `poll_cq` of a device registered for `T`.
+unsafe extern "C" fn poll<T: Verbs>(
+    raw: *mut bindings::ib_cq,
+    capacity: c_int,
+    array: *mut bindings::ib_wc,
+) -> c_int {
+    // SAFETY: The CQ is a live one of `T`.
+    let (provider, cq) = unsafe { (object::provider::<T, _>(raw), Cq::<T>::from_raw(raw)) };
+    // SAFETY: The arguments are those of `poll_cq`.
+    unsafe { Completions::collect(raw, array, capacity, |out| provider.poll_cq(cq, out)) }
+}
+
+/// # Safety
+///
+/// The core calls this as `req_notify_cq` of a device registered for `T`.
+unsafe extern "C" fn arm<T: Verbs>(
+    cq: *mut bindings::ib_cq,
+    flags: bindings::ib_cq_notify_flags,
+) -> c_int {
+    // SAFETY: The CQ is a live one of `T`.
+    let (provider, cq) = unsafe { (object::provider::<T, _>(cq), Cq::<T>::from_raw(cq)) };
+    let notify = match flags & bindings::IB_CQ_SOLICITED_MASK {
+        bindings::IB_CQ_SOLICITED => Notify::Solicited,
+        _ => Notify::Next,
+    };
+    from_result(|| {
+        let missed = provider.arm_cq(cq, notify)?;
+        Ok((missed && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into())
+    })
+}

@@ -1,0 +1,382 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs.
+
+use crate::{
+    anchor::{Anchor, RECEIVE, SEND},
+    bindings,
+    completion::RequestIds,
+    cq,
+    object::{self, Cq, Object, Pd, Qp, Srq},
+    qp_attributes::QpModify,
+    request::Requests,
+    user::User,
+    PortNumber, Qpn, Verbs,
+};
+use core::sync::atomic::Ordering;
+use kernel::{error::from_result, prelude::*, sync::Arc};
+
+c_enum! {
+    /// A queue pair's transport service.
+    pub enum QpType {
+        /// QP0, for subnet management.
+        Smi = IB_QPT_SMI,
+        /// QP1, for the general services.
+        Gsi = IB_QPT_GSI,
+        /// Reliable connection.
+        Rc = IB_QPT_RC,
+        /// Unreliable connection.
+        Uc = IB_QPT_UC,
+        /// Unreliable datagram.
+        Ud = IB_QPT_UD,
+        /// Whole Ethernet frames.
+        RawPacket = IB_QPT_RAW_PACKET,
+    }
+}
+
+impl QpType {
+    /// Returns whether each send request names its own destination.
+    #[inline]
+    pub const fn is_datagram(self) -> bool {
+        matches!(self, Self::Smi | Self::Gsi | Self::Ud)
+    }
+}
+
+c_enum! {
+    /// An asynchronous event of a queue pair.
+    pub enum QpEvent {
+        /// An error that no completion can report has moved it to the Error state.
+        Fatal = IB_EVENT_QP_FATAL,
+        /// It has received an invalid request.
+        RequestError = IB_EVENT_QP_REQ_ERR,
+        /// It has received a request that violates its access rights.
+        AccessError = IB_EVENT_QP_ACCESS_ERR,
+        /// Its first packet has arrived while it is only ready to receive.
+        Established = IB_EVENT_COMM_EST,
+        /// Its send queue has drained.
+        SendQueueDrained = IB_EVENT_SQ_DRAINED,
+        /// It has moved to its alternate path.
+        PathMigrated = IB_EVENT_PATH_MIG,
+        /// It could not move to its alternate path.
+        PathMigrationFailed = IB_EVENT_PATH_MIG_ERR,
+        /// It is in the Error state, and will take nothing more from its SRQ.
+        LastWqeReached = IB_EVENT_QP_LAST_WQE_REACHED,
+    }
+}
+
+/// The sizes of a queue pair's work queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QpCapacity {
+    /// Outstanding send requests.
+    pub send_requests: u32,
+    /// Outstanding receive requests.
+    pub receive_requests: u32,
+    /// Segments in a send request.
+    pub send_segments: u32,
+    /// Segments in a receive request.
+    pub receive_segments: u32,
+    /// Bytes of inline data in a send request.
+    pub inline_bytes: u32,
+}
+
+impl QpCapacity {
+    fn load(raw: &bindings::ib_qp_cap) -> Self {
+        Self {
+            send_requests: raw.max_send_wr,
+            receive_requests: raw.max_recv_wr,
+            send_segments: raw.max_send_sge,
+            receive_segments: raw.max_recv_sge,
+            inline_bytes: raw.max_inline_data,
+        }
+    }
+
+    pub(crate) fn store(&self, raw: &mut bindings::ib_qp_cap) {
+        raw.max_send_wr = self.send_requests;
+        raw.max_recv_wr = self.receive_requests;
+        raw.max_send_sge = self.send_segments;
+        raw.max_recv_sge = self.receive_segments;
+        raw.max_inline_data = self.inline_bytes;
+    }
+}
+
+/// What a new queue pair is to be like. The objects that it names outlive it.
+#[non_exhaustive]
+pub struct QpInit<'a, T: Verbs> {
+    /// The transport service.
+    pub kind: QpType,
+    /// The port of QP0 or QP1; [`None`] for the other types.
+    pub port: Option<PortNumber>,
+    /// The protection domain.
+    pub pd: &'a Pd<T>,
+    /// Where send requests complete.
+    pub send_cq: &'a Cq<T>,
+    /// Where receive requests complete.
+    pub receive_cq: &'a Cq<T>,
+    /// The queue to receive from in place of its own.
+    pub srq: Option<&'a Srq<T>>,
+    /// The least sizes that it must have. Not checked against any limit.
+    pub capacity: QpCapacity,
+    /// Whether every send request completes, whatever its flags.
+    pub signal_all: bool,
+    /// The way to tell the consumer about this queue pair.
+    pub handle: QpHandle,
+}
+
+/// What a new queue pair has turned out to be like.
+#[derive(Clone, Copy, Debug)]
+pub struct QpCreated {
+    /// Its number. The core is always told 0 and 1 for the special ones.
+    pub number: Qpn,
+    /// Its real sizes.
+    pub capacity: QpCapacity,
+}
+
+/// Tells a queue pair's consumer what has happened.
+///
+/// It may be kept anywhere and used in any context. It does nothing before the queue pair's
+/// creation has succeeded, or after its destruction has begun.
+#[derive(Clone)]
+pub struct QpHandle(pub(crate) Arc<Anchor>);
+
+impl QpHandle {
+    /// Allocates `count` slots for the identifiers of this queue pair's send requests.
+    pub fn send_ids(&self, count: usize) -> Result<RequestIds> {
+        RequestIds::new::<SEND>(&self.0, count)
+    }
+
+    /// Allocates `count` slots for the identifiers of this queue pair's receive requests.
+    pub fn receive_ids(&self, count: usize) -> Result<RequestIds> {
+        RequestIds::new::<RECEIVE>(&self.0, count)
+    }
+
+    /// Reports an event. Hold no lock that posting or polling takes.
+    pub fn report(&self, event: QpEvent) {
+        self.0.visit(0, |qp: *mut bindings::ib_qp| {
+            // SAFETY: The QP is live, and these fields were set before its creation.
+            unsafe {
+                let mut event = bindings::ib_event {
+                    device: (*qp).device,
+                    element: bindings::ib_event__bindgen_ty_1 { qp },
+                    event: event as u32,
+                };
+                if let Some(handler) = (*qp).event_handler {
+                    handler(&mut event, (*qp).qp_context);
+                }
+            }
+        });
+    }
+}
+
+/// What this crate keeps for a queue pair.
+pub struct QpExtra {
+    anchor: Arc<Anchor>,
+    kind: QpType,
+    signal_all: bool,
+}
+
+impl<D> Object<bindings::ib_qp, QpExtra, D> {
+    /// Returns the transport service.
+    #[inline]
+    pub fn qp_type(&self) -> QpType {
+        self.extra.kind
+    }
+}
+
+/// Adds the operations on queue pairs to `ops`.
+pub(crate) fn install<T: Verbs>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_qp = Qp::<T>::SIZE;
+    ops.create_qp = Some(create::<T>);
+    ops.modify_qp = Some(modify::<T>);
+    ops.query_qp = Some(query::<T>);
+    ops.destroy_qp = Some(destroy::<T>);
+    ops.post_send = Some(post_send::<T>);
+    ops.post_recv = Some(post_receive::<T>);
+}
+
+/// # Safety
+///
+/// The core calls this as `create_qp` of a device registered for `T`.
+unsafe extern "C" fn create<T: Verbs>(
+    qp: *mut bindings::ib_qp,
+    wanted: *mut bindings::ib_qp_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The QP is for a device of `T`, and the core lends us `wanted` for the call.
+    let (provider, pd, wanted) = unsafe { (object::provider::<T, _>(qp), (*qp).pd, &mut *wanted) };
+    from_result(|| {
+        let kind = QpType::from_raw(wanted.qp_type).ok_or(EOPNOTSUPP)?;
+        if wanted.create_flags != 0 || !wanted.rwq_ind_tbl.is_null() {
+            return Err(EOPNOTSUPP);
+        }
+        if pd.is_null() || wanted.send_cq.is_null() || wanted.recv_cq.is_null() {
+            return Err(EINVAL);
+        }
+        // SAFETY: The request is for a device of `T`, and names live objects of that device.
+        let (user, pd, send_cq, receive_cq, srq) = unsafe {
+            (
+                User::from_raw(udata)?,
+                Pd::<T>::from_raw(pd),
+                Cq::<T>::from_raw(wanted.send_cq),
+                Cq::<T>::from_raw(wanted.recv_cq),
+                (!wanted.srq.is_null()).then(|| Srq::<T>::from_raw(wanted.srq)),
+            )
+        };
+        let special = match kind {
+            QpType::Smi => Some(Qpn(0)),
+            QpType::Gsi => Some(Qpn(1)),
+            _ => None,
+        };
+        let port = match special {
+            Some(_) => Some(pd.device().port(wanted.port_num)?.number),
+            None => None,
+        };
+        let extra = QpExtra {
+            anchor: Anchor::new(qp, srq.map(|srq| srq.extra.clone()))?,
+            kind,
+            signal_all: wanted.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+        };
+        let init = QpInit {
+            kind,
+            port,
+            pd,
+            send_cq,
+            receive_cq,
+            srq,
+            capacity: QpCapacity::load(&wanted.cap),
+            signal_all: extra.signal_all,
+            handle: QpHandle(extra.anchor.clone()),
+        };
+        let (data, created) = provider.create_qp(init, user)?;
+        let number = special.unwrap_or(created.number);
+        created.capacity.store(&mut wanted.cap);
+        cq::put_to_use::<T>(send_cq);
+        cq::put_to_use::<T>(receive_cq);
+        extra.anchor.cqs[SEND].store(wanted.send_cq, Ordering::Relaxed);
+        extra.anchor.cqs[RECEIVE].store(wanted.recv_cq, Ordering::Relaxed);
+        // SAFETY: The core allocated `size_ib_qp` bytes, has not yet shown them to anyone, and
+        // calls `destroy` before it frees them.
+        unsafe {
+            (*qp).qp_num = number.0;
+            Qp::<T>::fill(qp, extra, data);
+            Qp::<T>::from_raw(qp).extra.anchor.open();
+        }
+        if let Some(table) = &pd.device().state().connectable {
+            // SAFETY: The QP is complete, and `destroy` removes it. The core frees a QP whose
+            // creation has failed without using it.
+            unsafe {
+                table
+                    .insert(qp)
+                    .inspect_err(|_| _ = destroy::<T>(qp, udata))
+            }?;
+        }
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// The core calls this as `modify_qp` of a device registered for `T`.
+unsafe extern "C" fn modify<T: Verbs>(
+    qp: *mut bindings::ib_qp,
+    change: *mut bindings::ib_qp_attr,
+    mask: c_int,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The QP is a live one of `T`.
+    let (provider, qp) = unsafe { (object::provider::<T, _>(qp), Qp::<T>::from_raw(qp)) };
+    from_result(|| {
+        // SAFETY: The core lends us `change` for the call, and has resolved the paths in `mask`.
+        let change = unsafe { QpModify::load(qp.device(), qp.qp_type(), &*change, mask as u32) }?;
+        provider.modify_qp(qp, &change)?;
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// The core calls this as `query_qp` of a device registered for `T`.
+unsafe extern "C" fn query<T: Verbs>(
+    qp: *mut bindings::ib_qp,
+    out: *mut bindings::ib_qp_attr,
+    _mask: c_int,
+    init: *mut bindings::ib_qp_init_attr,
+) -> c_int {
+    // SAFETY: The QP is a live one of `T`.
+    let (provider, qp) = unsafe { (object::provider::<T, _>(qp), Qp::<T>::from_raw(qp)) };
+    from_result(|| {
+        let attributes = provider.query_qp(qp)?.to_raw(qp.device());
+        let created = bindings::ib_qp_init_attr {
+            cap: attributes.cap,
+            qp_type: qp.qp_type() as u32,
+            sq_sig_type: match qp.extra.signal_all {
+                true => bindings::IB_SIGNAL_ALL_WR,
+                false => bindings::IB_SIGNAL_REQ_WR,
+            },
+            ..Default::default()
+        };
+        // SAFETY: The core lends us both for writing.
+        unsafe {
+            out.write(attributes);
+            init.write(created);
+        }
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// The core calls this as `destroy_qp` of a device registered for `T`.
+unsafe extern "C" fn destroy<T: Verbs>(
+    raw: *mut bindings::ib_qp,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The QP is a live one of `T`.
+    let (provider, qp) = unsafe { (object::provider::<T, _>(raw), Qp::<T>::from_raw(raw)) };
+    if let Some(table) = &qp.device().state().connectable {
+        // SAFETY: The QP is live.
+        unsafe { table.remove(raw) };
+    }
+    qp.extra.anchor.close();
+    // SAFETY: Neither the core nor a handle uses the QP any more.
+    let (_, data) = unsafe { Qp::<T>::take(raw) };
+    provider.destroy_qp(data);
+    0
+}
+
+/// # Safety
+///
+/// The core calls this as `post_send` of a device registered for `T`.
+unsafe extern "C" fn post_send<T: Verbs>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_send_wr,
+    bad: *mut *const bindings::ib_send_wr,
+) -> c_int {
+    // SAFETY: The QP is a live one of `T`.
+    let (provider, qp) = unsafe { (object::provider::<T, _>(qp), Qp::<T>::from_raw(qp)) };
+    let queue = &qp.extra.anchor.cqs[SEND];
+    // SAFETY: The arguments are those of `post_send`.
+    unsafe {
+        Requests::post(first, bad, queue, Some(qp.qp_type()), |requests| {
+            provider.post_send(qp, requests)
+        })
+    }
+}
+
+/// # Safety
+///
+/// The core calls this as `post_recv` of a device registered for `T`.
+unsafe extern "C" fn post_receive<T: Verbs>(
+    qp: *mut bindings::ib_qp,
+    first: *const bindings::ib_recv_wr,
+    bad: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The QP is a live one of `T`.
+    let (provider, qp) = unsafe { (object::provider::<T, _>(qp), Qp::<T>::from_raw(qp)) };
+    let queue = &qp.extra.anchor.cqs[RECEIVE];
+    // SAFETY: The arguments are those of `post_recv`.
+    unsafe {
+        Requests::post(first, bad, queue, None, |requests| {
+            provider.post_receive(qp, requests)
+        })
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe abstractions for writing an RDMA provider: a driver below `ib_core`.
+//!
+//! A provider is a type that implements [`Provider`], and one more trait for each further thing
+//! that its hardware can do. It describes its ports with [`Port`] and registers through
+//! [`Builder`]. Operations of a trait that it does not ask for stay `NULL` in the core, just as
+//! for a C driver that lacks them.
+//!
+//! | Trait | Serves | Turned on by |
+//! |---|---|---|
+//! | [`Provider`] | queries, sysfs, counters | always |
+//! | [`Verbs`] | PDs, CQs, QPs, AHs, MRs | each port but a switch's |
+//! | [`MadProcessing`] | the management agents | [`Port::infiniband`], [`Builder::mad_processing`] |
+//! | [`NetdevBinding`] | ports over Ethernet | the RoCE and iWARP ports |
+//! | [`IwarpCm`] | iWARP connections | [`Port::iwarp`] |
+//! | [`SharedReceiveQueues`] | SRQs | [`Builder::shared_receive_queues`] |
+//! | [`Multicast`] | multicast groups | [`Builder::multicast`] |
+//! | [`UserVerbs`] | libibverbs | [`Builder::user_verbs`] |
+//!
+//! # Contexts
+//!
+//! Callbacks run concurrently, also while the device is being registered and unregistered. Each
+//! may sleep unless its documentation says otherwise.
+//!
+//! # What is trusted
+//!
+//! The types keep a provider from handing the core a pointer that is wrong or stale. They cannot
+//! know what an adapter does: a provider must make its hardware let go of memory before the verb
+//! that destroys it returns, and must report only those completions that really took place.
+//!
+//! C header: `include/rdma/ib_verbs.h`
+
+#[macro_use]
+mod macros;
+
+mod address;
+mod anchor;
+mod bindings;
+mod completion;
+mod cq;
+mod device;
+mod event;
+mod iwarp;
+mod layout;
+mod management;
+mod memory;
+mod netdev;
+mod object;
+mod port;
+mod provider;
+mod qp;
+mod qp_attributes;
+mod query;
+mod registration;
+mod request;
+mod srq;
+mod sysfs;
+mod user;
+mod verbs;
+
+pub use address::{AddressVector, GlobalRoute, Rate};
+pub use completion::{
+    Completion, CompletionOpcode, CompletionStatus, Completions, Received, RequestIds, WrId,
+};
+pub use cq::{CqHandle, CqInit, Notify};
+pub use device::Device;
+pub use event::{EventHandle, Events, PortEvent};
+pub use iwarp::{Attempt, Connection, ConnectionParameters, IwarpCm, Listener};
+pub use mad::{Gid, Grh, Guid, Lid, Mad, Pkey, PortNumber, Qkey, Qpn};
+pub use management::{MadOrigin, MadOutcome, MadProcessing, MadRequest};
+pub use memory::{Access, AccessFlags, Blocks, Keys, UserMemory};
+pub use netdev::{GidType, NetDevice, NetdevBinding};
+pub use object::{Ah, Context, Cq, Object, Pd, Qp, Srq, Unsupported};
+pub use port::{LinkLayer, NodeType, Port, PortKind, RoceVersion, Tables};
+pub use provider::{NodeDescription, Provider};
+pub use qp::{QpCapacity, QpCreated, QpEvent, QpHandle, QpInit, QpType};
+pub use qp_attributes::{AlternatePath, MigrationState, QpAttributes, QpModify, QpState};
+pub use query::{
+    AtomicSupport, DeviceAttributes, DeviceCapabilities, DeviceCapability, Mtu, PortAttributes,
+    PortModify, PortState,
+};
+pub use registration::{Builder, Registration};
+pub use request::{
+    Atomic, Datagram, Opcode, ReceiveRequest, ReceiveRequests, Remote, Requests, Segment, SendFlag,
+    SendFlags, SendRequest, SendRequests,
+};
+pub use srq::{SharedReceiveQueues, SrqAttributes, SrqEvent, SrqHandle, SrqInit, SrqModify};
+pub use sysfs::Attribute;
+pub use user::{DriverId, User, UserData, UserMapping, UserVerbs};
+pub use verbs::{Multicast, Verbs};
+
+/// The prefix of this crate's own log messages.
+const __LOG_PREFIX: &[u8] = b"rdma\0";

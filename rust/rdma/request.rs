@@ -1,0 +1,382 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work requests, read in place from the consumer's list.
+
+use crate::{
+    bindings,
+    completion::{QueueKey, RequestIds},
+    object::Ah,
+    qp::QpType,
+    Qkey, Qpn, Verbs,
+};
+use core::{marker::PhantomData, slice};
+use kernel::prelude::*;
+
+c_enum! {
+    /// What a send request asks for.
+    pub enum Opcode {
+        /// RDMA write.
+        Write = IB_WR_RDMA_WRITE,
+        /// RDMA write with immediate data.
+        WriteWithImmediate = IB_WR_RDMA_WRITE_WITH_IMM,
+        /// Send.
+        Send = IB_WR_SEND,
+        /// Send with immediate data.
+        SendWithImmediate = IB_WR_SEND_WITH_IMM,
+        /// RDMA read.
+        Read = IB_WR_RDMA_READ,
+        /// Atomic compare and swap.
+        CompareSwap = IB_WR_ATOMIC_CMP_AND_SWP,
+        /// Atomic fetch and add.
+        FetchAdd = IB_WR_ATOMIC_FETCH_AND_ADD,
+    }
+}
+
+c_flags! {
+    /// The modifiers of a send request.
+    pub struct SendFlags;
+    pub enum SendFlag {
+        /// Wait for earlier reads and atomics.
+        Fence = IB_SEND_FENCE,
+        /// Report the completion even if it is a success.
+        Signaled = IB_SEND_SIGNALED,
+        /// Raise a solicited event at the receiver.
+        Solicited = IB_SEND_SOLICITED,
+        /// Copy the data into the request.
+        Inline = IB_SEND_INLINE,
+        /// Have the adapter fill in the IP checksums.
+        IpChecksum = IB_SEND_IP_CSUM,
+    }
+}
+
+/// A piece of local memory: an entry of a scatter or gather list.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Segment {
+    /// Where it starts, in the address space of the region.
+    pub address: u64,
+    /// Its length in bytes.
+    pub length: u32,
+    /// The region's local key.
+    pub lkey: u32,
+}
+
+/// Memory at the other end of a connection.
+#[derive(Clone, Copy, Debug)]
+pub struct Remote {
+    /// Where it starts, in the address space of the region.
+    pub address: u64,
+    /// The region's remote key.
+    pub rkey: u32,
+}
+
+/// The target and operands of an atomic operation.
+#[derive(Clone, Copy, Debug)]
+pub struct Atomic {
+    /// The word to change.
+    pub remote: Remote,
+    /// The value to compare with, or to add.
+    pub compare_add: u64,
+    /// The value to store if the comparison holds.
+    pub swap: u64,
+}
+
+/// The destination of a datagram.
+pub struct Datagram<'a, T: Verbs> {
+    /// The path.
+    pub ah: &'a Ah<T>,
+    /// The receiving QP.
+    pub qpn: Qpn,
+    /// The Q_Key. With its top bit set, it stands for the sending QP's own.
+    pub qkey: Qkey,
+    /// The partition to send in. Has a meaning on QP1 only.
+    pub pkey_index: u16,
+}
+
+/// The part of a consumer's list of requests that has not yet been accepted.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{ReceiveRequests, RequestIds, Segment};
+///
+/// fn post(
+///     requests: &mut ReceiveRequests<'_>,
+///     ids: &RequestIds,
+///     mut write_entry: impl FnMut(&[Segment]) -> Result<usize>,
+/// ) -> Result {
+///     while let Some(request) = requests.peek() {
+///         let index = write_entry(request.segments())?;
+///         requests.accept(ids, index)?;
+///     }
+///     Ok(())
+/// }
+/// ```
+///
+/// # Invariants
+///
+/// `next` is null or starts a list that is valid for `'a`, and that was posted to the work queue
+/// `queue`. If `datagrams`, each element is part of an `ib_ud_wr`.
+pub struct Requests<'a, W, T> {
+    next: *const W,
+    queue: QueueKey,
+    datagrams: bool,
+    _borrow: PhantomData<(&'a W, *mut T)>,
+}
+
+/// The requests of one call of [`Verbs::post_send`].
+pub type SendRequests<'a, T> = Requests<'a, bindings::ib_send_wr, T>;
+/// The requests of one call of [`Verbs::post_receive`].
+pub type ReceiveRequests<'a> = Requests<'a, bindings::ib_recv_wr, ()>;
+
+/// An element of a list of requests.
+pub trait Link {
+    /// Returns the next element, or null.
+    fn next(&self) -> *const Self;
+    /// Returns the consumer's identifier.
+    fn id(&self) -> u64;
+}
+
+macro_rules! links {
+    ($($request:ident),+) => {$(
+        impl Link for bindings::$request {
+            #[inline]
+            fn next(&self) -> *const Self {
+                self.next
+            }
+
+            #[inline]
+            fn id(&self) -> u64 {
+                // SAFETY: Both members of the union are plain data.
+                unsafe { self.__bindgen_anon_1.wr_id }
+            }
+        }
+    )+};
+}
+links!(ib_send_wr, ib_recv_wr);
+
+impl<'a, W: Link, T> Requests<'a, W, T> {
+    /// Has `post` work through a list, and tells the consumer how far it came.
+    ///
+    /// # Safety
+    ///
+    /// `first` starts a list that a consumer is posting to `queue`, which belongs to a QP of type
+    /// `kind` (if to any) on a device of `T`. `bad` is valid for writing.
+    #[inline]
+    pub(crate) unsafe fn post(
+        first: *const W,
+        bad: *mut *const W,
+        queue: QueueKey,
+        kind: Option<QpType>,
+        post: impl FnOnce(&mut Requests<'_, W, T>) -> Result,
+    ) -> c_int {
+        // INVARIANT: By the caller's guarantee.
+        let mut requests = Requests {
+            next: first,
+            queue,
+            datagrams: kind.is_some_and(QpType::is_datagram),
+            _borrow: PhantomData,
+        };
+        let result = post(&mut requests);
+        if requests.next.is_null() {
+            return 0;
+        }
+        // SAFETY: By the caller's guarantee.
+        unsafe { bad.write(requests.next) };
+        result.err().unwrap_or(EINVAL).to_errno()
+    }
+
+    #[inline]
+    fn first(&self) -> Option<&'a W> {
+        // SAFETY: By the invariants.
+        unsafe { self.next.as_ref() }
+    }
+
+    /// Takes on the first request, whose identifier goes into slot `index` of `ids`.
+    ///
+    /// Do this before the adapter can see the request. Fails if there is no request or no such
+    /// slot, or if `ids` belongs to another work queue.
+    #[inline]
+    pub fn accept(&mut self, ids: &RequestIds, index: usize) -> Result {
+        let request = self.first().ok_or(EINVAL)?;
+        ids.store(self.queue, index, request.id())?;
+        self.next = request.next();
+        Ok(())
+    }
+
+    /// Takes on all the requests, none of which will ever complete.
+    #[inline]
+    pub fn discard_all(&mut self) {
+        self.next = core::ptr::null();
+    }
+
+    /// Lends the list to a rare path that is not inlined. Passing `self` there would keep its
+    /// fields out of registers on the common path too.
+    #[inline(always)]
+    pub fn aside<R>(&mut self, rare: impl FnOnce(&mut Requests<'_, W, T>) -> R) -> R {
+        // INVARIANT: Only one of the two is in use at a time.
+        let mut copy = Requests { ..*self };
+        let result = rare(&mut copy);
+        self.next = copy.next;
+        result
+    }
+}
+
+impl<'a, T: Verbs> SendRequests<'a, T> {
+    /// Returns the first request that has not been accepted.
+    #[inline]
+    pub fn peek(&self) -> Option<SendRequest<'a, T>> {
+        // INVARIANT: The request is an element of our list.
+        self.first().map(|_| SendRequest {
+            raw: self.next,
+            datagram: self.datagrams,
+            _borrow: PhantomData,
+        })
+    }
+}
+
+impl<'a> ReceiveRequests<'a> {
+    /// Returns the first request that has not been accepted.
+    #[inline]
+    pub fn peek(&self) -> Option<ReceiveRequest<'a>> {
+        self.first().map(ReceiveRequest)
+    }
+}
+
+/// Borrows a request's list of segments. A negative count gives none.
+///
+/// # Safety
+///
+/// If `count` is positive, `list` points to that many entries, which are valid for `'a`.
+#[inline]
+unsafe fn segments<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Segment] {
+    // SAFETY: By the caller's guarantee; `layout.rs` asserts that the two types are alike.
+    let first = |count| unsafe { slice::from_raw_parts(list.cast(), count) };
+    // A driver's own case for a single segment merges with this one.
+    if count == 1 {
+        return first(1);
+    }
+    support::uncommon();
+    match count {
+        ..=0 => &[],
+        _ => first(count as usize),
+    }
+}
+
+/// A receive request.
+#[derive(Clone, Copy)]
+pub struct ReceiveRequest<'a>(&'a bindings::ib_recv_wr);
+
+impl<'a> ReceiveRequest<'a> {
+    /// Returns the scatter list.
+    #[inline]
+    pub fn segments(&self) -> &'a [Segment] {
+        // SAFETY: The list is as valid as the request.
+        unsafe { segments(self.0.sg_list, self.0.num_sge) }
+    }
+}
+
+/// A send request.
+///
+/// The accessors that return an [`Option`] check the opcode or the QP's type. Once inlined, that
+/// check merges with the caller's own `match`.
+///
+/// # Invariants
+///
+/// `raw` is valid for `'a`, and was posted to a QP of `T`. It is part of an `ib_ud_wr` if
+/// `datagram`, and otherwise of the structure that its opcode calls for.
+pub struct SendRequest<'a, T> {
+    raw: *const bindings::ib_send_wr,
+    datagram: bool,
+    _borrow: PhantomData<&'a T>,
+}
+
+impl<'a, T: Verbs> SendRequest<'a, T> {
+    #[inline]
+    fn common(&self) -> &'a bindings::ib_send_wr {
+        // SAFETY: By the invariants.
+        unsafe { &*self.raw }
+    }
+
+    /// Returns the operation, or [`None`] for one that this crate does not know.
+    #[inline]
+    pub fn opcode(&self) -> Option<Opcode> {
+        Opcode::from_raw(self.common().opcode)
+    }
+
+    /// Returns the modifiers.
+    #[inline]
+    pub fn flags(&self) -> SendFlags {
+        SendFlags(self.common().send_flags as u32)
+    }
+
+    /// Returns the gather list, which for a read or an atomic operation takes the answer.
+    #[inline]
+    pub fn segments(&self) -> &'a [Segment] {
+        // SAFETY: The list is as valid as the request.
+        unsafe { segments(self.common().sg_list, self.common().num_sge) }
+    }
+
+    /// Returns the immediate data, as it goes on the wire, if the operation has any.
+    #[inline]
+    pub fn immediate(&self) -> Option<[u8; 4]> {
+        let present = matches!(
+            self.opcode()?,
+            Opcode::SendWithImmediate | Opcode::WriteWithImmediate
+        );
+        // SAFETY: With these opcodes the consumer has set this member.
+        present.then(|| unsafe { self.common().ex.imm_data }.to_ne_bytes())
+    }
+
+    /// Returns the other end of an RDMA read or write.
+    #[inline]
+    pub fn remote(&self) -> Option<Remote> {
+        let rdma = matches!(
+            self.opcode()?,
+            Opcode::Write | Opcode::WriteWithImmediate | Opcode::Read
+        );
+        (rdma && !self.datagram).then(|| {
+            // SAFETY: By the invariants, and the opcode.
+            let request = unsafe { &*self.raw.cast::<bindings::ib_rdma_wr>() };
+            Remote {
+                address: request.remote_addr,
+                rkey: request.rkey,
+            }
+        })
+    }
+
+    /// Returns the target and operands of an atomic operation.
+    #[inline]
+    pub fn atomic(&self) -> Option<Atomic> {
+        let atomic = matches!(self.opcode()?, Opcode::CompareSwap | Opcode::FetchAdd);
+        (atomic && !self.datagram).then(|| {
+            // SAFETY: By the invariants, and the opcode.
+            let request = unsafe { &*self.raw.cast::<bindings::ib_atomic_wr>() };
+            Atomic {
+                remote: Remote {
+                    address: request.remote_addr,
+                    rkey: request.rkey,
+                },
+                compare_add: request.compare_add,
+                swap: request.swap,
+            }
+        })
+    }
+
+    /// Returns the destination of a request on a datagram QP, be it an ordinary or a special one.
+    #[inline]
+    pub fn datagram(&self) -> Option<Datagram<'a, T>> {
+        self.datagram.then(|| {
+            // SAFETY: By the invariants.
+            let request = unsafe { &*self.raw.cast::<bindings::ib_ud_wr>() };
+            Datagram {
+                // SAFETY: A consumer names a live address handle of the QP's device.
+                ah: unsafe { Ah::<T>::from_raw(request.ah) },
+                qpn: Qpn(request.remote_qpn),
+                qkey: Qkey(request.remote_qkey),
+                pkey_index: request.pkey_index,
+            }
+        })
+    }
+}

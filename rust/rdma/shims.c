@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Functions for the inline functions and macros that the rdma crate needs. */
+
+#include <linux/netdevice.h>
+#include <rdma/ib_umem.h>
+#include <rdma/ib_verbs.h>
+#include <rdma/uverbs_ioctl.h>
+
+/* Only Rust calls these, through the declarations that bindgen makes of them. */
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+#pragma GCC diagnostic ignored "-Wmissing-declarations"
+
+struct ib_device *rust_rdma_alloc_device(size_t size)
+{
+	return _ib_alloc_device(size, &init_net);
+}
+
+struct device *rust_rdma_device_dev(struct ib_device *device)
+{
+	return &device->dev;
+}
+
+struct ib_device *rust_rdma_dev_device(struct device *dev)
+{
+	return rdma_device_to_ibdev(dev);
+}
+
+void rust_rdma_attribute_init(struct device_attribute *attribute, const char *name,
+			      ssize_t (*show)(struct device *, struct device_attribute *, char *))
+{
+	*attribute = (struct device_attribute){ .attr = { .name = name, .mode = 0444 }, .show = show };
+	sysfs_attr_init(&attribute->attr);
+}
+
+void rust_rdma_attribute_group_init(struct attribute_group *group, struct attribute **attributes)
+{
+	group->attrs = attributes;
+}
+
+int rust_rdma_no_udata_io(struct ib_udata *udata)
+{
+	return ib_no_udata_io(udata);
+}
+
+struct ib_ucontext *rust_rdma_udata_context(struct ib_udata *udata)
+{
+	return rdma_udata_to_uverbs_attr_bundle(udata)->context;
+}
+
+int rust_rdma_udata_read(struct ib_udata *udata, void *request, size_t size)
+{
+	return _ib_copy_validate_udata_in(udata, request, size, size);
+}
+
+int rust_rdma_udata_write(struct ib_udata *udata, const void *response, size_t size)
+{
+	return _ib_respond_udata(udata, response, size);
+}
+
+struct ib_umem *rust_rdma_umem_get(struct ib_device *device, unsigned long address, size_t size,
+				   int access)
+{
+	return ib_umem_get_va(device, address, size, access);
+}
+
+unsigned long rust_rdma_umem_best_page_size(struct ib_umem *umem, unsigned long sizes, u64 iova)
+{
+	return ib_umem_find_best_pgsz(umem, sizes, iova);
+}
+
+void rust_rdma_umem_release(struct ib_umem *umem)
+{
+	ib_umem_release(umem);
+}
+
+int rust_rdma_mmap_uncached(struct ib_ucontext *context, struct vm_area_struct *vma,
+			    unsigned long pfn)
+{
+	return rdma_user_mmap_io(context, vma, pfn, vma->vm_end - vma->vm_start,
+				 pgprot_noncached(vma->vm_page_prot), NULL);
+}
+
+struct net_device *rust_rdma_netdev_get(const char *name)
+{
+	return dev_get_by_name(&init_net, name);
+}
+
+void rust_rdma_netdev_hold(struct net_device *netdev)
+{
+	dev_hold(netdev);
+}
+
+void rust_rdma_netdev_put(struct net_device *netdev)
+{
+	dev_put(netdev);
+}
+
+const unsigned char *rust_rdma_netdev_address(const struct net_device *netdev)
+{
+	return netdev->dev_addr;
+}

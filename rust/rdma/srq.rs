@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Shared receive queues.
+
+use crate::{
+    anchor::{Anchor, RECEIVE},
+    bindings,
+    completion::RequestIds,
+    object::{self, Pd, Srq},
+    request::{ReceiveRequests, Requests},
+    user::User,
+    Verbs,
+};
+use kernel::{error::from_result, prelude::*, sync::Arc};
+
+/// Receive queues that several queue pairs share. [`Verbs`] says how objects are kept.
+pub trait SharedReceiveQueues: Verbs {
+    /// Creates a queue, and says what its sizes really are.
+    fn create_srq(
+        &self,
+        init: SrqInit<'_, Self>,
+        user: Option<User<'_, Self>>,
+    ) -> Result<(Self::Srq, SrqAttributes)>;
+
+    /// Resizes a queue or arms its limit.
+    fn modify_srq(&self, srq: &Srq<Self>, change: &SrqModify) -> Result;
+
+    /// Returns a queue's sizes and limit.
+    fn query_srq(&self, srq: &Srq<Self>) -> Result<SrqAttributes>;
+
+    /// Destroys a queue. Its handles have already fallen silent.
+    fn destroy_srq(&self, _srq: Self::Srq) {}
+
+    /// Posts receive requests, in the manner of [`Verbs::post_send`]. Must not sleep.
+    fn post_srq_receive(&self, srq: &Srq<Self>, requests: &mut ReceiveRequests<'_>) -> Result;
+}
+
+/// The sizes and the limit of a shared receive queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct SrqAttributes {
+    /// Outstanding requests.
+    pub requests: u32,
+    /// Segments in a request.
+    pub segments: u32,
+    /// The number of requests below which [`SrqEvent::LimitReached`] is raised; 0 is never.
+    pub limit: u32,
+}
+
+impl SrqAttributes {
+    fn to_raw(self) -> bindings::ib_srq_attr {
+        bindings::ib_srq_attr {
+            max_wr: self.requests,
+            max_sge: self.segments,
+            srq_limit: self.limit,
+        }
+    }
+}
+
+/// What a new shared receive queue is to be like.
+#[non_exhaustive]
+pub struct SrqInit<'a, T: Verbs> {
+    /// The protection domain, which outlives it.
+    pub pd: &'a Pd<T>,
+    /// The least sizes that it must have. Not checked against any limit.
+    pub attributes: SrqAttributes,
+    /// The way to tell the consumer about this queue.
+    pub handle: SrqHandle,
+}
+
+/// The changes that a consumer asks for: [`None`] leaves an attribute as it is.
+#[non_exhaustive]
+pub struct SrqModify {
+    /// The new number of outstanding requests.
+    pub requests: Option<u32>,
+    /// The new limit.
+    pub limit: Option<u32>,
+}
+
+c_enum! {
+    /// An asynchronous event of a shared receive queue.
+    pub enum SrqEvent {
+        /// It has failed.
+        Error = IB_EVENT_SRQ_ERR,
+        /// Fewer requests are left than its limit.
+        LimitReached = IB_EVENT_SRQ_LIMIT_REACHED,
+    }
+}
+
+/// Tells a shared receive queue's consumer what has happened.
+///
+/// It may be kept anywhere and used in any context. It does nothing before the queue's creation
+/// has succeeded, or after its destruction has begun.
+#[derive(Clone)]
+pub struct SrqHandle(Arc<Anchor>);
+
+impl SrqHandle {
+    /// Allocates `count` slots for the identifiers of this queue's requests.
+    pub fn receive_ids(&self, count: usize) -> Result<RequestIds> {
+        RequestIds::new::<RECEIVE>(&self.0, count)
+    }
+
+    /// Reports an event. Hold no lock that posting or polling takes.
+    pub fn report(&self, event: SrqEvent) {
+        self.0.visit(0, |srq: *mut bindings::ib_srq| {
+            // SAFETY: The SRQ is live, and these fields were set before its creation.
+            unsafe {
+                let mut event = bindings::ib_event {
+                    device: (*srq).device,
+                    element: bindings::ib_event__bindgen_ty_1 { srq },
+                    event: event as u32,
+                };
+                if let Some(handler) = (*srq).event_handler {
+                    handler(&mut event, (*srq).srq_context);
+                }
+            }
+        });
+    }
+}
+
+/// Adds the operations of [`SharedReceiveQueues`] to `ops`.
+pub(crate) fn install<T: SharedReceiveQueues>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_srq = Srq::<T>::SIZE;
+    ops.create_srq = Some(create::<T>);
+    ops.modify_srq = Some(modify::<T>);
+    ops.query_srq = Some(query::<T>);
+    ops.destroy_srq = Some(destroy::<T>);
+    ops.post_srq_recv = Some(post::<T>);
+}
+
+/// # Safety
+///
+/// The core calls this as `create_srq` of a device registered for `T`.
+unsafe extern "C" fn create<T: SharedReceiveQueues>(
+    srq: *mut bindings::ib_srq,
+    wanted: *mut bindings::ib_srq_init_attr,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The SRQ is for a live PD of `T`, and the core lends us `wanted` for the call.
+    let (provider, pd, wanted) = unsafe {
+        (
+            object::provider::<T, _>(srq),
+            Pd::<T>::from_raw((*srq).pd),
+            &mut *wanted,
+        )
+    };
+    from_result(|| {
+        if wanted.srq_type != bindings::IB_SRQT_BASIC {
+            return Err(EOPNOTSUPP);
+        }
+        // SAFETY: The request is for a device of `T`.
+        let user = unsafe { User::from_raw(udata) }?;
+        let anchor = Anchor::new(srq, None)?;
+        let init = SrqInit {
+            pd,
+            attributes: SrqAttributes {
+                requests: wanted.attr.max_wr,
+                segments: wanted.attr.max_sge,
+                limit: wanted.attr.srq_limit,
+            },
+            handle: SrqHandle(anchor.clone()),
+        };
+        let (data, attributes) = provider.create_srq(init, user)?;
+        wanted.attr = attributes.to_raw();
+        // SAFETY: The core allocated `size_ib_srq` bytes, has not yet shown them to anyone, and
+        // calls `destroy` before it frees them.
+        unsafe {
+            Srq::<T>::fill(srq, anchor, data);
+            Srq::<T>::from_raw(srq).extra.open();
+        }
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// The core calls this as `modify_srq` of a device registered for `T`.
+unsafe extern "C" fn modify<T: SharedReceiveQueues>(
+    srq: *mut bindings::ib_srq,
+    change: *mut bindings::ib_srq_attr,
+    mask: bindings::ib_srq_attr_mask,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The SRQ is a live one of `T`.
+    let (provider, srq) = unsafe { (object::provider::<T, _>(srq), Srq::<T>::from_raw(srq)) };
+    // SAFETY: The core lends us `change`, whose fields in `mask` are set.
+    let change = unsafe {
+        SrqModify {
+            requests: (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*change).max_wr),
+            limit: (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*change).srq_limit),
+        }
+    };
+    from_result(|| provider.modify_srq(srq, &change).map(|()| 0))
+}
+
+/// # Safety
+///
+/// The core calls this as `query_srq` of a device registered for `T`.
+unsafe extern "C" fn query<T: SharedReceiveQueues>(
+    srq: *mut bindings::ib_srq,
+    out: *mut bindings::ib_srq_attr,
+) -> c_int {
+    // SAFETY: The SRQ is a live one of `T`.
+    let (provider, srq) = unsafe { (object::provider::<T, _>(srq), Srq::<T>::from_raw(srq)) };
+    from_result(|| {
+        let attributes = provider.query_srq(srq)?.to_raw();
+        // SAFETY: The core lends us `out` for writing.
+        unsafe { out.write(attributes) };
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// The core calls this as `destroy_srq` of a device registered for `T`.
+unsafe extern "C" fn destroy<T: SharedReceiveQueues>(
+    srq: *mut bindings::ib_srq,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The SRQ is a live one of `T`. Once it is silent, nothing else uses it.
+    let (provider, (_, data)) = unsafe {
+        Srq::<T>::from_raw(srq).extra.close();
+        (object::provider::<T, _>(srq), Srq::<T>::take(srq))
+    };
+    provider.destroy_srq(data);
+    0
+}
+
+/// # Safety
+///
+/// The core calls this as `post_srq_recv` of a device registered for `T`.
+unsafe extern "C" fn post<T: SharedReceiveQueues>(
+    srq: *mut bindings::ib_srq,
+    first: *const bindings::ib_recv_wr,
+    bad: *mut *const bindings::ib_recv_wr,
+) -> c_int {
+    // SAFETY: The SRQ is a live one of `T`.
+    let (provider, srq) = unsafe { (object::provider::<T, _>(srq), Srq::<T>::from_raw(srq)) };
+    // SAFETY: The arguments are those of `post_srq_recv`.
+    unsafe {
+        Requests::post(first, bad, &srq.extra.cqs[RECEIVE], None, |requests| {
+            provider.post_srq_receive(srq, requests)
+        })
+    }
+}

@@ -1,0 +1,291 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a provider needs in order to serve libibverbs.
+
+use crate::{
+    bindings,
+    memory::{self, Keys, UserMemory},
+    object::{self, Context, Cq, Pd},
+    Verbs,
+};
+use core::marker::PhantomData;
+use kernel::{
+    error::{from_result, to_result},
+    mm::virt::VmaRef,
+    page::PAGE_SHIFT,
+    prelude::*,
+};
+use zerocopy::Immutable;
+
+/// The number by which rdma-core knows a driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DriverId(pub u32);
+
+impl DriverId {
+    /// A driver that rdma-core does not know.
+    pub const UNKNOWN: Self = Self(bindings::RDMA_DRIVER_UNKNOWN);
+    /// Mellanox InfiniHost.
+    pub const MTHCA: Self = Self(bindings::RDMA_DRIVER_MTHCA);
+}
+
+/// The verbs that only processes use.
+///
+/// Processes post and poll in their own memory, so the core never passes their objects to the
+/// verbs for that. Unregistration does not wait for them: the core destroys their objects,
+/// revokes their mappings, and fails their later system calls.
+pub trait UserVerbs: Verbs {
+    /// The driver's number in requests from rdma-core.
+    const DRIVER_ID: DriverId;
+
+    /// The version of the structures that the driver and its library exchange.
+    const ABI_VERSION: u32;
+
+    /// Whether rdma-core may pick the library by [`Self::DRIVER_ID`], and not only by the hardware.
+    const BIND_BY_DRIVER_ID: bool = true;
+
+    /// Lets a process use the device.
+    fn create_context(&self, data: UserData<'_>) -> Result<Self::Context>;
+
+    /// Ends a process's use of the device. Its objects and mappings are already gone.
+    fn destroy_context(&self, _context: Self::Context) {}
+
+    /// Maps some of the device's registers into a process.
+    fn mmap(&self, context: &Context<Self>, mapping: UserMapping<'_>) -> Result;
+
+    /// Creates a region over a process's memory.
+    fn create_user_mr(
+        &self,
+        pd: &Pd<Self>,
+        memory: &mut UserMemory,
+        user: User<'_, Self>,
+    ) -> Result<(Self::Mr, Keys)>;
+
+    /// Resizes a process's completion queue, and says how many entries it now holds.
+    fn resize_cq(&self, _cq: &Cq<Self>, _entries: u32, _user: User<'_, Self>) -> Result<u32> {
+        Err(EOPNOTSUPP)
+    }
+}
+
+/// The process on whose behalf a verb runs.
+#[non_exhaustive]
+pub struct User<'a, T: Verbs> {
+    /// Its use of the device, which outlives every object that it creates.
+    pub context: &'a Context<T>,
+    /// The driver's own part of its request.
+    pub data: UserData<'a>,
+}
+
+impl<T: Verbs> User<'_, T> {
+    /// Returns the process behind a request, or [`None`] for the kernel.
+    ///
+    /// # Safety
+    ///
+    /// `udata` is null, or came with a verb that is running on a device of `T`, other than
+    /// `alloc_ucontext`. The result does not outlive that verb.
+    pub(crate) unsafe fn from_raw(udata: *mut bindings::ib_udata) -> Result<Option<Self>> {
+        if udata.is_null() {
+            return Ok(None);
+        }
+        // SAFETY: The core passes user data only as a part of a bundle of attributes.
+        let context = unsafe { bindings::rust_rdma_udata_context(udata) };
+        if context.is_null() {
+            return Err(EINVAL);
+        }
+        Ok(Some(Self {
+            // SAFETY: The core holds the context during the verb.
+            context: unsafe { Context::<T>::from_raw(context) },
+            data: UserData(udata, PhantomData),
+        }))
+    }
+}
+
+/// The buffers through which a driver and its library talk to each other.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::UserData;
+///
+/// #[derive(FromBytes, IntoBytes)]
+/// #[repr(C)]
+/// struct Request {
+///     lkey: u32,
+///     reserved: u32,
+/// }
+///
+/// fn exchange(data: &UserData<'_>, number: u32) -> Result<u32> {
+///     let request: Request = data.read()?;
+///     data.write(&[number, 0])?;
+///     Ok(request.lkey)
+/// }
+/// ```
+///
+/// # Invariants
+///
+/// The pointer is valid for `'a`, and its buffers are in the current process.
+#[derive(Clone, Copy)]
+pub struct UserData<'a>(*mut bindings::ib_udata, PhantomData<&'a ()>);
+
+impl UserData<'_> {
+    /// Returns the length of the request.
+    pub fn input_len(&self) -> usize {
+        // SAFETY: By the invariants.
+        unsafe { (*self.0).inlen }
+    }
+
+    /// Reads the request. Fails if it is shorter than `R`, or if anything but zeroes follows.
+    pub fn read<R: FromBytes + IntoBytes>(&self) -> Result<R> {
+        let mut request = R::new_zeroed();
+        let bytes = request.as_mut_bytes();
+        // SAFETY: By the invariants; the function writes at most the length that it is given.
+        to_result(unsafe {
+            bindings::rust_rdma_udata_read(self.0, bytes.as_mut_ptr().cast(), bytes.len())
+        })?;
+        Ok(request)
+    }
+
+    /// Writes as much of the response as there is room for, and zeroes the room that is left.
+    /// [`IntoBytes`] rules out padding, which would leak kernel memory.
+    pub fn write<R: IntoBytes + Immutable>(&self, response: &R) -> Result {
+        let bytes = response.as_bytes();
+        // SAFETY: By the invariants; the function reads at most the length that it is given.
+        to_result(unsafe {
+            bindings::rust_rdma_udata_write(self.0, bytes.as_ptr().cast(), bytes.len())
+        })
+    }
+}
+
+/// A process's request to map a part of the device.
+pub struct UserMapping<'a> {
+    #[cfg_attr(not(CONFIG_PCI), expect(dead_code))]
+    context: *mut bindings::ib_ucontext,
+    vma: &'a VmaRef,
+}
+
+impl UserMapping<'_> {
+    /// Returns the offset that the process has passed to `mmap()`, in bytes.
+    pub fn offset(&self) -> u64 {
+        // SAFETY: The area is valid, and not yet visible to other tasks.
+        (unsafe { (*self.vma.as_ptr()).vm_pgoff } as u64) << PAGE_SHIFT
+    }
+
+    /// Returns the size in bytes. Check it: that much is mapped.
+    pub fn size(&self) -> usize {
+        self.vma.end() - self.vma.start()
+    }
+
+    /// Maps a memory BAR from `offset` on, uncached, until the device is unregistered at the latest.
+    #[cfg(CONFIG_PCI)]
+    pub fn map_pci_bar(self, device: &kernel::pci::Device, bar: u32, offset: u64) -> Result {
+        let end = offset.checked_add(self.size() as u64).ok_or(EINVAL)?;
+        let start = device.resource_start(bar)?;
+        if start == 0 || end > device.resource_len(bar)? {
+            return Err(EINVAL);
+        }
+        let address = start + offset;
+        if address % kernel::page::PAGE_SIZE as u64 != 0 {
+            return Err(EINVAL);
+        }
+        // SAFETY: We are within the context's `mmap`, and the pages are registers, not RAM.
+        to_result(unsafe {
+            bindings::rust_rdma_mmap_uncached(
+                self.context,
+                self.vma.as_ptr(),
+                (address >> PAGE_SHIFT) as usize,
+            )
+        })
+    }
+}
+
+/// Adds the operations of [`UserVerbs`] to `ops`.
+pub(crate) fn install<T: UserVerbs>(ops: &mut bindings::ib_device_ops) {
+    ops.driver_id = T::DRIVER_ID.0;
+    ops.uverbs_abi_ver = T::ABI_VERSION;
+    ops.set_uverbs_no_driver_id_binding((!T::BIND_BY_DRIVER_ID).into());
+    ops.size_ib_ucontext = Context::<T>::SIZE;
+    ops.alloc_ucontext = Some(create_context::<T>);
+    ops.dealloc_ucontext = Some(destroy_context::<T>);
+    ops.disassociate_ucontext = Some(disassociate);
+    ops.mmap = Some(mmap::<T>);
+    ops.resize_user_cq = Some(resize_cq::<T>);
+    memory::install_user::<T>(ops);
+}
+
+/// # Safety
+///
+/// The core calls this as `alloc_ucontext` of a device registered for `T`.
+unsafe extern "C" fn create_context<T: UserVerbs>(
+    context: *mut bindings::ib_ucontext,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The context is for a device of `T`.
+    let provider = unsafe { object::provider::<T, _>(context) };
+    from_result(|| {
+        // INVARIANT: The core always passes user data here.
+        let data = provider.create_context(UserData(udata, PhantomData))?;
+        // SAFETY: The core allocated `size_ib_ucontext` bytes, and has not yet shown them to anyone.
+        unsafe { Context::<T>::fill(context, (), data) };
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// The core calls this as `dealloc_ucontext` of a device registered for `T`.
+unsafe extern "C" fn destroy_context<T: UserVerbs>(context: *mut bindings::ib_ucontext) {
+    // SAFETY: `create_context` filled the object, and the core frees it without using it again.
+    let (provider, ((), data)) = unsafe {
+        (
+            object::provider::<T, _>(context),
+            Context::<T>::take(context),
+        )
+    };
+    provider.destroy_context(data);
+}
+
+/// By its mere presence, keeps unregistration from waiting for processes. The core can revoke
+/// every mapping that [`UserMapping`] makes, so there is nothing to do.
+extern "C" fn disassociate(_context: *mut bindings::ib_ucontext) {}
+
+/// # Safety
+///
+/// The core calls this as `mmap` of a device registered for `T`.
+unsafe extern "C" fn mmap<T: UserVerbs>(
+    raw: *mut bindings::ib_ucontext,
+    vma: *mut bindings::vm_area_struct,
+) -> c_int {
+    // SAFETY: The context is a live one of `T`, and the caller holds the area's mmap lock.
+    let (provider, context, vma) = unsafe {
+        (
+            object::provider::<T, _>(raw),
+            Context::<T>::from_raw(raw),
+            VmaRef::from_raw(vma),
+        )
+    };
+    from_result(|| {
+        provider
+            .mmap(context, UserMapping { context: raw, vma })
+            .map(|()| 0)
+    })
+}
+
+/// # Safety
+///
+/// The core calls this as `resize_user_cq` of a device registered for `T`.
+unsafe extern "C" fn resize_cq<T: UserVerbs>(
+    raw: *mut bindings::ib_cq,
+    entries: c_uint,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The CQ is a live one of `T`.
+    let (provider, cq) = unsafe { (object::provider::<T, _>(raw), Cq::<T>::from_raw(raw)) };
+    from_result(|| {
+        // SAFETY: The request is for a device of `T`.
+        let user = unsafe { User::from_raw(udata) }?.ok_or(EOPNOTSUPP)?;
+        let entries = provider.resize_cq(cq, entries, user)?;
+        // SAFETY: The CQ is live. The field is the driver's to write, and the core only reports it.
+        unsafe { (&raw mut (*raw).cqe).write_volatile(entries.try_into().unwrap_or(c_int::MAX)) };
+        Ok(0)
+    })
+}

@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs that the kernel's clients need of every device.
+
+use crate::{
+    address::{self, AddressVector},
+    bindings,
+    completion::Completions,
+    cq::{self, CqInit, Notify},
+    memory::{self, AccessFlags, Keys},
+    object::{self, Ah, Cq, Pd, Qp},
+    qp::{self, QpCreated, QpInit},
+    qp_attributes::{QpAttributes, QpModify},
+    request::{ReceiveRequests, SendRequests},
+    user::User,
+    Gid, Lid, Provider,
+};
+use kernel::{alloc::Flags, error::from_result, prelude::*};
+
+/// Protection domains, completion queues, queue pairs, address handles and memory regions.
+///
+/// A verb that creates an object returns the driver's data for it. The crate stores that behind
+/// the core's own header, and lends it to later verbs as an [`Object`], which dereferences to it.
+/// Destruction cannot fail: the `destroy_` verbs get the data back by value, and by default drop
+/// it. Nothing calls them after a failed creation.
+///
+/// `user` is [`None`] when the kernel asks for the object, and otherwise leads to the process.
+///
+/// [`Object`]: crate::Object
+pub trait Verbs: Provider {
+    /// The data of a protection domain.
+    type Pd: Send + Sync + 'static;
+    /// The data of a completion queue.
+    type Cq: Send + Sync + 'static;
+    /// The data of a queue pair.
+    type Qp: Send + Sync + 'static;
+    /// The data of an address handle. Dropping it must not sleep.
+    type Ah: Send + Sync + 'static;
+    /// The data of a memory region.
+    type Mr: Send + Sync + 'static;
+    /// The data of a shared receive queue, or [`Unsupported`](crate::Unsupported).
+    type Srq: Send + Sync + 'static;
+    /// The data of a process that has opened the device, or [`Unsupported`](crate::Unsupported).
+    type Context: Send + Sync + 'static;
+
+    /// Creates a protection domain.
+    fn create_pd(&self, user: Option<User<'_, Self>>) -> Result<Self::Pd>;
+
+    /// Destroys a protection domain.
+    fn destroy_pd(&self, _pd: Self::Pd) {}
+
+    /// Creates a completion queue, and says how many entries it really holds.
+    fn create_cq(&self, init: CqInit, user: Option<User<'_, Self>>) -> Result<(Self::Cq, u32)>;
+
+    /// Destroys a completion queue. Its handles have already fallen silent.
+    fn destroy_cq(&self, _cq: Self::Cq) {}
+
+    /// Moves completions from `cq` to `completions` until that is full. Must not sleep.
+    ///
+    /// The caller sees an error only if nothing was moved, so that no completion is lost.
+    fn poll_cq(&self, cq: &Cq<Self>, completions: &mut Completions<'_>) -> Result;
+
+    /// Asks for one call of [`CqHandle::completed`](crate::CqHandle::completed). Must not sleep.
+    ///
+    /// Returns whether completions may be waiting for which no such call will be made.
+    fn arm_cq(&self, cq: &Cq<Self>, notify: Notify) -> Result<bool>;
+
+    /// Creates a queue pair in the Reset state.
+    fn create_qp(
+        &self,
+        init: QpInit<'_, Self>,
+        user: Option<User<'_, Self>>,
+    ) -> Result<(Self::Qp, QpCreated)>;
+
+    /// Changes a queue pair's state or attributes. Check [`QpModify::transition`] first.
+    fn modify_qp(&self, qp: &Qp<Self>, change: &QpModify) -> Result;
+
+    /// Returns a queue pair's state and attributes.
+    fn query_qp(&self, qp: &Qp<Self>) -> Result<QpAttributes>;
+
+    /// Destroys a queue pair. Its handles have already fallen silent.
+    fn destroy_qp(&self, _qp: Self::Qp) {}
+
+    /// Posts send requests. Must not sleep.
+    ///
+    /// The first request that was not accepted is the one that the caller is told has failed.
+    fn post_send(&self, qp: &Qp<Self>, requests: &mut SendRequests<'_, Self>) -> Result;
+
+    /// Posts receive requests, in the manner of [`Self::post_send`]. Must not sleep.
+    fn post_receive(&self, qp: &Qp<Self>, requests: &mut ReceiveRequests<'_>) -> Result;
+
+    /// Creates an address handle. Must not sleep, and allocates with `flags`.
+    fn create_ah(&self, pd: &Pd<Self>, address: &AddressVector, flags: Flags) -> Result<Self::Ah>;
+
+    /// Returns an address handle's contents. The MAD layer needs them to match responses to
+    /// requests. Must not sleep.
+    fn query_ah(&self, ah: &Ah<Self>) -> Result<AddressVector>;
+
+    /// Destroys an address handle. Must not sleep.
+    fn destroy_ah(&self, _ah: Self::Ah) {}
+
+    /// Creates a region that covers every DMA address.
+    fn create_dma_mr(&self, pd: &Pd<Self>, access: AccessFlags) -> Result<(Self::Mr, Keys)>;
+
+    /// Destroys a region. A process's pages are released once this has returned.
+    fn destroy_mr(&self, _mr: Self::Mr) {}
+}
+
+/// Membership of unreliable datagram QPs in multicast groups.
+pub trait Multicast: Verbs {
+    /// Has packets for the group delivered to `qp`.
+    fn attach(&self, qp: &Qp<Self>, group: Gid, lid: Lid) -> Result;
+
+    /// Undoes [`Self::attach`]. The core will not destroy a QP for which this has failed.
+    fn detach(&self, qp: &Qp<Self>, group: Gid, lid: Lid) -> Result;
+}
+
+/// Adds the operations of [`Verbs`] to `ops`.
+pub(crate) fn install<T: Verbs>(ops: &mut bindings::ib_device_ops) {
+    ops.size_ib_pd = Pd::<T>::SIZE;
+    ops.alloc_pd = Some(create_pd::<T>);
+    ops.dealloc_pd = Some(destroy_pd::<T>);
+    cq::install::<T>(ops);
+    qp::install::<T>(ops);
+    address::install::<T>(ops);
+    memory::install::<T>(ops);
+}
+
+/// Adds the operations of [`Multicast`] to `ops`.
+pub(crate) fn install_multicast<T: Multicast>(ops: &mut bindings::ib_device_ops) {
+    ops.attach_mcast = Some(change_membership::<T, true>);
+    ops.detach_mcast = Some(change_membership::<T, false>);
+}
+
+/// # Safety
+///
+/// The core calls this as `alloc_pd` of a device registered for `T`.
+unsafe extern "C" fn create_pd<T: Verbs>(
+    pd: *mut bindings::ib_pd,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    from_result(|| {
+        // SAFETY: The PD and the request are for a device of `T`.
+        let (provider, user) = unsafe { (object::provider::<T, _>(pd), User::from_raw(udata)?) };
+        let data = provider.create_pd(user)?;
+        // SAFETY: The core allocated `size_ib_pd` bytes, and has not yet shown them to anyone.
+        unsafe { Pd::<T>::fill(pd, (), data) };
+        Ok(0)
+    })
+}
+
+/// # Safety
+///
+/// The core calls this as `dealloc_pd` of a device registered for `T`.
+unsafe extern "C" fn destroy_pd<T: Verbs>(
+    pd: *mut bindings::ib_pd,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: `create_pd` filled the object, and the core frees it without using it again.
+    let (provider, ((), data)) = unsafe { (object::provider::<T, _>(pd), Pd::<T>::take(pd)) };
+    provider.destroy_pd(data);
+    0
+}
+
+/// # Safety
+///
+/// The core calls this as `attach_mcast` or `detach_mcast` of a device registered for `T`.
+unsafe extern "C" fn change_membership<T: Multicast, const ATTACH: bool>(
+    qp: *mut bindings::ib_qp,
+    group: *mut bindings::ib_gid,
+    lid: u16,
+) -> c_int {
+    // SAFETY: The QP is a live one of `T`, and any 16 bytes are a GID.
+    let (provider, qp, group) = unsafe {
+        (
+            object::provider::<T, _>(qp),
+            Qp::<T>::from_raw(qp),
+            Gid((*group).raw),
+        )
+    };
+    let change = if ATTACH { T::attach } else { T::detach };
+    from_result(|| change(provider, qp, group, Lid(lid)).map(|()| 0))
+}
