@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One PCI function, from probe to unbind, through any number of resets.
+//!
+//! Each adapter has its own lock and its own work, so a dead card never holds another up.
+
+use crate::{
+    counters::{Counter, Counters},
+    hw::chip::{Chip, Mode},
+    instance::{Instance, Running},
+    transport::{
+        card::Card,
+        family::{MemFree, Tavor},
+    },
+};
+use kernel::{
+    device::Core,
+    dma::{Device as _, DmaMask},
+    new_mutex, pci,
+    prelude::*,
+    sizes::SZ_1G,
+    sync::{Arc, Mutex},
+    time::Delta,
+};
+use support::{new_work, pci::Function, work::Work};
+
+/// How often a card that does not come back is tried, and how far apart.
+const ATTEMPTS: u32 = 3;
+const RETRY_DELAY: Delta = Delta::from_secs(2);
+
+enum State {
+    Up(KBox<dyn Running>),
+    /// Waiting for recovery, which has failed this many times.
+    Down {
+        failures: u32,
+    },
+    /// The platform or the unbinding has the function.
+    Released,
+}
+
+#[pin_data]
+struct Shared {
+    #[pin]
+    state: Mutex<KBox<State>>,
+    recovery: Arc<Work>,
+    counters: Arc<Counters>,
+    function: Arc<Function>,
+    chip: Chip,
+}
+
+impl Shared {
+    /// Resets the card, and registers it.
+    fn start(&self, state: &mut State) -> Result {
+        let card = Card::new(&self.function, self.chip, &self.counters)?;
+        // SAFETY: The instance goes into `state`, which `Adapter::drop` empties for good.
+        *state = State::Up(unsafe {
+            match self.chip.mode() {
+                Mode::Tavor => Instance::<Tavor>::start(&card, &self.recovery),
+                Mode::MemFree => Instance::<MemFree>::start(&card, &self.recovery),
+            }
+        }?);
+        Ok(())
+    }
+
+    fn restore(&self) {
+        if !self.function.is_offline() && self.function.is_present() {
+            self.function.restore_state();
+        }
+    }
+
+    /// Replaces a card that has failed.
+    fn recover(&self) {
+        let dev = self.function.device();
+        let mut state = self.state.lock();
+        let failures = match &**state {
+            State::Up(instance) if instance.card().has_failed() => 1,
+            State::Down { failures } if *failures < ATTEMPTS => failures + 1,
+            _ => return,
+        };
+        **state = State::Down { failures };
+
+        dev_info!(dev, "resetting the adapter\n");
+        self.counters.count(Counter::Resets);
+        // The fault, or a reset that did not finish, may have wiped the BARs.
+        self.restore();
+        match self.start(&mut state) {
+            Ok(()) => dev_info!(dev, "the adapter has recovered\n"),
+            Err(_) if failures < ATTEMPTS => self.recovery.queue_after(RETRY_DELAY),
+            Err(error) => dev_err!(
+                dev,
+                "recovery has failed ({error:?}); rebind the driver to retry\n"
+            ),
+        }
+    }
+}
+
+/// The driver's data for one PCI function.
+pub(crate) struct Adapter(Arc<Shared>);
+
+impl Adapter {
+    /// Takes the function over, and registers its device.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the driver's `probe()` for `pdev`, and the result becomes the driver's data.
+    pub(crate) unsafe fn probe(pdev: &pci::Device<Core<'_>>, chip: Chip) -> Result<Self> {
+        // SAFETY: Nothing has been allocated or mapped for the device yet.
+        unsafe {
+            pdev.dma_set_mask_and_coherent(DmaMask::new::<64>())?;
+            pdev.dma_set_max_seg_size(SZ_1G as u32);
+        }
+        // SAFETY: Only `Shared` and what is in its `state` refer to the function, and nothing
+        // refers to those once the adapter is dropped: here on failure, or else at unbind.
+        let function = unsafe { Function::enable(pdev, c"ib_mthca") }
+            .inspect_err(|_| dev_err!(pdev, "cannot enable the adapter and reserve its BARs\n"))?;
+        function.clear_master();
+        function.save_state()?;
+
+        let state = KBox::new(State::Released, GFP_KERNEL)?;
+        let recovery = Arc::pin_init(new_work!("mthca::recovery"), GFP_KERNEL)?;
+        let counters = Arc::new(Counters::new(), GFP_KERNEL)?;
+        let shared = pin_init!(Shared {
+            state <- new_mutex!(state, "mthca::Adapter"),
+            recovery,
+            counters,
+            function,
+            chip,
+        });
+        let adapter = Self(Arc::pin_init(shared, GFP_KERNEL)?);
+
+        let shared = adapter.0.clone();
+        adapter.0.recovery.start(move || shared.recover())?;
+        adapter.0.start(&mut adapter.0.state.lock())?;
+        Ok(adapter)
+    }
+
+    /// Unregisters the device and lets go of the card, until [`Self::resume`].
+    pub(crate) fn release(&self) {
+        **self.0.state.lock() = State::Released;
+    }
+
+    /// Like [`Self::release`], when the platform has found the card broken.
+    pub(crate) fn abandon(&self) {
+        let mut state = self.0.state.lock();
+        if let State::Up(instance) = &**state {
+            instance
+                .card()
+                .fail(fmt!("the platform has detected a PCI error"));
+        }
+        **state = State::Released;
+    }
+
+    /// Ends all DMA for good, without waiting for the device's users.
+    pub(crate) fn halt(&self) {
+        self.0.recovery.stop();
+        if let State::Up(instance) = &**self.0.state.lock() {
+            instance.card().begin_closing();
+            instance.card().stop();
+        }
+    }
+
+    /// Puts the configuration space back after the platform has reset the slot.
+    pub(crate) fn restore(&self) {
+        self.0.function.restore_state();
+    }
+
+    /// Brings the device back, in the background.
+    pub(crate) fn resume(&self) {
+        let mut state = self.0.state.lock();
+        if matches!(**state, State::Released) {
+            **state = State::Down { failures: 0 };
+            self.0.recovery.queue();
+        }
+    }
+}
+
+impl Drop for Adapter {
+    fn drop(&mut self) {
+        self.0.recovery.stop();
+        self.release();
+    }
+}

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sizes and strides of work queues.
+//!
+//! These are ABI: libmthca works out the same figures by itself and lays its buffers out by them.
+
+use super::{chip::Mode, firmware::Limits, qp::Service};
+
+/// Work requests are made of segments of this many bytes.
+pub(crate) const SEGMENT: u32 = 16;
+/// The segments that a datagram's destination takes.
+pub(crate) const UD_SEGMENTS: u32 = 3;
+/// The largest work request whose size the link to it can express.
+pub(crate) const MAX_DESCRIPTOR: u32 = 63 * SEGMENT;
+
+const MIN_STRIDE: u32 = 64;
+/// The length word in front of inline data.
+const INLINE_HEADER: u32 = 4;
+
+/// The shape of one work queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Shape {
+    /// Where the queue starts in its buffer.
+    pub(crate) offset: u32,
+    pub(crate) entries: u32,
+    pub(crate) log_stride: u32,
+    pub(crate) max_sge: u32,
+}
+
+impl Shape {
+    /// Where the queue ends in its buffer.
+    pub(crate) fn end(&self) -> u32 {
+        self.offset + (self.entries << self.log_stride)
+    }
+
+    /// The shape of an SRQ for `max_wr` requests. One entry more always stays on the free list.
+    pub(crate) fn shared(mode: Mode, limits: &Limits, max_wr: u32, max_sge: u32) -> Option<Self> {
+        if max_wr > limits.max_srq_wr || max_sge > limits.max_srq_sge {
+            return None;
+        }
+        Some(Self {
+            offset: 0,
+            entries: mode.queue_entries(max_wr + 1)?,
+            log_stride: log_stride(1 + max_sge),
+            max_sge,
+        })
+    }
+}
+
+fn log_stride(segments: u32) -> u32 {
+    (segments * SEGMENT)
+        .max(MIN_STRIDE)
+        .next_power_of_two()
+        .trailing_zeros()
+}
+
+/// What a QP's creator asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Demand {
+    pub(crate) send_wr: u32,
+    pub(crate) recv_wr: u32,
+    pub(crate) send_sge: u32,
+    pub(crate) recv_sge: u32,
+    pub(crate) inline: u32,
+}
+
+/// The two queues of a QP. They share one buffer, the receive queue first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Geometry {
+    pub(crate) send: Shape,
+    pub(crate) recv: Shape,
+    pub(crate) max_inline: u32,
+}
+
+impl Geometry {
+    /// Meets `demand`, unless it exceeds the card's limits. Only user space can send inline.
+    pub(crate) fn new(
+        mode: Mode,
+        limits: &Limits,
+        service: Service,
+        demand: &Demand,
+        user: bool,
+    ) -> Option<Self> {
+        // Segments of a send besides its data: the control segment, and a remote address, a
+        // destination, or the packet's header and checksum.
+        let overhead = 1 + match service {
+            Service::Rc | Service::Uc => 1,
+            Service::Ud => UD_SEGMENTS,
+            Service::Management => 2,
+        };
+        let data_bytes = |descriptor: u32| descriptor.saturating_sub(overhead * SEGMENT);
+        let inline_bytes = |descriptor| match user {
+            true => data_bytes(descriptor).saturating_sub(INLINE_HEADER),
+            false => 0,
+        };
+        let own_sge = if service == Service::Management { 2 } else { 0 };
+
+        if demand.send_wr.max(demand.recv_wr) > limits.max_wr
+            || demand.send_sge.saturating_add(own_sge).max(demand.recv_sge) > limits.max_sge
+            || demand.inline > inline_bytes(limits.max_descriptor)
+        {
+            return None;
+        }
+
+        let data = demand
+            .send_sge
+            .max((demand.inline + INLINE_HEADER).div_ceil(SEGMENT));
+        // The least stride holds four segments, which is all that an atomic request needs.
+        let (send, recv) = (overhead + data, 1 + demand.recv_sge);
+        if send.max(recv) * SEGMENT > limits.max_descriptor {
+            return None;
+        }
+        let (send_stride, recv_stride) = (log_stride(send), log_stride(recv));
+        let usable = |log_stride: u32| limits.max_descriptor.min(1 << log_stride);
+
+        let recv = Shape {
+            offset: 0,
+            entries: mode.queue_entries(demand.recv_wr)?,
+            log_stride: recv_stride,
+            max_sge: limits.max_sge.min(usable(recv_stride) / SEGMENT - 1),
+        };
+        let send = Shape {
+            offset: recv.end().next_multiple_of(1 << send_stride),
+            entries: mode.queue_entries(demand.send_wr)?,
+            log_stride: send_stride,
+            max_sge: limits
+                .max_sge
+                .min(data_bytes(usable(send_stride)) / SEGMENT),
+        };
+        Some(Self {
+            send,
+            recv,
+            max_inline: inline_bytes(usable(send_stride)),
+        })
+    }
+}

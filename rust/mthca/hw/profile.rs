@@ -1,0 +1,323 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Dividing the card's context memory among its tables.
+
+use super::{
+    block::{Block, Field},
+    chip::{Chip, Mode},
+    firmware::{Feature, Limits, ICM_PAGE},
+};
+use core::{cmp::Reverse, ops::Range};
+
+/// EQs that the driver asks for: as many as one word of the arm register covers.
+pub(crate) const EQS: u32 = 32;
+/// Protection domains. They take no memory.
+pub(crate) const PDS: u32 = 1 << 15;
+/// The bytes of doorbell records that each UAR has on a mem-free card.
+pub(crate) const RECORD_BYTES: u32 = 1 << 18;
+/// The bytes of one translation entry.
+pub(crate) const TRANSLATION: u32 = 8;
+
+const RESPONSE_BYTES: u32 = 32;
+const GROUP_BYTES: u32 = 256;
+const ADDRESS_BYTES: u32 = 32;
+
+/// A table in context memory. Tables of equal size are laid out in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Table {
+    Qp,
+    /// End-to-end contexts, for the reliable datagram service that Linux does not offer.
+    Ee,
+    Srq,
+    Cq,
+    ExtendedQp,
+    ExtendedEe,
+    Eq,
+    /// The state of incoming RDMA reads and atomics (RDB), with one entry for each QP.
+    Responses,
+    /// Multicast groups: a hash table, then as many overflow entries.
+    Groups,
+    /// Memory regions (MPT).
+    Regions,
+    /// Segments of page addresses (MTT).
+    Translations,
+    UarScratch,
+    /// Address vectors, in Tavor mode.
+    Addresses,
+    /// Doorbell records, on a mem-free card.
+    Records,
+}
+
+const TABLES: usize = Table::Records as usize + 1;
+
+/// The sizes that the administrator asks for. The counts are powers of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Request {
+    pub(crate) qps: u32,
+    pub(crate) responses_per_qp: u32,
+    pub(crate) cqs: u32,
+    pub(crate) groups: u32,
+    pub(crate) regions: u32,
+    pub(crate) segments: u32,
+    pub(crate) addresses: u32,
+    pub(crate) log_segment_entries: u32,
+}
+
+/// Makes a power of two of a parameter's `value`.
+pub(crate) fn round_count(value: i32, default: i32) -> i32 {
+    match u32::try_from(value) {
+        Ok(count @ 1..) => count.min(1 << 30).next_power_of_two() as i32,
+        _ => default,
+    }
+}
+
+/// Why a [`Request`] cannot be met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unfit {
+    /// This count leaves nothing beside what the firmware reserves, or cannot be expressed.
+    Count(&'static str),
+    /// The tables are larger than the card's context memory.
+    Memory { needed: u64, available: u64 },
+}
+
+/// The place and shape of one table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub(crate) base: u64,
+    pub(crate) bytes: u64,
+    pub(crate) count: u32,
+    pub(crate) entry: u32,
+}
+
+impl Extent {
+    /// The address of entry `index`.
+    #[inline]
+    pub(crate) fn address(&self, index: u32) -> u64 {
+        self.base
+            .wrapping_add(u64::from(index) * u64::from(self.entry))
+    }
+
+    fn log_count(&self) -> u32 {
+        self.count.checked_ilog2().unwrap_or(0)
+    }
+}
+
+/// The layout of context memory.
+#[derive(Clone, Debug)]
+pub(crate) struct Profile {
+    extents: [Extent; TABLES],
+    mode: Mode,
+    page: u32,
+    /// The sum of the tables' sizes.
+    pub(crate) bytes: u64,
+    pub(crate) responses_per_qp: u32,
+    /// Translation segments at the start of their table that belong to the firmware.
+    pub(crate) reserved_segments: u32,
+    /// The first of the four QPs that serve as QP0 and QP1 of the two ports.
+    pub(crate) first_special_qp: u32,
+    /// Whether keys are shaped for Sinai's faster look-up.
+    pub(crate) fast_keys: bool,
+}
+
+impl core::ops::Index<Table> for Profile {
+    type Output = Extent;
+
+    #[inline]
+    fn index(&self, table: Table) -> &Extent {
+        &self.extents[table as usize]
+    }
+}
+
+impl Profile {
+    /// Lays the tables out in `memory`, for a host whose pages have `page` bytes.
+    pub(crate) fn plan(
+        chip: Chip,
+        limits: &Limits,
+        request: &Request,
+        memory: Range<u64>,
+        page: u32,
+    ) -> Result<Self, Unfit> {
+        let mode = chip.mode();
+        let reserved = &limits.reserved;
+        let uars = (limits.uar_bytes / u64::from(page)) as u32;
+        let first_special_qp = reserved.qps.next_multiple_of(2);
+
+        let segment = TRANSLATION << request.log_segment_entries;
+        let (segment, reserved_segments, addresses, records) = match mode {
+            // INIT_HCA has no way to say that a segment is smaller than 64 bytes.
+            Mode::Tavor => (segment.max(64), reserved.translations, request.addresses, 0),
+            Mode::MemFree => {
+                // The firmware's entries and the driver's must not share a cache line.
+                let bytes = (reserved.translations * TRANSLATION).next_multiple_of(64);
+                (
+                    segment,
+                    ((bytes - 1) >> segment.trailing_zeros()) + 1,
+                    0,
+                    RECORD_BYTES,
+                )
+            }
+        };
+
+        for (name, count, above, most) in [
+            ("num_qp", request.qps, first_special_qp + 4, 1 << 24),
+            ("rdb_per_qp", request.responses_per_qp, 0, 128),
+            ("num_cq", request.cqs, reserved.cqs, 1 << 24),
+            ("num_mcg", request.groups, 1, 1 << 16),
+            ("num_mpt", request.regions, reserved.regions, 1 << 24),
+            (
+                "num_mtt",
+                request.segments,
+                reserved_segments.next_power_of_two(),
+                1 << 26,
+            ),
+            ("the number of UARs", uars, reserved.uars + 1, 1 << 24),
+            ("the number of EQs", EQS, reserved.eqs + 2, EQS),
+        ] {
+            if count <= above || count > most || !count.is_power_of_two() {
+                return Err(Unfit::Count(name));
+            }
+        }
+
+        let sizes = &limits.entry;
+        let mut extents = [Extent::default(); TABLES];
+        for (table, count, entry) in [
+            (Table::Qp, request.qps, sizes.qp),
+            (Table::Srq, limits.srqs, sizes.srq),
+            (Table::Cq, request.cqs, sizes.cq),
+            (Table::ExtendedQp, request.qps, sizes.extended_qp),
+            (Table::Eq, EQS, sizes.eq),
+            (
+                Table::Responses,
+                request.qps,
+                request.responses_per_qp * RESPONSE_BYTES,
+            ),
+            (Table::Groups, request.groups, GROUP_BYTES),
+            (Table::Regions, request.regions, sizes.region),
+            (Table::Translations, request.segments, segment),
+            (Table::UarScratch, uars, sizes.uar_scratch),
+            (Table::Addresses, addresses, ADDRESS_BYTES),
+            (Table::Records, uars, records),
+        ] {
+            let bytes = u64::from(count) * u64::from(entry);
+            extents[table as usize] = Extent {
+                base: 0,
+                bytes,
+                count,
+                entry,
+            };
+        }
+        if mode == Mode::MemFree {
+            for extent in &mut extents {
+                extent.bytes = extent.bytes.max(1).next_multiple_of(page.into());
+            }
+        }
+
+        // The card wants each table aligned to its size. Powers of two, largest first, are.
+        let mut order: [usize; TABLES] = core::array::from_fn(|i| i);
+        order.sort_unstable_by_key(|&i| (Reverse(extents[i].bytes), i));
+        let needed = extents.iter().map(|extent| extent.bytes).sum();
+        let available = memory.end.saturating_sub(memory.start);
+        if needed > available {
+            return Err(Unfit::Memory { needed, available });
+        }
+        let mut next = memory.start;
+        for i in order {
+            if extents[i].bytes > 0 {
+                extents[i].base = next;
+                next += extents[i].bytes;
+            }
+        }
+
+        Ok(Self {
+            extents,
+            mode,
+            page,
+            bytes: needed,
+            responses_per_qp: request.responses_per_qp,
+            reserved_segments,
+            first_special_qp,
+            fast_keys: chip == Chip::Sinai && request.regions <= 1 << 23,
+        })
+    }
+
+    /// The mailbox of INIT_HCA.
+    pub(crate) fn mailbox(&self, limits: &Limits) -> Block<0x200> {
+        let mut mailbox = Block::ZERO;
+        let checksums = if limits.has(Feature::IpChecksum) {
+            0b111u32
+        } else {
+            0
+        };
+        mailbox
+            .set(Field::bit(0x0c, 0), self.fast_keys)
+            // Check that an address vector names the port of the QP that uses it.
+            .set(Field::bit(0x14, 0), true)
+            .set(Field::bit(0x14, 1), cfg!(target_endian = "big"))
+            .set(Field::bits(0x14, 5, 3), checksums);
+
+        for (table, offset) in [
+            (Table::Qp, 0x30),
+            (Table::Ee, 0x40),
+            (Table::Srq, 0x48),
+            (Table::Cq, 0x50),
+            (Table::ExtendedQp, 0x60),
+            (Table::ExtendedEe, 0x70),
+            (Table::Eq, 0x80),
+            (Table::Responses, 0x90),
+            (Table::Groups, 0xc0),
+            (Table::Regions, 0xf0),
+            (Table::Translations, 0x100),
+            (Table::UarScratch, 0x130),
+        ] {
+            mailbox.set64(offset, self[table].base);
+        }
+        // The first four take the place of their table's lowest address byte.
+        for (table, offset) in [
+            (Table::Qp, 0x34),
+            (Table::Srq, 0x4c),
+            (Table::Cq, 0x54),
+            (Table::Eq, 0x84),
+            (Table::Groups, 0xd8),
+            (Table::Regions, 0xf8),
+        ] {
+            mailbox.set(Field::bits(offset, 7, 0), self[table].log_count());
+        }
+        mailbox
+            .set(Field::bits(0xd0, 15, 0), GROUP_BYTES.trailing_zeros())
+            .set(Field::bits(0xd4, 15, 0), self.group_buckets())
+            .set(
+                Field::bits(0x128, 7, 0),
+                (self.page / ICM_PAGE as u32).trailing_zeros(),
+            );
+
+        match self.mode {
+            Mode::Tavor => {
+                let segment = self[Table::Translations].entry;
+                mailbox.set(Field::bits(0xf8, 23, 16), (segment / 64).trailing_zeros())
+            }
+            Mode::MemFree => mailbox
+                .set(
+                    Field::bits(0x128, 23, 16),
+                    (RECORD_BYTES / ICM_PAGE as u32).trailing_zeros(),
+                )
+                .set(Field::bits(0x128, 15, 8), self[Table::Records].log_count())
+                .set64(0x138, self[Table::Records].base),
+        };
+        mailbox
+    }
+
+    /// Every table, in the order of [`Table`].
+    pub(crate) fn extents(&self) -> &[Extent] {
+        &self.extents
+    }
+
+    /// The size of the multicast hash table.
+    pub(crate) fn group_buckets(&self) -> u32 {
+        self[Table::Groups].count / 2
+    }
+
+    /// The card's number for QP0 or QP1 of `port`.
+    pub(crate) fn special_qp(&self, general_services: bool, port: u8) -> u32 {
+        self.first_special_qp + 2 * u32::from(general_services) + u32::from(port > 1)
+    }
+}

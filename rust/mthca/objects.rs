@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The middle storey: objects that own a piece of the card's state, and undo it when dropped.
+//!
+//! The order of the spinlocks, outermost first:
+//!
+//! 1. An EQ's. Completion handlers run under it.
+//! 2. [`Hca::listeners`](hca::Hca::listeners). Event handlers run under it.
+//! 3. A QP's send queue's, or its receive queue's.
+//! 4. A CQ's.
+//! 5. An SRQ's.
+//!
+//! Of the mutexes, that of a QP, a process, the ports or the multicast table comes first, then
+//! the allocators' or the ICM's, then the command interface's. None is held across another of its
+//! own rank.
+
+pub(crate) mod ah;
+pub(crate) mod cq;
+mod directory;
+pub(crate) mod eq;
+pub(crate) mod hca;
+pub(crate) mod interrupts;
+pub(crate) mod multicast;
+pub(crate) mod pd;
+pub(crate) mod port;
+pub(crate) mod process;
+pub(crate) mod qp;
+mod queue;
+pub(crate) mod region;
+pub(crate) mod srq;

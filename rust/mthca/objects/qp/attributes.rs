@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Writing a QP's attributes to its context, and reading them back.
+
+use super::{Identity, Settings};
+use crate::{
+    hw::{
+        address::Path,
+        block::Words,
+        chip::Mode,
+        command::Opcode,
+        geometry::{Shape, SEGMENT},
+        profile::Table,
+        qp::*,
+    },
+    objects::ah::Paths,
+    transport::family::Family,
+};
+use kernel::prelude::*;
+use rdma::{
+    Access, AccessFlags, AlternatePath, MigrationState, Mtu, PortNumber, Qkey, QpAttributes,
+    QpModify, QpState, Qpn,
+};
+
+/// A datagram is one packet of at most 2 KiB.
+const LOG_MAX_DATAGRAM: u32 = 11;
+/// The queues in which the card schedules reliable QPs, so that processes cannot starve the kernel.
+const KERNEL_SCHEDULE_QUEUE: u32 = 1;
+const USER_SCHEDULE_QUEUE: u32 = 2;
+
+pub(super) fn from_verbs(state: QpState) -> State {
+    match state {
+        QpState::Reset => State::Reset,
+        QpState::Init => State::Init,
+        QpState::Rtr => State::Rtr,
+        QpState::Rts => State::Rts,
+        QpState::Sqd => State::SqDrained,
+        QpState::Sqe => State::SqError,
+        QpState::Error => State::Error,
+    }
+}
+
+pub(super) fn to_verbs(state: State) -> QpState {
+    match state {
+        State::Reset => QpState::Reset,
+        State::Init => QpState::Init,
+        State::Rtr => QpState::Rtr,
+        State::Rts => QpState::Rts,
+        State::SqDrained => QpState::Sqd,
+        State::SqError => QpState::Sqe,
+        State::Error => QpState::Error,
+    }
+}
+
+/// Log2 of `depth`, rounded up, unless it exceeds `most` or the field.
+fn log_depth(depth: u8, most: u32) -> Result<u32> {
+    let log = u32::from(depth).next_power_of_two().trailing_zeros();
+    (u32::from(depth) <= most && LOG_INITIATOR_DEPTH.fits(log))
+        .then_some(log)
+        .ok_or(EINVAL)
+}
+
+impl Identity {
+    fn is_connected(&self) -> bool {
+        matches!(self.service, Service::Rc | Service::Uc)
+    }
+
+    /// Writes what never changes, for QP `number` on its way to `state`.
+    #[inline]
+    pub(super) fn describe<F: Family>(
+        &self,
+        context: &mut Mailbox,
+        paths: &Paths<'_, F>,
+        number: u32,
+        state: State,
+    ) {
+        let hca = paths.hca;
+        let responses = hca.profile[Table::Responses].address(hca.index(Table::Responses, number));
+        context
+            .set(STATE, state as u32)
+            .set(SERVICE, self.service as u32)
+            .set(MIGRATION, Migration::Migrated as u32)
+            .set(DESCRIPTOR_EVENTS, true)
+            .set(UAR, self.home.uar)
+            .set(NUMBER, number)
+            .set(PD, self.home.pd)
+            .set(LKEY, self.home.lkey)
+            .set(LOG_ACK_INTERVAL, 10u32)
+            .set(LOG_FLIGHT_LIMIT, 9u32)
+            .set(MAY_WRITE, true)
+            .set(SIGNAL_ALL_SENDS, self.signal_all)
+            .set(SIGNAL_ALL_RECVS, true)
+            .set(SEND_CQ, self.send_cq)
+            .set(RECV_CQ, self.recv_cq)
+            // INIT_HCA has given the card the upper half of the address.
+            .set(RESPONSES, responses as u32);
+
+        if !self.is_connected() {
+            context
+                .set(MTU, Mtu::Bytes2048 as u32)
+                .set(LOG_MAX_MESSAGE, LOG_MAX_DATAGRAM);
+        }
+        if let Some(port) = self.port {
+            context.set(PATH_PORT.at(PRIMARY), port.0);
+        }
+        if let Some(srq) = self.srq {
+            context
+                .set(RECV_COMPLETES_ALONE, true)
+                .set(HAS_SRQ, true)
+                .set(SRQ, srq);
+        }
+        if F::MODE == Mode::MemFree {
+            let log_entries = |shape: &Shape| shape.entries.checked_ilog2().unwrap_or(0);
+            let log_segments =
+                |shape: &Shape| shape.log_stride.saturating_sub(SEGMENT.trailing_zeros());
+            let (send, recv) = (&self.geometry.send, &self.geometry.recv);
+            context
+                .set(LOG_RECV_ENTRIES, log_entries(recv))
+                .set(LOG_RECV_SEGMENTS, log_segments(recv))
+                .set(LOG_SEND_ENTRIES, log_entries(send))
+                .set(LOG_SEND_SEGMENTS, log_segments(send))
+                .set(SEND_OFFSET, send.offset)
+                .set(SEND_RECORD, self.send_record)
+                .set(RECV_RECORD, self.recv_record);
+        }
+    }
+
+    /// Writes the attributes that `modify` gives, unless one is beyond the card.
+    #[inline]
+    pub(super) fn apply<F: Family>(
+        &self,
+        context: &mut Mailbox,
+        paths: &Paths<'_, F>,
+        settings: &Settings,
+        modify: &QpModify,
+        transition: Opcode,
+    ) -> Result {
+        let (limits, profile) = (&paths.hca.limits, &paths.hca.profile);
+        let pkey_index = |index: u16| (index < limits.pkeys).then_some(index).ok_or(EINVAL);
+        let port = |port: PortNumber| port.index(limits.ports).map(|_| port.0).ok_or(EINVAL);
+        let mut changes = 0;
+
+        // Sets fields from an attribute, if it is given.
+        macro_rules! given {
+            ($attribute:expr, $change:expr, |$value:pat_param| $($field:expr => $to:expr),+) => {
+                if let Some($value) = $attribute {
+                    $(context.set($field, $to);)+
+                    changes |= $change;
+                }
+            };
+        }
+        given!(modify.pkey_index, change::PKEY_INDEX, |index|
+            PATH_PKEY_INDEX.at(PRIMARY) => pkey_index(index)?);
+        given!(modify.port.filter(|_| self.port.is_none()), change::PORT, |number|
+            PATH_PORT.at(PRIMARY) => port(number)?);
+        given!(modify.qkey, change::QKEY, |qkey| QKEY => qkey.0);
+        given!(modify.destination_qpn, 0, |qpn| REMOTE_NUMBER => qpn.0);
+        given!(modify.send_psn, 0, |psn| SEND_PSN => psn);
+        given!(modify.receive_psn, 0, |psn| RECV_PSN => psn);
+        given!(modify.timeout, change::ACK_TIMEOUT, |timeout|
+            PATH_ACK_TIMEOUT.at(PRIMARY) => timeout);
+        given!(modify.retry_count, change::RETRIES, |count| RETRIES => count);
+        given!(modify.min_rnr_timer, change::RNR_TIMER, |timer| RNR_TIMER => timer);
+        given!(modify.rnr_retry, change::RNR_RETRIES, |count|
+            PATH_RNR_RETRIES.at(PRIMARY) => count,
+            PATH_RNR_RETRIES.at(ALTERNATE) => count);
+        given!(modify.mtu.filter(|_| self.is_connected()), 0, |mtu|
+            MTU => (mtu <= Mtu::Bytes2048).then_some(mtu as u32).ok_or(EINVAL)?,
+            LOG_MAX_MESSAGE => 31u32);
+        given!(modify.initiator_depth, change::INITIATOR_DEPTH, |depth|
+            LOG_INITIATOR_DEPTH => log_depth(depth, limits.max_initiator_depth)?,
+            MAY_READ => depth > 0,
+            MAY_ATOMIC => depth > 0);
+        given!(modify.responder_resources, change::RESPONDER_DEPTH, |depth|
+            LOG_RESPONDER_DEPTH => log_depth(depth, profile.responses_per_qp)?);
+        given!(modify.migration, change::MIGRATION, |state| MIGRATION => match state {
+            MigrationState::Migrated => Migration::Migrated as u32,
+            MigrationState::Rearm => Migration::Rearm as u32,
+            MigrationState::Armed => Migration::Armed as u32,
+        });
+
+        if modify.access.is_some() || modify.responder_resources.is_some() {
+            let access = modify.access.unwrap_or(settings.access);
+            let responds = modify
+                .responder_resources
+                .unwrap_or(settings.responder_depth)
+                > 0;
+            context
+                .set(REMOTE_WRITE, access.contains(Access::RemoteWrite))
+                .set(REMOTE_READ, responds && access.contains(Access::RemoteRead))
+                .set(
+                    REMOTE_ATOMIC,
+                    responds && access.contains(Access::RemoteAtomic),
+                );
+            changes |= change::RIGHTS;
+        }
+        if let Some(address) = &modify.path {
+            paths.encode(address)?.store(context, PRIMARY);
+            changes |= change::PRIMARY_PATH;
+        }
+        if let Some(alternate) = &modify.alternate {
+            paths.encode(&alternate.address)?.store(context, ALTERNATE);
+            context
+                .set(PATH_PORT.at(ALTERNATE), port(alternate.address.port)?)
+                .set(
+                    PATH_PKEY_INDEX.at(ALTERNATE),
+                    pkey_index(alternate.pkey_index)?,
+                )
+                .set(PATH_ACK_TIMEOUT.at(ALTERNATE), alternate.timeout);
+            changes |= change::ALTERNATE_PATH;
+        }
+        if self.service == Service::Rc && transition == Opcode::Init2Rtr {
+            let field = match F::MODE {
+                Mode::Tavor => TAVOR_SCHEDULE_QUEUE,
+                Mode::MemFree => MEM_FREE_SCHEDULE_QUEUE,
+            };
+            context.set(
+                field,
+                if self.is_user {
+                    USER_SCHEDULE_QUEUE
+                } else {
+                    KERNEL_SCHEDULE_QUEUE
+                },
+            );
+            changes |= change::SCHEDULE_QUEUE;
+        }
+        context.set(CHANGES, changes);
+        Ok(())
+    }
+
+    /// Fills `attributes`, apart from the state and the capacity, from `context`.
+    pub(super) fn read<F: Family>(
+        &self,
+        context: &Mailbox,
+        paths: &Paths<'_, F>,
+        attributes: &mut QpAttributes,
+    ) {
+        let port = |base| PortNumber(context.get8(PATH_PORT.at(base)));
+        let address = |base| {
+            let path = Path::load(context, base, paths.hca.limits.gids);
+            paths
+                .decode(&path, port(base))
+                .ok()
+                .filter(|_| self.is_connected())
+        };
+        let mut access = AccessFlags::default();
+        for (field, right) in [
+            (REMOTE_READ, Access::RemoteRead),
+            (REMOTE_WRITE, Access::RemoteWrite),
+            (REMOTE_ATOMIC, Access::RemoteAtomic),
+        ] {
+            if context.test(field) {
+                access |= right;
+            }
+        }
+
+        *attributes = QpAttributes {
+            access,
+            pkey_index: context.get16(PATH_PKEY_INDEX.at(PRIMARY)),
+            port: port(PRIMARY),
+            qkey: Qkey(context.get(QKEY)),
+            path: address(PRIMARY),
+            mtu: Mtu::from_raw(context.get(MTU)),
+            timeout: context.get8(PATH_ACK_TIMEOUT.at(PRIMARY)),
+            retry_count: context.get8(RETRIES),
+            rnr_retry: context.get8(PATH_RNR_RETRIES.at(PRIMARY)),
+            receive_psn: context.get(RECV_PSN),
+            send_psn: context.get(SEND_PSN),
+            initiator_depth: 1 << context.get(LOG_INITIATOR_DEPTH),
+            responder_resources: 1 << context.get(LOG_RESPONDER_DEPTH),
+            min_rnr_timer: context.get8(RNR_TIMER),
+            alternate: address(ALTERNATE).map(|address| AlternatePath {
+                address,
+                pkey_index: context.get16(PATH_PKEY_INDEX.at(ALTERNATE)),
+                timeout: context.get8(PATH_ACK_TIMEOUT.at(ALTERNATE)),
+            }),
+            migration: match Migration::decode(context.get(MIGRATION)) {
+                Migration::Migrated => MigrationState::Migrated,
+                Migration::Rearm => MigrationState::Rearm,
+                Migration::Armed => MigrationState::Armed,
+            },
+            destination_qpn: Qpn(context.get(REMOTE_NUMBER)),
+            ..*attributes
+        };
+    }
+}

@@ -1,0 +1,135 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Module parameters.
+
+use crate::hw::profile::{round_count, Request};
+use kernel::{prelude::*, time::Delta};
+
+const QPS: i32 = 1 << 16;
+const RESPONSES_PER_QP: i32 = 4;
+const CQS: i32 = 1 << 16;
+const GROUPS: i32 = 1 << 13;
+const REGIONS: i32 = 1 << 17;
+const SEGMENTS: i32 = 1 << 20;
+const ADDRESSES: i32 = 1 << 15;
+const FMR_SEGMENTS: i32 = 1 << 18;
+const LOG_SEGMENT_ENTRIES: i32 = 3;
+
+/// The most completion vectors: the card has 32 EQs, and keeps some.
+const MAX_COMPLETION_VECTORS: i32 = 16;
+
+support::module_params! {
+    pub(crate) static DEBUG_LEVEL: i32 = 0, "debug_level", 0o644,
+        "Log the card's limits and every firmware command if nonzero";
+    pub(crate) static MSI_X: i32 = 1, "msi_x", 0o444,
+        "Try MSI-X before INTx if nonzero";
+    pub(crate) static TUNE_PCI: i32 = 0, "tune_pci", 0o444,
+        "Raise the PCI read request size to its maximum if nonzero";
+    static NUM_QP: i32 = QPS, "num_qp", 0o444,
+        "Queue pairs for each adapter";
+    static RDB_PER_QP: i32 = RESPONSES_PER_QP, "rdb_per_qp", 0o444,
+        "Incoming RDMA reads and atomics that one queue pair can serve at once";
+    static NUM_CQ: i32 = CQS, "num_cq", 0o444,
+        "Completion queues for each adapter";
+    static NUM_MCG: i32 = GROUPS, "num_mcg", 0o444,
+        "Multicast groups for each adapter";
+    static NUM_MPT: i32 = REGIONS, "num_mpt", 0o444,
+        "Memory regions for each adapter";
+    static NUM_MTT: i32 = SEGMENTS, "num_mtt", 0o444,
+        "Memory translation segments for each adapter";
+    static NUM_UDAV: i32 = ADDRESSES, "num_udav", 0o444,
+        "Address vectors in the memory of each adapter in Tavor mode";
+    static FMR_RESERVED_MTTS: i32 = FMR_SEGMENTS, "fmr_reserved_mtts", 0o444,
+        "Accepted for compatibility; it has no effect on 64-bit machines";
+    static LOG_MTTS_PER_SEG: i32 = LOG_SEGMENT_ENTRIES, "log_mtts_per_seg", 0o444,
+        "Log2 of the page addresses in a translation segment (1-5)";
+    pub(crate) static FW_CMD_DOORBELL: i32 = 0, "fw_cmd_doorbell", 0o644,
+        "Post firmware commands by doorbell if nonzero and the firmware can";
+    pub(crate) static CATAS_RESET_DISABLE: i32 = 0, "catas_reset_disable", 0o644,
+        "Leave an adapter stopped after a fatal error if nonzero";
+    static CMD_TIMEOUT: i32 = 60, "cmd_timeout", 0o644,
+        "Seconds after which an unanswered firmware command is a fatal error";
+    pub(crate) static LARGE_PAGES: i32 = 1, "large_pages", 0o644,
+        "Describe contiguous user memory to the adapter in large pages if nonzero";
+    static NUM_COMP_VECTORS: i32 = 1, "num_comp_vectors", 0o444,
+        "Completion vectors for each adapter, with MSI-X (1-16)";
+}
+
+/// Replaces every value that cannot be used, so that sysfs shows what is in effect.
+pub(crate) fn correct() {
+    macro_rules! correct {
+        ($parameter:ident, $name:literal, $rule:literal, $fix:expr) => {
+            let (given, fix): (i32, fn(i32) -> i32) = ($parameter.get(), $fix);
+            let used = fix(given);
+            if used != given {
+                pr_warn!("{}={} is not {}; using {}\n", $name, given, $rule, used);
+                $parameter.set(used);
+            }
+        };
+    }
+    macro_rules! counts {
+        ($($parameter:ident $name:literal $default:ident,)*) => {$(
+            correct!($parameter, $name, "a power of two", |given| round_count(given, $default));
+        )*};
+    }
+
+    counts! {
+        NUM_QP "num_qp" QPS,
+        RDB_PER_QP "rdb_per_qp" RESPONSES_PER_QP,
+        NUM_CQ "num_cq" CQS,
+        NUM_MCG "num_mcg" GROUPS,
+        NUM_MPT "num_mpt" REGIONS,
+        NUM_MTT "num_mtt" SEGMENTS,
+        NUM_UDAV "num_udav" ADDRESSES,
+        FMR_RESERVED_MTTS "fmr_reserved_mtts" FMR_SEGMENTS,
+    }
+    correct!(
+        FMR_RESERVED_MTTS,
+        "fmr_reserved_mtts",
+        "below num_mtt",
+        |given| {
+            if given < NUM_MTT.get() {
+                given
+            } else {
+                NUM_MTT.get() / 2
+            }
+        }
+    );
+    correct!(
+        LOG_MTTS_PER_SEG,
+        "log_mtts_per_seg",
+        "from 1 to 5",
+        |given| match given {
+            1..=5 => given,
+            _ => LOG_SEGMENT_ENTRIES,
+        }
+    );
+    correct!(
+        NUM_COMP_VECTORS,
+        "num_comp_vectors",
+        "from 1 to 16",
+        |given| { given.clamp(1, MAX_COMPLETION_VECTORS) }
+    );
+}
+
+/// The sizes of the card's tables.
+pub(crate) fn request() -> Request {
+    Request {
+        qps: NUM_QP.get().unsigned_abs(),
+        responses_per_qp: RDB_PER_QP.get().unsigned_abs(),
+        cqs: NUM_CQ.get().unsigned_abs(),
+        groups: NUM_MCG.get().unsigned_abs(),
+        regions: NUM_MPT.get().unsigned_abs(),
+        segments: NUM_MTT.get().unsigned_abs(),
+        addresses: NUM_UDAV.get().unsigned_abs(),
+        log_segment_entries: LOG_MTTS_PER_SEG.get().unsigned_abs(),
+    }
+}
+
+pub(crate) fn command_timeout() -> Delta {
+    Delta::from_secs(CMD_TIMEOUT.get().max(1).into())
+}
+
+pub(crate) fn completion_vectors() -> u32 {
+    NUM_COMP_VECTORS.get().unsigned_abs()
+}

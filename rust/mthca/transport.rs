@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The lowest storey: registers, firmware commands, and the memory that the card works in.
+
+pub(crate) mod card;
+pub(crate) mod command;
+pub(crate) mod family;
+mod icm;
+pub(crate) mod records;
+mod reset;
+pub(crate) mod ring;
+
+use crate::hw::allocator::Numbers;
+use kernel::prelude::*;
+
+/// The storage of an allocator.
+pub(crate) type Bitmap = KVVec<u64>;
+
+/// Makes `count` items with `value`. A user may have chosen the count, so a failure is quiet.
+pub(crate) fn filled<T>(count: usize, mut value: impl FnMut() -> T) -> Result<KVVec<T>> {
+    let mut items = KVVec::with_capacity(count, GFP_KERNEL | __GFP_NOWARN)?;
+    for _ in 0..count {
+        items.push_within_capacity(value()).map_err(|_| ENOMEM)?;
+    }
+    Ok(items)
+}
+
+/// Makes an allocator; the arguments are those of [`Numbers::new`].
+pub(crate) fn numbers(count: u32, reserved: u32, bits: u32) -> Result<Numbers<Bitmap>> {
+    let bitmap = filled(Numbers::<Bitmap>::words(count), || 0)?;
+    Ok(Numbers::new(bitmap, count, reserved, bits))
+}

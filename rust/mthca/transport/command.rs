@@ -1,0 +1,489 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Running firmware commands.
+//!
+//! Mailboxes are allocated once, with the card, so no command fails for lack of memory, and none
+//! is freed while the firmware may still write it: a command that is not answered in time fails
+//! the card.
+//!
+//! Lock order: `register`, then `ledger`.
+
+mod register;
+
+use super::card::{trace, Card};
+use crate::{
+    counters::Counter,
+    hw::{
+        block::Block,
+        command::{Blame, Command, Opcode, Status},
+        firmware::Firmware,
+    },
+    params,
+};
+use kernel::{
+    device::{Bound, Device},
+    fmt, new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex, SetOnce},
+    time::Delta,
+};
+use pin_init::pin_init_array_from_fn;
+use support::{
+    dma::Buffer,
+    memory::Window,
+    mmio::Mmio,
+    new_irq_lock, ratelimited,
+    sync::{Completion, IrqLock, Permit, Semaphore, Word},
+};
+
+/// The size and alignment of a mailbox.
+pub(crate) const MAILBOX: usize = 4096;
+
+/// Commands in flight. A token's low bits are its slot.
+const SLOTS: usize = 8;
+/// Finished commands that debugfs shows.
+const HISTORY: usize = 32;
+
+/// How often a waiting command looks whether the card is still alive.
+const HEALTH_INTERVAL: Delta = Delta::from_millis(500);
+/// How long the firmware has for a command while the driver is letting go of the card.
+pub(crate) const CLOSING_TIMEOUT: Delta = Delta::from_secs(3);
+/// How long the interrupt for a NOP may take.
+const INTERRUPT_TIMEOUT: Delta = Delta::from_secs(2);
+
+/// How a command has ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Outcome {
+    pub(crate) status: Status,
+    /// The result of a command that has no output mailbox.
+    pub(crate) output: u64,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Idle,
+    Waiting,
+    Answered(Outcome),
+}
+
+/// Who has which slot, and what has happened.
+struct Ledger {
+    /// A bit for each slot that a [`Session`] has.
+    taken: u8,
+    tokens: [u16; SLOTS],
+    phases: [Phase; SLOTS],
+    finished: usize,
+    history: [Option<(Command, Option<Status>)>; HISTORY],
+}
+
+impl Ledger {
+    #[inline]
+    fn record(&mut self, command: Command, status: Option<Status>) {
+        self.history[self.finished % HISTORY] = Some((command, status));
+        self.finished = self.finished.wrapping_add(1);
+    }
+}
+
+/// The state of the command interface.
+#[pin_data]
+pub(super) struct Commands {
+    /// Held while a command is written, and until it ends if it is polled for.
+    #[pin]
+    register: Mutex<()>,
+    #[pin]
+    permits: Semaphore,
+    #[pin]
+    ledger: IrqLock<Ledger>,
+    #[pin]
+    answered: [Completion; SLOTS],
+    /// The input mailbox of each slot, followed by its output mailbox.
+    mailboxes: Buffer,
+    doorbell: SetOnce<(Mmio, [u16; 8])>,
+    /// Nonzero while outcomes arrive as events.
+    by_event: Word,
+    /// Nonzero once the driver has begun to let go of the card.
+    closing: Word,
+}
+
+impl Commands {
+    pub(super) fn new(dev: &Device<Bound>) -> impl PinInit<Self, Error> + '_ {
+        try_pin_init!(Self {
+            register <- new_mutex!(()),
+            permits <- Semaphore::new(1),
+            ledger <- new_irq_lock!(Ledger {
+                taken: 0,
+                tokens: core::array::from_fn(|slot| slot as u16),
+                phases: [Phase::Idle; SLOTS],
+                finished: 0,
+                history: [None; HISTORY],
+            }),
+            answered <- pin_init_array_from_fn(|_| Completion::new()),
+            mailboxes: Buffer::new(dev, SLOTS * 2 * MAILBOX)?,
+            doorbell: SetOnce::new(),
+            by_event: Word::new(0),
+            closing: Word::new(0),
+        })
+    }
+
+    /// Makes every waiting command look at the card's health.
+    pub(super) fn wake_all(&self) {
+        self.answered.iter().for_each(Completion::complete);
+    }
+}
+
+/// The use of one slot and its two mailboxes.
+pub(crate) struct Session<'a> {
+    card: &'a Card,
+    slot: usize,
+    /// Where the card finds `inbox`.
+    address: u64,
+    pub(crate) inbox: Window<'a>,
+    pub(crate) outbox: Window<'a>,
+    _permit: Permit<'a>,
+}
+
+/// The input parameter of a command.
+#[derive(Clone, Copy)]
+pub(crate) enum Input {
+    Value(u64),
+    Mailbox,
+}
+
+/// The output parameter of a command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Output {
+    Value,
+    Mailbox,
+}
+
+impl Session<'_> {
+    /// Runs `command`. Fails only with the card; the firmware's verdict is the caller's to judge.
+    #[inline(always)]
+    pub(crate) fn exchange(
+        &mut self,
+        command: Command,
+        input: Input,
+        output: Output,
+    ) -> Result<Outcome> {
+        let inbox = self.address;
+        let input = match input {
+            Input::Value(value) => value,
+            Input::Mailbox => inbox,
+        };
+        let output = match output {
+            Output::Value => 0,
+            Output::Mailbox => inbox.wrapping_add(MAILBOX as u64),
+        };
+        self.card.execute(self.slot, command, input, output)
+    }
+
+    /// Runs `command`, and turns a refusal into an error and a line in the log.
+    #[inline(always)]
+    pub(crate) fn run(&mut self, command: Command, input: Input, output: Output) -> Result<u64> {
+        let outcome = self.exchange(command, input, output)?;
+        self.card.judge(command, outcome)
+    }
+}
+
+impl Card {
+    fn execute(&self, slot: usize, command: Command, input: u64, output: u64) -> Result<Outcome> {
+        if self.has_failed() {
+            return Err(EIO);
+        }
+        let outcome = if self.commands.by_event.load() != 0 {
+            self.await_event(slot, command, [input, output], None)
+        } else {
+            self.await_poll(command, input, output)
+        };
+        match outcome {
+            Ok(_) if params::DEBUG_LEVEL.get() == 0 => {}
+            Ok(outcome) => self.trace_outcome(command, outcome.status),
+            Err(ETIMEDOUT) => self.time_out(command),
+            Err(_) => {}
+        }
+        outcome
+    }
+
+    #[cold]
+    fn trace_outcome(&self, command: Command, Status(status): Status) {
+        let (name, subject) = (command.opcode.name(), command.subject);
+        trace!(
+            self,
+            "command {name} on {subject:#x}: status {status:#04x}\n"
+        );
+    }
+
+    #[cold]
+    fn time_out(&self, command: Command) {
+        self.counters.count(Counter::CommandTimeouts);
+        let (name, subject) = (command.opcode.name(), command.subject);
+        self.fail(fmt!("command {name} on {subject:#x} timed out"));
+    }
+
+    #[cold]
+    fn await_poll(&self, command: Command, input: u64, output: u64) -> Result<Outcome> {
+        let outcome = self.poll(command.words(input, output, None));
+        let status = outcome.ok().map(|outcome| outcome.status);
+        self.commands.ledger.lock().record(command, status);
+        outcome
+    }
+
+    #[inline(always)]
+    fn await_event(
+        &self,
+        slot: usize,
+        command: Command,
+        [input, output]: [u64; 2],
+        limit: Option<Delta>,
+    ) -> Result<Outcome> {
+        let (commands, slot) = (&self.commands, slot % SLOTS);
+        let token = {
+            let mut ledger = commands.ledger.lock();
+            ledger.phases[slot] = Phase::Waiting;
+            ledger.tokens[slot] = ledger.tokens[slot].wrapping_add(SLOTS as u16);
+            ledger.tokens[slot]
+        };
+
+        let answered = &commands.answered[slot];
+        let waited = self
+            .post(command.words(input, output, Some(token)))
+            .and_then(|()| {
+                let soon = answered.wait_timeout(HEALTH_INTERVAL);
+                soon.or_else(|_| self.await_late(answered, limit))
+            });
+
+        let mut ledger = commands.ledger.lock();
+        let outcome = match core::mem::replace(&mut ledger.phases[slot], Phase::Idle) {
+            Phase::Answered(outcome) => Ok(outcome),
+            _ => waited.and(Err(EIO)),
+        };
+        ledger.record(command, outcome.ok().map(|outcome| outcome.status));
+        if waited.is_err() {
+            // The answer may have come between the timeout and the lock.
+            answered.reinit();
+        }
+        outcome
+    }
+
+    /// Goes on waiting for a command that has not been answered in one [`HEALTH_INTERVAL`].
+    #[cold]
+    fn await_late(&self, answered: &Completion, limit: Option<Delta>) -> Result {
+        let mut waited = Delta::ZERO;
+        loop {
+            waited += HEALTH_INTERVAL;
+            self.keep_waiting(waited, limit)?;
+            if answered.wait_timeout(HEALTH_INTERVAL).is_ok() {
+                return Ok(());
+            }
+        }
+    }
+}
+
+impl Drop for Session<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.card.commands.ledger.lock().taken &= !(1 << (self.slot % SLOTS));
+    }
+}
+
+impl Card {
+    /// Waits for a free slot. The wait is bounded, since every command is.
+    #[inline(always)]
+    pub(crate) fn session(&self) -> Result<Session<'_>> {
+        let permit = self.commands.permits.acquire();
+        let mut ledger = self.commands.ledger.lock();
+        // There are no more permits than slots, so one is free.
+        let slot = ledger.taken.trailing_ones() as usize % SLOTS;
+        let (mailboxes, offset) = (&self.commands.mailboxes, slot * 2 * MAILBOX);
+        let both = mailboxes.window().window(offset, 2 * MAILBOX)?;
+        let (inbox, outbox) = (both.window(0, MAILBOX)?, both.window(MAILBOX, MAILBOX)?);
+        ledger.taken |= 1 << slot;
+        Ok(Session {
+            card: self,
+            slot,
+            address: mailboxes.dma_address().wrapping_add(offset as u64),
+            inbox,
+            outbox,
+            _permit: permit,
+        })
+    }
+
+    /// Runs a command that uses no mailbox, and returns its result.
+    pub(crate) fn run(&self, command: impl Into<Command>, value: u64) -> Result<u64> {
+        self.session()?
+            .run(command.into(), Input::Value(value), Output::Value)
+    }
+
+    /// Runs a command that reads `mailbox`, and returns its result.
+    pub(crate) fn submit(&self, command: Command, mailbox: &[u8]) -> Result<u64> {
+        let mut session = self.session()?;
+        session.inbox.write_bytes(0, mailbox)?;
+        session.run(command, Input::Mailbox, Output::Value)
+    }
+
+    /// Runs a command that fills a mailbox.
+    pub(crate) fn query<const N: usize>(&self, command: impl Into<Command>) -> Result<Block<N>> {
+        let mut session = self.session()?;
+        session.run(command.into(), Input::Value(0), Output::Mailbox)?;
+        let mut reply = Block::ZERO;
+        session.outbox.read_bytes(0, &mut reply.0)?;
+        Ok(reply)
+    }
+
+    /// Runs a command that takes something away from the card. If the firmware refuses, the card
+    /// fails: either way, it has let go on return.
+    pub(crate) fn reclaim(&self, command: Command, value: u64, output: Output) {
+        let session = self.session();
+        if session
+            .and_then(|mut it| it.run(command, Input::Value(value), output))
+            .is_err()
+        {
+            let (name, subject) = (command.opcode.name(), command.subject);
+            self.fail(fmt!("the firmware refused {name} on {subject:#x}"));
+        }
+    }
+
+    /// Turns the `outcome` of `command` into its result.
+    #[inline]
+    pub(crate) fn judge(&self, command: Command, outcome: Outcome) -> Result<u64> {
+        match outcome.status {
+            Status::OK => Ok(outcome.output),
+            status => Err(self.refusal(command, status)),
+        }
+    }
+
+    #[cold]
+    fn refusal(&self, command: Command, status: Status) -> Error {
+        let (meaning, blame) = status.explain();
+        self.counters.count(Counter::CommandErrors);
+        ratelimited!(dev_warn!(
+            self.device(),
+            "command {} on {:#x} failed: {meaning} (status {:#04x})\n",
+            command.opcode.name(),
+            command.subject,
+            status.0
+        ));
+        match blame {
+            Blame::Request => EINVAL,
+            Blame::Exhausted => ENOMEM,
+            Blame::Busy => EBUSY,
+            Blame::Card => EIO,
+        }
+    }
+
+    /// Whether to go on after a command has been waited for that long.
+    #[cold]
+    fn keep_waiting(&self, waited: Delta, limit: Option<Delta>) -> Result {
+        self.check_health();
+        if self.has_failed() {
+            return Err(EIO);
+        }
+        let limit = limit.unwrap_or_else(params::command_timeout);
+        if waited >= limit || (self.is_closing() && waited >= CLOSING_TIMEOUT) {
+            return Err(ETIMEDOUT);
+        }
+        Ok(())
+    }
+
+    /// Hands the outcome in an event to the command with that `token`, if one is waiting.
+    #[inline]
+    pub(crate) fn complete(&self, token: u16, outcome: Outcome) -> bool {
+        let slot = usize::from(token) % SLOTS;
+        let mut ledger = self.commands.ledger.lock();
+        let awaited = ledger.tokens[slot] == token && matches!(ledger.phases[slot], Phase::Waiting);
+        if awaited {
+            ledger.phases[slot] = Phase::Answered(outcome);
+            self.commands.answered[slot].complete();
+        }
+        awaited
+    }
+
+    pub(super) fn configure_commands(&self, firmware: &Firmware) {
+        for _ in 1..firmware.max_commands.min(SLOTS) {
+            self.commands.permits.release();
+        }
+        if let Some(doorbell) = &firmware.doorbell {
+            match self.map_doorbell(doorbell) {
+                Ok(page) => drop(self.commands.doorbell.populate((page, doorbell.offsets))),
+                Err(_) => dev_warn!(self.device(), "the doorbell for commands is unusable\n"),
+            }
+        }
+    }
+
+    /// Chooses between waiting for events and polling. No command may be in flight.
+    pub(crate) fn use_events(&self, by_event: bool) {
+        self.commands.by_event.store(by_event.into());
+    }
+
+    /// Fails with `ETIMEDOUT`, and leaves the card alive, if a NOP causes no interrupt.
+    pub(crate) fn test_interrupt(&self) -> Result {
+        // The modifier asks for the outcome at once.
+        let nop = Opcode::Nop.on(0x1f);
+        let session = self.session()?;
+        let outcome = self.await_event(session.slot, nop, [0, 0], Some(INTERRUPT_TIMEOUT))?;
+        self.judge(nop, outcome).map(drop)
+    }
+
+    /// From now on, waits for the firmware no longer than [`CLOSING_TIMEOUT`].
+    pub(crate) fn begin_closing(&self) {
+        self.commands.closing.store(1);
+    }
+
+    pub(crate) fn is_closing(&self) -> bool {
+        self.commands.closing.load() != 0
+    }
+
+    /// How many commands have ended.
+    pub(crate) fn finished_commands(&self) -> usize {
+        self.commands.ledger.lock().finished
+    }
+
+    /// Lists the last commands, oldest first.
+    pub(crate) fn show_commands(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (finished, history) = {
+            let ledger = self.commands.ledger.lock();
+            (ledger.finished, ledger.history)
+        };
+        for serial in finished.saturating_sub(HISTORY)..finished {
+            let Some((command, status)) = history[serial % HISTORY] else {
+                continue;
+            };
+            let verdict = match status {
+                None => "no answer",
+                Some(Status::OK) => "ok",
+                Some(status) => status.explain().0,
+            };
+            let (name, variant, subject) =
+                (command.opcode.name(), command.variant, command.subject);
+            writeln!(
+                f,
+                "{serial:8} {name:<16} {variant} {subject:#010x} {verdict}"
+            )?;
+        }
+        Ok(())
+    }
+}
+
+/// Something that the firmware has been told to start, and the command that stops it.
+pub(crate) struct Undo {
+    card: Arc<Card>,
+    command: Command,
+    value: u64,
+}
+
+impl Undo {
+    /// Arranges for [`Card::reclaim`] to run `command` on drop.
+    pub(crate) fn new(card: &Arc<Card>, command: impl Into<Command>, value: u64) -> Self {
+        Self {
+            card: card.clone(),
+            command: command.into(),
+            value,
+        }
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        self.card.reclaim(self.command, self.value, Output::Value);
+    }
+}

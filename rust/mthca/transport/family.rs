@@ -1,0 +1,207 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! All that differs between cards in Tavor mode and mem-free cards.
+//!
+//! The driver is generic over [`Family`], and probe picks the type, so the data path has no test
+//! and no indirect call for it.
+
+mod memfree;
+mod tavor;
+
+pub(crate) use self::{memfree::MemFree, tavor::Tavor};
+
+use super::{
+    card::Card,
+    records::Purpose,
+    ring::{Request, Ring},
+};
+use crate::hw::{
+    address::Vector,
+    chip::Mode,
+    firmware::{Firmware, Limits},
+    profile::{Profile, Table},
+};
+use core::ops::Range;
+use kernel::{prelude::*, sync::Arc};
+use support::mmio::Mmio;
+
+/// The doorbells in the kernel's own UAR page.
+pub(crate) type Doorbells = Mmio<0x30>;
+
+const SEND_DOORBELL: usize = 0x10;
+const RECV_DOORBELL: usize = 0x18;
+const CQ_DOORBELL: usize = 0x20;
+const EQ_DOORBELL: usize = 0x28;
+
+/// Marks a translation entry as valid.
+const PRESENT: u64 = 1;
+
+/// Entries of a table that are in use.
+pub(crate) type Claim = (Table, Range<u32>);
+
+/// What start-up has learnt and decided.
+pub(crate) struct Setup {
+    pub(crate) firmware: Firmware,
+    pub(crate) limits: Limits,
+    pub(crate) profile: Profile,
+}
+
+impl Setup {
+    /// The UAR whose page the kernel rings its own doorbells in.
+    pub(crate) fn kernel_uar(&self) -> u32 {
+        self.limits.reserved.uars + 1
+    }
+}
+
+/// Requests that one doorbell announces.
+#[derive(Clone, Copy)]
+pub(crate) struct Batch {
+    /// The number of the QP or SRQ.
+    pub(crate) queue: u32,
+    /// How many requests the queue had been given before.
+    pub(crate) before: u32,
+    pub(crate) count: u32,
+    /// Where the first request is in its buffer.
+    pub(crate) offset: u32,
+    /// The first request's size in segments. Zero for an SRQ.
+    pub(crate) size: u32,
+    /// The first send's opcode and fence bit.
+    pub(crate) operation: u32,
+}
+
+/// A family of cards: how its firmware starts, and where its contexts live.
+pub(crate) trait Family: DataPath + Send + Sync + Sized + 'static {
+    const MODE: Mode;
+    /// The size of a process's array of doorbell records, as libmthca wants to know it.
+    const USER_RECORD_BYTES: u32;
+
+    /// What the family keeps for one process's doorbell records.
+    type UserRecords: Send + Sync;
+
+    /// Takes the firmware from reset to where INIT_HCA is next. Dropping the result stops it.
+    fn start(card: &Arc<Card>) -> Result<(Self, Setup)>;
+
+    /// Makes sure that the claimed entries have memory behind them.
+    fn hold(&self, claims: &[Claim]) -> Result;
+
+    /// Undoes [`Self::hold`].
+    fn release(&self, claims: &[Claim]);
+
+    /// Stores the addresses of `pages` in those `bytes` of the translation table.
+    fn write_translations(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result;
+
+    /// Makes the doorbell record that the kernel's queue `number` needs for `purpose`.
+    fn record(&self, purpose: Purpose, number: u32) -> Result<Self::Record>;
+
+    /// The value by which contexts name `record`.
+    fn record_index(record: &Self::Record) -> u32;
+
+    /// Prepares for the doorbell records of the process that has `uar`.
+    fn user_records(&self, uar: u32) -> Result<Self::UserRecords>;
+
+    /// Adopts record `index` in the current process's `page`. Returns the value by which contexts
+    /// name it.
+    fn adopt(&self, records: &mut Self::UserRecords, index: u32, page: u64) -> Result<u32>;
+
+    /// Puts `vector` where a datagram's request can refer to it, without sleeping.
+    ///
+    /// `lkey` covers all memory. `on_card` asks for the card's own, if there is room.
+    fn destination(&self, vector: &Vector, lkey: u32, on_card: bool) -> Result<Self::Destination>;
+
+    /// Lowers INTx. Returns a bit for each EQ that has raised it, if the card can tell.
+    fn acknowledge(&self, pin: u8) -> Option<u32>;
+}
+
+/// How a family's queues are driven. Nothing here sleeps.
+pub(crate) trait DataPath {
+    /// The most sends that one doorbell announces.
+    const SENDS_PER_DOORBELL: u32;
+    /// The most receives that one doorbell announces.
+    const RECVS_PER_DOORBELL: u32;
+    /// Whether one completion reports a failed request and all that follow it.
+    const CHAINS_ERRORS: bool;
+    /// Whether the card can compute IP checksums, if its firmware says so.
+    const CHECKSUMS: bool;
+
+    /// A queue's doorbell record.
+    type Record: Send + Sync + Unpin;
+    /// An address vector, ready for use in requests.
+    type Destination: Send + Sync;
+
+    /// Tells the card that `consumed` entries of EQ `number`, which has `entries`, are free again.
+    fn free_events(&self, doorbells: &Doorbells, number: u32, consumed: u32, entries: u32);
+
+    /// Asks for an interrupt when EQ `number` has an event.
+    fn arm_eq(&self, doorbells: &Doorbells, number: u32);
+
+    /// Does the same for the EQ of each bit in `mask`.
+    fn arm_eqs(&self, doorbells: &Doorbells, mask: u32) {
+        for number in (0..u32::BITS).filter(|number| mask & (1 << number) != 0) {
+            self.arm_eq(doorbells, number);
+        }
+    }
+
+    /// Confirms a completion event for CQ `cq` on EQ `eq`.
+    fn confirm_completion(doorbells: &Doorbells, eq: u32, cq: u32);
+
+    /// Tells the card that `count` more entries of CQ `number` are free, `total` in all.
+    fn free_completions(
+        doorbells: &Doorbells,
+        record: &Self::Record,
+        number: u32,
+        count: u32,
+        total: u32,
+    );
+
+    /// Asks for an event from CQ `number`, which has had `events` so far.
+    fn arm_cq(
+        doorbells: &Doorbells,
+        consumer: &Self::Record,
+        arm: &Self::Record,
+        number: u32,
+        events: u32,
+        solicited_only: bool,
+    );
+
+    /// Gives the entries of a new QP's queues the contents that never change.
+    fn format_queues(send: &Ring, recv: &Ring) -> Result;
+
+    /// Forgets the requests that `record` has counted.
+    fn rewind(record: &Self::Record);
+
+    /// Fills the segments of a datagram's request that say where it goes.
+    fn write_destination(
+        request: Request<'_>,
+        destination: &Self::Destination,
+        qpn: u32,
+        qkey: u32,
+    );
+
+    /// Prepares a send's link, before its predecessor points to it. Returns the bits that the
+    /// predecessor's link size needs.
+    fn open_send(request: Request<'_>, first_of_batch: bool) -> u32;
+
+    /// Adds a QP's receive of `size` segments to the chain.
+    fn link_recv(request: Request<'_>, previous: Request<'_>, size: u32);
+
+    /// Whether a QP's receive with room to spare needs a segment that ends its list.
+    const ENDS_SCATTER_LISTS: bool;
+
+    /// Adds an SRQ's receive to the chain, after entry `previous` of `ring`.
+    fn link_shared_recv(request: Request<'_>, ring: &Ring, previous: u32) -> Result;
+
+    /// Announces sends.
+    fn ring_send(doorbells: &Doorbells, record: &Self::Record, batch: Batch);
+
+    /// Announces receives, of a QP or of an SRQ.
+    fn ring_recv(doorbells: &Doorbells, record: &Self::Record, batch: Batch);
+}
+
+/// Writes the bit of INTx `pin` to the 64-bit register at `register`.
+fn clear_interrupt(card: &Card, register: usize, pin: u8) {
+    let half = if pin < 32 { 4 } else { 0 };
+    // A register out of bounds has failed the test of the interrupt at probe.
+    let _ = card
+        .registers
+        .try_write_be32(register + half, 1 << (pin % 32));
+}

@@ -1,0 +1,330 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Cards that keep their contexts in memory of their own, and learn of all work by doorbell.
+
+use super::*;
+use crate::{
+    hw::{
+        allocator::Numbers,
+        block::join,
+        command::Opcode,
+        firmware::local_memory_start,
+        profile::{Extent, TRANSLATION},
+        request::{LINK, LINK_SIZE, NEXT_IS_RECV, NEXT_NEEDS_DOORBELL},
+    },
+    transport::{
+        card::{offset_in, MEMORY_BAR},
+        command::{Input, Output, Undo, MAILBOX},
+        numbers, Bitmap,
+    },
+};
+use support::{
+    dma::{Pool, PoolBuffer},
+    new_irq_lock,
+    sync::IrqLock,
+};
+
+/// In BAR0: the low word of the register with a bit for each EQ that has raised INTx.
+const EVENT_CAUSE: usize = 0x8_0704;
+const CLEAR_EVENT_CAUSE: usize = 0x8_070c;
+const CLEAR_INTERRUPT: usize = 0xf_00d8;
+
+// What a doorbell of an EQ or a CQ asks for, in the top byte.
+const EQ_ARM: u32 = 2 << 24;
+const EQ_DISARM_CQ: u32 = 3 << 24;
+const EQ_SET_CONSUMER: u32 = 4 << 24;
+const CQ_ADD_TO_CONSUMER: u32 = 1 << 24;
+const CQ_ARM: u32 = 2 << 24;
+const CQ_ARM_SOLICITED: u32 = 3 << 24;
+
+const VECTOR: usize = size_of::<Vector>();
+
+/// The table of address vectors in the card's memory.
+#[pin_data]
+struct CardVectors {
+    extent: Extent,
+    memory: Mmio,
+    #[pin]
+    free: IrqLock<Numbers<Bitmap>>,
+}
+
+/// An entry of [`CardVectors`].
+struct CardVector(Arc<CardVectors>, u32);
+
+impl Drop for CardVector {
+    fn drop(&mut self) {
+        self.0.free.lock().release(self.1);
+    }
+}
+
+/// An address vector where the card can fetch it: in one of the two places.
+pub(crate) struct Destination {
+    lkey: u32,
+    address: u64,
+    _on_card: Option<CardVector>,
+    _in_host: Option<PoolBuffer>,
+}
+
+pub(crate) struct Tavor {
+    card: Arc<Card>,
+    translation_base: u64,
+    /// The translation table, unless the card's memory is hidden.
+    translations: Option<Mmio>,
+    card_vectors: Option<Arc<CardVectors>>,
+    host_vectors: Arc<Pool>,
+    _enabled: Undo,
+}
+
+impl Tavor {
+    fn write_by_command(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
+        const HEADER: usize = 16;
+
+        let mut pages = pages.take(bytes.len() / TRANSLATION as usize).peekable();
+        let mut address = self.translation_base + bytes.start as u64;
+        let mut session = self.card.session()?;
+        while pages.peek().is_some() {
+            let list = session.inbox.window(HEADER, MAILBOX - HEADER)?;
+            let count = list.write_all(&mut pages)?;
+            // The firmware takes entries in pairs.
+            if count % 2 != 0 {
+                list.write(count * TRANSLATION as usize, 0u64)?;
+            }
+            session.inbox.write(0, address)?;
+            session.inbox.write(8, 0u64)?;
+            let command = Opcode::WriteMtt.on(count.next_multiple_of(2) as u32);
+            session.run(command, Input::Mailbox, Output::Value)?;
+            address += count as u64 * u64::from(TRANSLATION);
+        }
+        Ok(())
+    }
+}
+
+impl Family for Tavor {
+    const MODE: Mode = Mode::Tavor;
+    const USER_RECORD_BYTES: u32 = 0;
+
+    type UserRecords = ();
+
+    fn start(card: &Arc<Card>) -> Result<(Self, Setup)> {
+        card.run(Opcode::SysEn, 0)?;
+        let enabled = Undo::new(card, Opcode::SysDis, 0);
+        let firmware = card.query_firmware()?;
+        let memory_start = local_memory_start(&card.query(Opcode::QueryDdr)?);
+        let limits = card.query_limits()?;
+        let profile = card.plan(&limits, memory_start..firmware.start)?;
+
+        // Maps a table, unless the card's memory is hidden.
+        let map = |table: Table| {
+            let (bar, extent) = (card.function.bar(MEMORY_BAR)?, profile[table]);
+            let mapped = card.function.map(
+                MEMORY_BAR,
+                offset_in(bar, extent.base),
+                extent.bytes as usize,
+            );
+            Some(
+                mapped
+                    .inspect_err(|_| dev_err!(card.device(), "cannot map the {table:?} in BAR4\n")),
+            )
+        };
+        let card_vectors = map(Table::Addresses).map(|memory| {
+            let extent = profile[Table::Addresses];
+            let (memory, free) = (memory?, numbers(extent.count, 0, 0)?);
+            Arc::pin_init(
+                pin_init!(CardVectors { extent, memory, free <- new_irq_lock!(free) }),
+                GFP_KERNEL,
+            )
+        });
+
+        let family = Self {
+            card: card.clone(),
+            translation_base: profile[Table::Translations].base,
+            translations: map(Table::Translations).transpose()?,
+            card_vectors: card_vectors.transpose()?,
+            host_vectors: Pool::new(card.device(), c"mthca_av", VECTOR, VECTOR)?,
+            _enabled: enabled,
+        };
+        Ok((
+            family,
+            Setup {
+                firmware,
+                limits,
+                profile,
+            },
+        ))
+    }
+
+    #[inline]
+    fn hold(&self, _: &[Claim]) -> Result {
+        Ok(())
+    }
+
+    #[inline]
+    fn release(&self, _: &[Claim]) {}
+
+    #[inline]
+    fn write_translations(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
+        let mut entries = pages.map(|page| page | PRESENT);
+        match &self.translations {
+            Some(table) => table.write_all_be64(bytes, &mut entries),
+            None => self.write_by_command(bytes, entries),
+        }
+    }
+
+    fn record(&self, _: Purpose, _: u32) -> Result {
+        Ok(())
+    }
+
+    fn record_index((): &()) -> u32 {
+        0
+    }
+
+    fn user_records(&self, _: u32) -> Result {
+        Ok(())
+    }
+
+    fn adopt(&self, (): &mut (), _: u32, _: u64) -> Result<u32> {
+        Ok(0)
+    }
+
+    fn destination(&self, vector: &Vector, lkey: u32, on_card: bool) -> Result<Destination> {
+        let table = self.card_vectors.as_ref().filter(|_| on_card);
+        if let Some((table, index)) = table.and_then(|it| Some((it, it.free.lock().take()?))) {
+            let entry = CardVector(table.clone(), index);
+            table
+                .memory
+                .write_bytes(index as usize * VECTOR, &vector.0)?;
+            let address = table.extent.address(index);
+            return Ok(Destination {
+                lkey,
+                address,
+                _on_card: Some(entry),
+                _in_host: None,
+            });
+        }
+        let buffer = self.host_vectors.alloc_atomic()?;
+        buffer.window().write_bytes(0, &vector.0)?;
+        Ok(Destination {
+            lkey,
+            address: buffer.dma_address(),
+            _on_card: None,
+            _in_host: Some(buffer),
+        })
+    }
+
+    fn acknowledge(&self, pin: u8) -> Option<u32> {
+        clear_interrupt(&self.card, CLEAR_INTERRUPT, pin);
+        match self.card.registers.read_be32(EVENT_CAUSE) {
+            // All ones: the card has left the bus, and the interrupt is a neighbour's.
+            0 | u32::MAX => Some(0),
+            cause => {
+                self.card.registers.write_be32(CLEAR_EVENT_CAUSE, cause);
+                Some(cause)
+            }
+        }
+    }
+}
+
+impl DataPath for Tavor {
+    const SENDS_PER_DOORBELL: u32 = u32::MAX;
+    const RECVS_PER_DOORBELL: u32 = 256;
+    const CHAINS_ERRORS: bool = true;
+    const CHECKSUMS: bool = false;
+    const ENDS_SCATTER_LISTS: bool = false;
+
+    type Record = ();
+    type Destination = Destination;
+
+    #[inline(always)]
+    fn free_events(&self, doorbells: &Doorbells, number: u32, consumed: u32, entries: u32) {
+        let index = consumed & entries.wrapping_sub(1);
+        doorbells.write_be64(EQ_DOORBELL, join(EQ_SET_CONSUMER | number, index));
+    }
+
+    #[inline(always)]
+    fn arm_eq(&self, doorbells: &Doorbells, number: u32) {
+        doorbells.write_be64(EQ_DOORBELL, join(EQ_ARM | number, 0));
+    }
+
+    #[inline(always)]
+    fn confirm_completion(doorbells: &Doorbells, eq: u32, cq: u32) {
+        doorbells.write_be64(EQ_DOORBELL, join(EQ_DISARM_CQ | eq, cq));
+    }
+
+    #[inline(always)]
+    fn free_completions(doorbells: &Doorbells, (): &(), number: u32, count: u32, _: u32) {
+        doorbells.write_be64(
+            CQ_DOORBELL,
+            join(CQ_ADD_TO_CONSUMER | number, count.wrapping_sub(1)),
+        );
+    }
+
+    #[inline(always)]
+    fn arm_cq(doorbells: &Doorbells, (): &(), (): &(), number: u32, _: u32, solicited_only: bool) {
+        let request = if solicited_only {
+            CQ_ARM_SOLICITED
+        } else {
+            CQ_ARM
+        };
+        doorbells.write_be64(CQ_DOORBELL, join(request | number, u32::MAX));
+    }
+
+    fn format_queues(_: &Ring, recv: &Ring) -> Result {
+        recv.format(|entry, next| entry.current().write(LINK, next | NEXT_IS_RECV))
+    }
+
+    fn rewind((): &()) {}
+
+    #[inline(always)]
+    fn write_destination(request: Request<'_>, destination: &Destination, qpn: u32, qkey: u32) {
+        request.write(0x14, destination.lkey);
+        request.write(0x18, destination.address);
+        request.write(0x30, qpn);
+        request.write(0x34, qkey);
+    }
+
+    #[inline(always)]
+    fn open_send(request: Request<'_>, first_of_batch: bool) -> u32 {
+        // The card follows the chain until it finds an empty link.
+        request.write(LINK, 0u64);
+        if first_of_batch {
+            NEXT_NEEDS_DOORBELL
+        } else {
+            0
+        }
+    }
+
+    #[inline(always)]
+    fn link_recv(request: Request<'_>, previous: Request<'_>, size: u32) {
+        request.write(LINK_SIZE, NEXT_NEEDS_DOORBELL);
+        previous.write(LINK_SIZE, NEXT_NEEDS_DOORBELL | size);
+    }
+
+    #[inline(always)]
+    fn link_shared_recv(request: Request<'_>, ring: &Ring, previous: u32) -> Result {
+        request.write(LINK_SIZE, 0u32);
+        ring.head::<16>(previous)?
+            .write(LINK_SIZE, NEXT_NEEDS_DOORBELL);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn ring_send(doorbells: &Doorbells, (): &(), batch: Batch) {
+        doorbells.write_be64(
+            SEND_DOORBELL,
+            join(
+                batch.offset | batch.operation,
+                (batch.queue << 8) | batch.size,
+            ),
+        );
+    }
+
+    #[inline(always)]
+    fn ring_recv(doorbells: &Doorbells, (): &(), batch: Batch) {
+        // A count of zero stands for a full batch.
+        let count = batch.count % Self::RECVS_PER_DOORBELL;
+        doorbells.write_be64(
+            RECV_DOORBELL,
+            join(batch.offset | batch.size, (batch.queue << 8) | count),
+        );
+    }
+}

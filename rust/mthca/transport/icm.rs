@@ -1,0 +1,402 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Host memory that a mem-free card works in.
+//!
+//! The card has an address space for its contexts (ICM). Only the chunks of it that hold a live
+//! object are backed by memory.
+
+use super::{
+    card::Card,
+    command::{Input, Output, Undo, MAILBOX},
+    family::Claim,
+    filled,
+};
+use crate::hw::{
+    command::Opcode,
+    firmware::ICM_PAGE,
+    profile::{Extent, Profile, Table, TRANSLATION},
+};
+use core::ops::Range;
+use kernel::{
+    new_mutex,
+    page::{PAGE_SHIFT, PAGE_SIZE},
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use support::dma::{Chunks, Pages};
+
+/// The largest piece that is asked of the page allocator.
+const LOG_PIECE: u32 = 18;
+/// The size of a chunk of contexts: small, since most tables have few live entries.
+const LOG_CHUNK: u32 = if PAGE_SHIFT > 16 {
+    PAGE_SHIFT as u32
+} else {
+    16
+};
+/// The size of a chunk of translations: enough for 64 MiB in pages of 4 KiB.
+const LOG_TRANSLATION_CHUNK: u32 = LOG_CHUNK + 1;
+
+/// Contiguous memory, and its place in the card's address space if it has one.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    pub(super) place: Option<u64>,
+    pub(super) address: u64,
+    pub(super) bytes: u64,
+}
+
+/// Tells the card about `pieces`, with as few commands as their number allows.
+pub(super) fn map(card: &Card, opcode: Opcode, pieces: impl Iterator<Item = Piece>) -> Result {
+    const ENTRY: usize = 16;
+
+    // The card takes pages of any size, each aligned to its size.
+    let mut entries = pieces
+        .flat_map(|piece| {
+            let log = (piece.address | piece.bytes | piece.place.unwrap_or(0)).trailing_zeros();
+            let size = u64::from(log.saturating_sub(ICM_PAGE.trailing_zeros()));
+            (0..piece.bytes).step_by(1 << log).map(move |offset| {
+                let place = piece.place.map_or(0, |place| place + offset);
+                (place, (piece.address + offset) | size)
+            })
+        })
+        .peekable();
+
+    let mut session = card.session()?;
+    let mut partly_mapped = false;
+    while entries.peek().is_some() {
+        let mut count = 0;
+        for (offset, (place, page)) in (0..MAILBOX).step_by(ENTRY).zip(entries.by_ref()) {
+            session.inbox.write(offset, place)?;
+            session.inbox.write(offset + 8, page)?;
+            count += 1;
+        }
+        if let Err(error) = session.run(opcode.on(count), Input::Mailbox, Output::Value) {
+            if partly_mapped {
+                card.fail(fmt!("{} failed halfway", opcode.name()));
+            }
+            return Err(error);
+        }
+        partly_mapped = true;
+    }
+    Ok(())
+}
+
+/// Lends the card the page at `address`, at `place` in its address space, until the result drops.
+pub(super) fn map_page(card: &Arc<Card>, place: u64, address: u64) -> Result<Undo> {
+    let page = Piece {
+        place: Some(place),
+        address,
+        bytes: ICM_PAGE as u64,
+    };
+    map(card, Opcode::MapIcm, [page].into_iter())?;
+    Ok(Undo::new(card, Opcode::UnmapIcm.on(1), place))
+}
+
+/// Allocates `bytes` in pieces that are as large as they come.
+fn allocate(card: &Card, bytes: usize) -> Result<KVec<Pages>> {
+    let mut pieces = KVec::new();
+    let mut missing = bytes.div_ceil(PAGE_SIZE);
+    let mut order = LOG_PIECE.saturating_sub(PAGE_SHIFT as u32);
+    while missing > 0 {
+        order = order.min(missing.checked_ilog2().unwrap_or(0));
+        match Pages::new(card.device(), order) {
+            Ok(pages) => {
+                pieces.push(pages, GFP_KERNEL | __GFP_NOWARN)?;
+                missing -= 1 << order;
+            }
+            Err(error) => order = order.checked_sub(1).ok_or(error)?,
+        }
+    }
+    Ok(pieces)
+}
+
+/// Memory for the firmware's own use.
+pub(super) struct Area {
+    // The card lets go before the pages are freed.
+    _mapping: Undo,
+    _pages: KVec<Pages>,
+}
+
+impl Area {
+    /// Lends the card `pages` pages with the command `lend`, until `take_back` on drop.
+    pub(super) fn new(
+        card: &Arc<Card>,
+        pages: usize,
+        lend: Opcode,
+        take_back: Opcode,
+    ) -> Result<Self> {
+        let bytes = pages * ICM_PAGE;
+        let pages = allocate(card, bytes).inspect_err(|_| {
+            dev_err!(
+                card.device(),
+                "no memory for the {} KiB of {}\n",
+                bytes / 1024,
+                lend.name()
+            );
+        })?;
+        let piece = |pages: &Pages| Piece {
+            place: None,
+            address: pages.dma_address(),
+            bytes: pages.size() as u64,
+        };
+        map(card, lend, pages.iter().map(piece))?;
+        Ok(Self {
+            _mapping: Undo::new(card, take_back, 0),
+            _pages: pages,
+        })
+    }
+}
+
+/// The memory behind one chunk. One of its two kinds is empty.
+struct Chunk {
+    /// Memory that only the card touches.
+    private: KVec<Pages>,
+    /// Memory that the driver writes too.
+    shared: Option<Chunks>,
+    /// Zero until the card knows the chunk.
+    users: u32,
+}
+
+impl Chunk {
+    fn new(card: &Card, table: Table, bytes: usize) -> Result<KBox<Self>> {
+        let (private, shared) = if table == Table::Translations {
+            let whole = Chunks::new(card.device(), bytes, bytes);
+            (
+                KVec::new(),
+                Some(whole.or_else(|_| Chunks::new(card.device(), bytes, PAGE_SIZE))?),
+            )
+        } else {
+            (allocate(card, bytes)?, None)
+        };
+        Ok(KBox::new(
+            Self {
+                private,
+                shared,
+                users: 0,
+            },
+            GFP_KERNEL,
+        )?)
+    }
+
+    fn pieces(&self, mut place: u64) -> impl Iterator<Item = Piece> + '_ {
+        let private = self
+            .private
+            .iter()
+            .map(|pages| (pages.dma_address(), pages.size()));
+        let shared = self.shared.iter().flat_map(Chunks::chunks);
+        let shared = shared.map(|buffer| (buffer.dma_address(), buffer.window().size()));
+        Iterator::chain(private, shared).map(move |(address, bytes)| {
+            let piece = Piece {
+                place: Some(place),
+                address,
+                bytes: bytes as u64,
+            };
+            place += piece.bytes;
+            piece
+        })
+    }
+}
+
+/// The chunks of one table.
+struct Backing {
+    extent: Extent,
+    log_chunk: u32,
+    chunks: KVVec<Option<KBox<Chunk>>>,
+}
+
+impl Backing {
+    /// The chunks that hold `entries`.
+    #[inline]
+    fn span(&self, entries: &Range<u32>) -> Range<usize> {
+        let byte = |entry: u32| entry as usize * self.extent.entry as usize;
+        let chunk = |byte: usize| byte.wrapping_shr(self.log_chunk);
+        match byte(entries.end).checked_sub(1) {
+            Some(last) => chunk(byte(entries.start))..(chunk(last) + 1).min(self.chunks.len()),
+            None => 0..0,
+        }
+    }
+
+    /// The chunk that holds all of `entries`, if there is one. There nearly always is.
+    #[inline(always)]
+    fn sole_chunk(&mut self, entries: &Range<u32>) -> Option<&mut Chunk> {
+        let byte = |entry: u32| entry as usize * self.extent.entry as usize;
+        let first = byte(entries.start).wrapping_shr(self.log_chunk);
+        let last = byte(entries.end)
+            .wrapping_sub(1)
+            .wrapping_shr(self.log_chunk);
+        self.chunks
+            .get_mut(first)
+            .filter(|_| first == last)?
+            .as_deref_mut()
+    }
+
+    /// The place and the size of chunk `index`. It ends where the table does.
+    fn bounds(&self, index: usize) -> (u64, usize) {
+        let start = (index as u64) << self.log_chunk;
+        let bytes = (self.extent.bytes - start).min(1 << self.log_chunk);
+        (self.extent.base + start, bytes as usize)
+    }
+
+    #[cold]
+    fn unmap(&mut self, card: &Card, index: usize) {
+        let (place, bytes) = self.bounds(index);
+        if let Some(_chunk) = self.chunks[index].take() {
+            card.reclaim(
+                Opcode::UnmapIcm.on((bytes / ICM_PAGE) as u32),
+                place,
+                Output::Value,
+            );
+        }
+    }
+}
+
+/// The tables that have a [`Backing`]: those up to the translations.
+const BACKED: usize = Table::Translations as usize + 1;
+
+/// The card's tables.
+#[pin_data(PinnedDrop)]
+pub(super) struct Icm {
+    card: Arc<Card>,
+    #[pin]
+    tables: Mutex<KBox<[Backing; BACKED]>>,
+}
+
+impl Icm {
+    pub(super) fn new(card: &Arc<Card>, profile: &Profile) -> Result<Pin<KBox<Self>>> {
+        let backing = |index: usize| {
+            let extent = profile.extents()[index];
+            let is_translations = index == Table::Translations as usize;
+            let log_chunk = if is_translations {
+                LOG_TRANSLATION_CHUNK
+            } else {
+                LOG_CHUNK
+            };
+            let chunks = filled(extent.bytes.div_ceil(1 << log_chunk) as usize, || None)?;
+            Ok::<_, Error>(Backing {
+                extent,
+                log_chunk,
+                chunks,
+            })
+        };
+        let tables = KBox::try_init(pin_init::init_array_from_fn(backing), GFP_KERNEL)?;
+        KBox::pin_init(
+            pin_init!(Self { card: card.clone(), tables <- new_mutex!(tables) }),
+            GFP_KERNEL,
+        )
+    }
+
+    /// Backs the claimed entries, each of another table, until they are [released](Self::release).
+    #[inline(always)]
+    pub(super) fn hold(&self, claims: &[Claim]) -> Result {
+        let mut tables = self.tables.lock();
+        for (done, (table, entries)) in claims.iter().enumerate() {
+            match tables[*table as usize].sole_chunk(entries) {
+                Some(chunk) => chunk.users = chunk.users.wrapping_add(1),
+                None => return self.grow(&mut tables[..], claims, done),
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes on from `claims[done]`, which has no sole chunk. One command maps all that is missing.
+    #[cold]
+    fn grow(&self, tables: &mut [Backing], claims: &[Claim], done: usize) -> Result {
+        let (held, claims) = claims.split_at(done);
+        let allocated = claims.iter().try_for_each(|(table, entries)| {
+            let backing = &mut tables[*table as usize];
+            for index in backing.span(entries) {
+                if backing.chunks[index].is_none() {
+                    backing.chunks[index] =
+                        Some(Chunk::new(&self.card, *table, backing.bounds(index).1)?);
+                }
+            }
+            Ok(())
+        });
+        let mapped = allocated.and_then(|()| {
+            let fresh = claims.iter().flat_map(|(table, entries)| {
+                let backing = &tables[*table as usize];
+                backing.span(entries).filter_map(|index| {
+                    let chunk = backing.chunks[index]
+                        .as_ref()
+                        .filter(|chunk| chunk.users == 0)?;
+                    Some(chunk.pieces(backing.bounds(index).0))
+                })
+            });
+            map(&self.card, Opcode::MapIcm, fresh.flatten())
+        });
+
+        for (table, entries) in claims {
+            let backing = &mut tables[*table as usize];
+            for index in backing.span(entries) {
+                match &mut backing.chunks[index] {
+                    Some(chunk) if mapped.is_ok() => chunk.users += 1,
+                    slot => drop(slot.take_if(|chunk| chunk.users == 0)),
+                }
+            }
+        }
+        mapped.inspect_err(|_| self.shrink(tables, held))
+    }
+
+    #[inline(always)]
+    pub(super) fn release(&self, claims: &[Claim]) {
+        let mut tables = self.tables.lock();
+        for claim @ (table, entries) in claims {
+            match tables[*table as usize].sole_chunk(entries) {
+                Some(Chunk {
+                    users: users @ 2.., ..
+                }) => *users -= 1,
+                _ => self.shrink(&mut tables[..], core::slice::from_ref(claim)),
+            }
+        }
+    }
+
+    #[cold]
+    fn shrink(&self, tables: &mut [Backing], claims: &[Claim]) {
+        for (table, entries) in claims {
+            let backing = &mut tables[*table as usize];
+            for index in backing.span(entries) {
+                match &mut backing.chunks[index] {
+                    Some(chunk) if chunk.users > 1 => chunk.users -= 1,
+                    _ => backing.unmap(&self.card, index),
+                }
+            }
+        }
+    }
+
+    /// Writes `entries` to those `bytes` of the translation table, until either runs out.
+    #[inline]
+    pub(super) fn write_translations(
+        &self,
+        bytes: Range<usize>,
+        mut entries: impl Iterator<Item = u64>,
+    ) -> Result {
+        let tables = self.tables.lock();
+        let chunks = &tables[Table::Translations as usize].chunks;
+        let mut offset = bytes.start;
+        while offset < bytes.end {
+            let chunk = chunks
+                .get(offset >> LOG_TRANSLATION_CHUNK)
+                .and_then(Option::as_ref);
+            let memory = chunk
+                .and_then(|chunk| chunk.shared.as_ref())
+                .ok_or(EINVAL)?;
+            let length = (bytes.end - offset).min(PAGE_SIZE - offset % PAGE_SIZE);
+            let page = memory.window(offset % (1 << LOG_TRANSLATION_CHUNK), length)?;
+            if page.write_all(&mut entries)? < length / TRANSLATION as usize {
+                break;
+            }
+            offset += length;
+        }
+        Ok(())
+    }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Icm {
+    fn drop(self: Pin<&mut Self>) {
+        for backing in self.tables.lock().iter_mut() {
+            for index in 0..backing.chunks.len() {
+                backing.unmap(&self.card, index);
+            }
+        }
+    }
+}

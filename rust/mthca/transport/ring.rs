@@ -1,0 +1,314 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queues in memory that the card and the driver share.
+//!
+//! This file holds the pointers that the data path caches, and so the `unsafe` code for them.
+
+use crate::hw::{
+    block::{Field, Words},
+    geometry::{Shape, SEGMENT},
+};
+use core::ptr::NonNull;
+use kernel::{
+    device::{Bound, Device},
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::Arc,
+};
+use support::{
+    barrier::dma_rmb,
+    dma::{Buffer, Chunks},
+    memory::{Block, Window},
+};
+
+/// The least stride of a work queue.
+pub(crate) const REQUEST: usize = 64;
+/// The control segment of a work request and the three segments after it.
+pub(crate) type Request<'a> = Block<'a, REQUEST>;
+/// One segment of a work request.
+pub(crate) type Segment<'a> = Block<'a, { SEGMENT as usize }>;
+
+impl<const N: usize> Words for Block<'_, N> {
+    #[inline(always)]
+    fn word(&self, offset: usize) -> u32 {
+        self.read(offset)
+    }
+
+    /// Loads no more than the byte or the half that holds `field`, which needs less swapping.
+    #[inline(always)]
+    fn get(&self, field: Field) -> u32 {
+        if let Some((offset, shift)) = field.within(1) {
+            field.extract(u32::from(self.read::<u8>(offset)) << shift)
+        } else if let Some((offset, shift)) = field.within(2) {
+            field.extract(u32::from(self.read::<u16>(offset)) << shift)
+        } else {
+            field.extract(self.word_of(field))
+        }
+    }
+}
+
+/// Allocates the memory for `bytes` of queues: in one piece if that is easy, else page by page.
+pub(crate) fn allocate(dev: &Device<Bound>, bytes: u32) -> Result<Arc<Chunks>> {
+    let bytes = (bytes as usize).max(PAGE_SIZE);
+    let piece = if bytes <= 4 * PAGE_SIZE {
+        bytes.next_power_of_two()
+    } else {
+        PAGE_SIZE
+    };
+    Ok(Arc::new(Chunks::new(dev, bytes, piece)?, GFP_KERNEL)?)
+}
+
+/// The entries of one queue.
+#[derive(Clone)]
+pub(crate) struct Ring {
+    pub(crate) memory: Arc<Chunks>,
+    pub(crate) shape: Shape,
+}
+
+impl Ring {
+    /// Where entry `index` is in the buffer.
+    #[inline(always)]
+    pub(crate) fn offset(&self, index: u32) -> u32 {
+        index
+            .wrapping_shl(self.shape.log_stride)
+            .wrapping_add(self.shape.offset)
+    }
+
+    /// The entry at `offset`. The result is not checked against the size of the ring.
+    #[inline(always)]
+    pub(crate) fn index(&self, offset: u32) -> u32 {
+        offset
+            .wrapping_sub(self.shape.offset)
+            .wrapping_shr(self.shape.log_stride)
+    }
+
+    /// Calls `format` on each entry of a work queue, with the offset of the entry after it.
+    #[inline(always)]
+    pub(crate) fn format(&self, format: impl Fn(&Cursor<REQUEST>, u32)) -> Result {
+        let Some(last) = self.shape.entries.checked_sub(1) else {
+            return Ok(());
+        };
+        let mut cursor = Cursor::new(self.clone())?;
+        let (first, stride) = (self.shape.offset, cursor.stride as u32);
+        let mut next = first;
+        for _ in 0..last {
+            next = next.wrapping_add(stride);
+            format(&cursor, next);
+            cursor.advance();
+        }
+        format(&cursor, first);
+        Ok(())
+    }
+
+    /// The whole of entry `index`.
+    #[inline]
+    pub(crate) fn entry(&self, index: u32) -> Result<Window<'_>> {
+        self.memory
+            .window(self.offset(index) as usize, 1 << self.shape.log_stride)
+    }
+
+    /// The first `N` bytes of entry `index`.
+    #[inline]
+    pub(crate) fn head<const N: usize>(&self, index: u32) -> Result<Block<'_, N>> {
+        self.memory.block(self.offset(index) as usize)
+    }
+}
+
+/// A position that goes round a ring whose entries have at least `N` bytes.
+///
+/// It keeps the addresses of its entry and of the one before, and looks a page up only when it
+/// leaves one.
+///
+/// # Invariants
+///
+/// - `stride` is a multiple of [`SEGMENT`], and at least `N`.
+/// - `index` is below `limit`.
+/// - `previous`, `current` and the `limit - index - 1` entries after `current` each point to
+///   `stride` bytes of `ring.memory`, and are aligned to 8 bytes.
+pub(crate) struct Cursor<const N: usize> {
+    current: NonNull<u8>,
+    previous: NonNull<u8>,
+    stride: usize,
+    index: u32,
+    limit: u32,
+    ring: Ring,
+}
+
+// SAFETY: The pointers lead into `ring.memory`, which any thread may access.
+unsafe impl<const N: usize> Send for Cursor<N> {}
+
+impl<const N: usize> Cursor<N> {
+    /// Points at the first entry of `ring`.
+    pub(crate) fn new(ring: Ring) -> Result<Self> {
+        let stride = 1usize << ring.shape.log_stride;
+        if stride < N.max(SEGMENT as usize) {
+            return Err(EINVAL);
+        }
+        let (current, limit) = Self::locate(&ring, 0)?;
+        let (previous, _) = Self::locate(&ring, ring.shape.entries.saturating_sub(1))?;
+        // INVARIANT: `stride` is a large enough power of two, and `locate` vouches for the rest.
+        Ok(Self {
+            current,
+            previous,
+            stride,
+            limit,
+            index: 0,
+            ring,
+        })
+    }
+
+    /// The address of entry `index`, and a greater index before which the entries are contiguous.
+    fn locate(ring: &Ring, index: u32) -> Result<(NonNull<u8>, u32)> {
+        let (offset, log_stride) = (ring.offset(index) as usize, ring.shape.log_stride);
+        let in_page = ((PAGE_SIZE - offset % PAGE_SIZE) >> log_stride) as u32;
+        let run = in_page.min(ring.shape.entries.saturating_sub(index)).max(1);
+        let entries = ring.memory.window(offset, (run as usize) << log_stride)?;
+        entries.block::<8>(0)?;
+        Ok((NonNull::new(entries.as_ptr()).ok_or(EINVAL)?, index + run))
+    }
+
+    #[inline(always)]
+    pub(crate) fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    #[inline(always)]
+    pub(crate) fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// The start of the entry.
+    #[inline(always)]
+    pub(crate) fn current(&self) -> Block<'_, N> {
+        // SAFETY: By the invariants, these are `N` aligned bytes of memory that `self` keeps.
+        unsafe { Block::from_raw(self.current) }
+    }
+
+    /// Segment `index` of the entry.
+    #[inline(always)]
+    pub(crate) fn segment(&self, index: usize) -> Option<Segment<'_>> {
+        let offset = index.wrapping_mul(SEGMENT as usize);
+        if offset >= N && offset >= self.stride {
+            return None;
+        }
+        // SAFETY: `offset` is below `stride`, which is at least `N`. Both are multiples of a
+        // segment, so the segment is aligned and ends in the entry, which `self` keeps.
+        Some(unsafe { Block::from_raw(self.current.add(offset)) })
+    }
+
+    /// Moves on by one entry.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self) {
+        // Only work requests are linked to their predecessors.
+        if N == REQUEST {
+            self.previous = self.current;
+        }
+        let next = self.index.wrapping_add(1);
+        if next != self.limit {
+            self.index = next;
+            // SAFETY: By the invariants, another entry follows in the same allocation.
+            self.current = unsafe { self.current.add(self.stride) };
+        } else {
+            self.turn_page();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn turn_page(&mut self) {
+        let next = if self.limit < self.ring.shape.entries {
+            self.limit
+        } else {
+            0
+        };
+        // `new` has found the first and the last entry, so this finds any other.
+        if let Ok((current, limit)) = Self::locate(&self.ring, next) {
+            (self.current, self.index, self.limit) = (current, next, limit);
+        }
+    }
+}
+
+impl Cursor<REQUEST> {
+    /// The start of the entry before.
+    #[inline(always)]
+    pub(crate) fn previous(&self) -> Request<'_> {
+        // SAFETY: By the invariants, these are enough aligned bytes of memory that `self` keeps.
+        unsafe { Block::from_raw(self.previous) }
+    }
+}
+
+/// An entry of an EQ or a CQ.
+pub(crate) type Report<'a> = Block<'a, 32>;
+
+/// The last byte of a report says who owns it.
+const OWNER: usize = 31;
+const OWNED_BY_CARD: u8 = 0x80;
+
+/// Whether the card has filled `report`. If so, its other fields may be read.
+#[inline(always)]
+pub(crate) fn is_filled(report: Report<'_>) -> bool {
+    let filled = report.read::<u8>(OWNER) & OWNED_BY_CARD == 0;
+    if filled {
+        dma_rmb();
+    }
+    filled
+}
+
+/// Marks `report` as the card's to fill.
+#[inline(always)]
+pub(crate) fn give_back(report: Report<'_>) {
+    report.write(OWNER, OWNED_BY_CARD);
+}
+
+impl Cursor<32> {
+    /// Allocates an empty EQ or CQ.
+    pub(crate) fn reports(dev: &Device<Bound>, entries: u32) -> Result<Self> {
+        let shape = Shape {
+            offset: 0,
+            entries,
+            log_stride: 5,
+            max_sge: 0,
+        };
+        let mut cursor = Self::new(Ring {
+            memory: allocate(dev, shape.end())?,
+            shape,
+        })?;
+        for _ in 0..entries {
+            give_back(cursor.current());
+            cursor.advance();
+        }
+        Ok(cursor)
+    }
+}
+
+/// Eight bytes of a shared page.
+///
+/// # Invariants
+///
+/// `base` points to eight aligned bytes of `_page`.
+pub(crate) struct Cell {
+    base: NonNull<u8>,
+    _page: Arc<Buffer>,
+}
+
+// SAFETY: The pointer leads into `_page`, which any thread may access.
+unsafe impl Send for Cell {}
+// SAFETY: As above; every access is volatile.
+unsafe impl Sync for Cell {}
+
+impl Cell {
+    pub(crate) fn new(page: &Arc<Buffer>, offset: usize) -> Result<Self> {
+        let base = page.window().block::<8>(offset)?.window().as_ptr();
+        // INVARIANT: `block` has checked the bounds and the alignment.
+        Ok(Self {
+            base: NonNull::new(base).ok_or(EINVAL)?,
+            _page: page.clone(),
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(&self) -> Block<'_, 8> {
+        // SAFETY: By the invariant, these are aligned bytes of memory that `self` keeps.
+        unsafe { Block::from_raw(self.base) }
+    }
+}

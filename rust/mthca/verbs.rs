@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The top storey: what ib_core asks of a device, answered with the objects below.
+
+mod abi;
+mod management;
+mod query;
+mod queues;
+mod user;
+
+use crate::{
+    hw::firmware::Feature,
+    objects::{
+        ah::Paths, hca::Hca, interrupts::Interrupts, multicast::Groups, pd::Pd, port::Ports,
+    },
+    transport::{card::Card, command::Undo, family::Family},
+};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use mad::{AttributeId, NodeInfo, PortNumber};
+use rdma::{Builder, NodeDescription, Port, Registration, Tables};
+
+/// An adapter that is ready to be registered. The fields are in the order of teardown.
+pub(crate) struct Device<F: Family> {
+    groups: Groups<F>,
+    _special_qps: [Undo; 2],
+    pub(crate) interrupts: Interrupts<F>,
+    /// The domain of the EQs' buffers, and of those of the kernel's CQs.
+    pd: Pd<F>,
+    pub(crate) ports: Arc<Ports>,
+    pub(crate) hca: Arc<Hca<F>>,
+    node: NodeInfo,
+    /// The firmware has no way to change its own, so its replies are edited.
+    description: Pin<KBox<Mutex<NodeDescription>>>,
+}
+
+impl<F: Family> Device<F> {
+    /// Brings up a card that has just been reset.
+    // Its large frame is gone by the time that registration calls into the core's clients.
+    #[inline(never)]
+    pub(crate) fn new(card: &Arc<Card>) -> Result<Arc<Self>> {
+        let hca = Hca::start(card)?;
+        let ports = Ports::new(card, hca.limits.ports)?;
+        let pd = Pd::new(&hca, None)?;
+        let interrupts = Interrupts::new(&hca, &ports, pd.number())?;
+        let special_qps = hca.configure_special_qps()?;
+
+        let description = ports
+            .get(PortNumber(1), AttributeId::NODE_DESCRIPTION, 0)?
+            .smp_data();
+        let device = Self {
+            description: KBox::pin_init(new_mutex!(description), GFP_KERNEL)?,
+            node: ports
+                .get(PortNumber(1), AttributeId::NODE_INFO, 0)?
+                .node_info(),
+            groups: Groups::new(&hca)?,
+            _special_qps: special_qps,
+            interrupts,
+            pd,
+            ports,
+            hca,
+        };
+        Ok(Arc::new(device, GFP_KERNEL)?)
+    }
+
+    /// Offers the device to ib_core, until the result is dropped.
+    ///
+    /// # Safety
+    ///
+    /// The caller drops the result before the driver is unbound from the card.
+    pub(crate) unsafe fn register(
+        self: &Arc<Self>,
+        module: &'static ThisModule,
+    ) -> Result<Registration<Self>> {
+        let (dev, limits) = (self.hca.card.device(), &self.hca.limits);
+        let description = *self.description.lock();
+        let mut builder = Builder::new(module, c"mthca%d", self.node.node_guid())
+            .node_description(description)
+            .completion_vectors(self.interrupts.completion_vectors() as u16)
+            .events(&self.ports.events)
+            .multicast()
+            .user_verbs()
+            .forward_traps();
+        if limits.has(Feature::Srq) {
+            builder = builder.shared_receive_queues();
+        } else {
+            dev_warn!(dev, "the firmware has no shared receive queues\n");
+        }
+        for _ in 0..limits.ports {
+            builder = builder.port(Port::infiniband(Tables {
+                gids: limits.gids,
+                pkeys: limits.pkeys,
+            }))?;
+        }
+        // SAFETY: By this function's requirement, the registration ends while `dev` is bound.
+        unsafe { builder.dma_device(dev) }.register(dev, self.clone())
+    }
+
+    #[inline]
+    fn paths(&self) -> Paths<'_, F> {
+        Paths {
+            hca: &self.hca,
+            ports: &self.ports,
+        }
+    }
+}

@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs that the kernel and processes share.
+
+use super::{abi, user::rights, Device};
+use crate::{
+    objects::{
+        ah::Ah,
+        cq::{Cq, UserCq},
+        pd::Pd,
+        process::{Process, UserRecord},
+        qp::{Design, Qp, UserQp},
+        region::Region,
+        srq::{Srq, UserSrq},
+    },
+    transport::family::Family,
+};
+use kernel::{alloc::Flags, prelude::*, sync::Arc};
+use rdma::{
+    AccessFlags, AddressVector, Completions, CqInit, Gid, Keys, Lid, Multicast, Notify,
+    QpAttributes, QpCreated, QpInit, QpModify, QpType, Qpn, ReceiveRequests, SendRequests,
+    SharedReceiveQueues, SrqAttributes, SrqInit, SrqModify, User, Verbs,
+};
+
+/// Tells a process the number of its new object.
+fn announce<F: Family>(user: Option<User<'_, Device<F>>>, number: u32) -> Result {
+    user.map_or(Ok(()), |user| user.data.write(&abi::created(number)))
+}
+
+impl<F: Family> Verbs for Device<F> {
+    type Pd = Pd<F>;
+    type Cq = Cq<F>;
+    type Qp = Qp<F>;
+    type Ah = Ah<F>;
+    type Mr = Region<F>;
+    type Srq = Srq<F>;
+    type Context = Arc<Process<F>>;
+
+    fn create_pd(&self, user: Option<User<'_, Self>>) -> Result<Pd<F>> {
+        let pd = Pd::new(&self.hca, user.as_ref().map(|user| &**user.context))?;
+        announce(user, pd.number())?;
+        Ok(pd)
+    }
+
+    fn create_cq(&self, init: CqInit, user: Option<User<'_, Self>>) -> Result<(Cq<F>, u32)> {
+        let buffers = user.as_ref().map(|user| {
+            user.data.read().map(|request: abi::CreateCq| UserCq::<F> {
+                process: user.context,
+                pd: request.pd,
+                lkey: request.lkey,
+                consumer_record: UserRecord {
+                    index: request.consumer_index,
+                    page: request.consumer_page,
+                },
+                arm_record: UserRecord {
+                    index: request.arm_index,
+                    page: request.arm_page,
+                },
+            })
+        });
+        let (cq, entries) = Cq::new(
+            &self.hca,
+            &self.interrupts,
+            self.pd.number(),
+            init,
+            buffers.transpose()?,
+        )?;
+        announce(user, cq.number())?;
+        Ok((cq, entries))
+    }
+
+    #[inline(always)]
+    fn poll_cq(&self, cq: &rdma::Cq<Self>, completions: &mut Completions<'_>) -> Result {
+        cq.poll(completions)
+    }
+
+    #[inline(always)]
+    fn arm_cq(&self, cq: &rdma::Cq<Self>, notify: Notify) -> Result<bool> {
+        // The card raises an event for completions that are already waiting, so none is missed.
+        cq.arm(notify == Notify::Solicited).map(|()| false)
+    }
+
+    fn create_qp(
+        &self,
+        init: QpInit<'_, Self>,
+        user: Option<User<'_, Self>>,
+    ) -> Result<(Qp<F>, QpCreated)> {
+        let buffers = user.as_ref().map(|user| {
+            user.data.read().map(|request: abi::CreateQp| UserQp::<F> {
+                process: user.context,
+                lkey: request.lkey,
+                send_record: UserRecord {
+                    index: request.send_index,
+                    page: request.send_page,
+                },
+                recv_record: UserRecord {
+                    index: request.recv_index,
+                    page: request.recv_page,
+                },
+            })
+        });
+        let design = Design::<F> {
+            kind: init.kind,
+            port: init.port,
+            pd: init.pd,
+            send_cq: init.send_cq,
+            recv_cq: init.receive_cq,
+            srq: init.srq.map(|srq| &**srq),
+            capacity: init.capacity,
+            signal_all: init.signal_all,
+            handle: init.handle,
+        };
+        let qp = Qp::new(&self.hca, design, buffers.transpose()?)?;
+        let number = match init.kind {
+            QpType::Smi => Qpn::SMI,
+            QpType::Gsi => Qpn::GSI,
+            _ => Qpn(qp.number()),
+        };
+        let capacity = qp.capacity();
+        Ok((qp, QpCreated { number, capacity }))
+    }
+
+    fn modify_qp(&self, qp: &rdma::Qp<Self>, change: &QpModify) -> Result {
+        qp.modify(&self.paths(), change)
+    }
+
+    fn query_qp(&self, qp: &rdma::Qp<Self>) -> Result<QpAttributes> {
+        qp.query(&self.paths())
+    }
+
+    #[inline(always)]
+    fn post_send(&self, qp: &rdma::Qp<Self>, requests: &mut SendRequests<'_, Self>) -> Result {
+        qp.post_send(|| qp.device(), requests)
+    }
+
+    #[inline(always)]
+    fn post_receive(&self, qp: &rdma::Qp<Self>, requests: &mut ReceiveRequests<'_>) -> Result {
+        qp.post_receive(requests)
+    }
+
+    fn create_ah(&self, pd: &rdma::Pd<Self>, address: &AddressVector, _: Flags) -> Result<Ah<F>> {
+        Ah::new(&self.paths(), pd, address)
+    }
+
+    fn query_ah(&self, ah: &rdma::Ah<Self>) -> Result<AddressVector> {
+        ah.query(&self.paths())
+    }
+
+    fn create_dma_mr(&self, pd: &rdma::Pd<Self>, access: AccessFlags) -> Result<(Region<F>, Keys)> {
+        Region::everything(&self.hca, pd.number(), rights(access)).map(with_keys)
+    }
+}
+
+#[inline]
+pub(super) fn with_keys<F: Family>(region: Region<F>) -> (Region<F>, Keys) {
+    let key = region.key();
+    (
+        region,
+        Keys {
+            local: key,
+            remote: key,
+        },
+    )
+}
+
+impl<F: Family> SharedReceiveQueues for Device<F> {
+    fn create_srq(
+        &self,
+        init: SrqInit<'_, Self>,
+        user: Option<User<'_, Self>>,
+    ) -> Result<(Srq<F>, SrqAttributes)> {
+        let buffers = user.as_ref().map(|user| {
+            user.data
+                .read()
+                .map(|request: abi::CreateSrq| UserSrq::<F> {
+                    process: user.context,
+                    lkey: request.lkey,
+                    record: UserRecord {
+                        index: request.index,
+                        page: request.page,
+                    },
+                })
+        });
+        let srq = Srq::new(
+            &self.hca,
+            init.pd.number(),
+            init.attributes,
+            init.handle,
+            buffers.transpose()?,
+        )?;
+        announce(user, srq.number())?;
+        let attributes = srq.attributes(init.attributes.limit);
+        Ok((srq, attributes))
+    }
+
+    fn modify_srq(&self, srq: &rdma::Srq<Self>, change: &SrqModify) -> Result {
+        if change.requests.is_some() {
+            return Err(EINVAL);
+        }
+        change.limit.map_or(Ok(()), |limit| srq.arm(limit))
+    }
+
+    fn query_srq(&self, srq: &rdma::Srq<Self>) -> Result<SrqAttributes> {
+        srq.limit().map(|limit| srq.attributes(limit))
+    }
+
+    #[inline(always)]
+    fn post_srq_receive(
+        &self,
+        srq: &rdma::Srq<Self>,
+        requests: &mut ReceiveRequests<'_>,
+    ) -> Result {
+        srq.post(requests)
+    }
+}
+
+impl<F: Family> Multicast for Device<F> {
+    fn attach(&self, qp: &rdma::Qp<Self>, group: Gid, _: Lid) -> Result {
+        self.groups.attach(&group.0, qp.number())
+    }
+
+    fn detach(&self, qp: &rdma::Qp<Self>, group: Gid, _: Lid) -> Result {
+        self.groups.detach(&group.0, qp.number())
+    }
+}
