@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The block of `H_QUERY_QP` and `H_MODIFY_QP`.
+
+use super::bit;
+use mad::Gid;
+
+/// The 32-bit words of the block that the driver reads or changes.
+pub(crate) const WORDS: usize = 0x108 / 4;
+
+/// The state of a QP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum State {
+    Reset = 1,
+    Init = 2,
+    Rtr = 3,
+    Rts = 5,
+    Sqd = 6,
+    Sqe = 8,
+    Error = 0x80,
+}
+
+/// One word of the block, and the bit of the mask that makes firmware take it.
+#[derive(Clone, Copy)]
+pub(crate) struct Field {
+    word: usize,
+    mask: u64,
+}
+
+const fn field(offset: usize, mask_bit: u32) -> Field {
+    assert!(offset / 4 < WORDS);
+    Field {
+        word: offset / 4,
+        mask: bit(mask_bit),
+    }
+}
+
+pub(crate) const QKEY: Field = field(0x00, 0);
+pub(crate) const SEND_PSN: Field = field(0x08, 2);
+pub(crate) const RECEIVE_PSN: Field = field(0x0c, 3);
+pub(crate) const RDMA_CONTROL: Field = field(0x20, 8);
+pub(crate) const STATE: Field = field(0x24, 9);
+pub(crate) const RESPONDER_RESOURCES: Field = field(0x2c, 11);
+pub(crate) const MIGRATION_STATE: Field = field(0x30, 12);
+pub(crate) const INITIATOR_DEPTH: Field = field(0x34, 13);
+pub(crate) const DESTINATION_QP: Field = field(0x38, 14);
+pub(crate) const MIN_RNR_TIMER: Field = field(0x3c, 15);
+pub(crate) const PATH_MTU: Field = field(0x50, 20);
+pub(crate) const ENABLE: Field = field(0xf8, 48);
+pub(crate) const SRQ_LIMIT: Field = field(0xfc, 49);
+/// The upper half of the event log.
+pub(crate) const EVENT_LOG: Field = field(0x100, 50);
+
+/// The value of [`RDMA_CONTROL`] that every connected QP needs.
+pub(crate) const RDMA_ENABLED: u32 = 3;
+/// The bit of [`EVENT_LOG`] that arms the limit of a shared receive queue.
+pub(crate) const ARM_SRQ_LIMIT: u32 = 0x1000_0000;
+/// The most RDMA reads that a QP may have in flight, in each direction.
+pub(crate) const MAX_READS: u8 = 2;
+
+/// The fields that the primary and the alternate path each have.
+pub(crate) struct PathFields {
+    pub(crate) port: Field,
+    pub(crate) pkey_index: Field,
+    pub(crate) sl: Field,
+    pub(crate) has_grh: Field,
+    pub(crate) retry_count: Field,
+    pub(crate) timeout: Field,
+    pub(crate) inter_packet_delay: Field,
+    pub(crate) dlid: Field,
+    pub(crate) rnr_retry: Field,
+    pub(crate) path_bits: Field,
+    pub(crate) traffic_class: Field,
+    pub(crate) hop_limit: Field,
+    pub(crate) sgid_index: Field,
+    pub(crate) flow_label: Field,
+    /// The first of four words.
+    dgid: Field,
+}
+
+/// From the service level on, the two paths are laid out alike.
+const fn path(port: Field, pkey_index: Field, at: usize, first_bit: u32, gap: u32) -> PathFields {
+    let (later, later_bit) = (at + 4 * gap as usize, first_bit + gap);
+    PathFields {
+        port,
+        pkey_index,
+        sl: field(at, first_bit),
+        has_grh: field(at + 0x04, first_bit + 1),
+        retry_count: field(at + 0x08, first_bit + 2),
+        timeout: field(at + 0x0c, first_bit + 3),
+        inter_packet_delay: field(later + 0x10, later_bit + 4),
+        dlid: field(later + 0x14, later_bit + 5),
+        rnr_retry: field(later + 0x18, later_bit + 6),
+        path_bits: field(later + 0x1c, later_bit + 7),
+        traffic_class: field(later + 0x20, later_bit + 8),
+        hop_limit: field(later + 0x24, later_bit + 9),
+        sgid_index: field(later + 0x28, later_bit + 10),
+        flow_label: field(later + 0x2c, later_bit + 11),
+        dgid: field(at + 0x38, later_bit + 13),
+    }
+}
+
+/// The primary path has a gap of one field, which is [`PATH_MTU`].
+pub(crate) const PRIMARY: PathFields = path(field(0x10, 4), field(0x18, 6), 0x40, 16, 1);
+pub(crate) const ALTERNATE: PathFields = path(field(0x14, 5), field(0x1c, 7), 0x88, 31, 0);
+
+/// The attributes of a QP, in host byte order.
+#[derive(Clone)]
+pub(crate) struct Attributes(pub(crate) [u32; WORDS]);
+
+impl Attributes {
+    /// Those of a new QP.
+    pub(crate) const RESET: Self = {
+        let mut words = [0; WORDS];
+        words[STATE.word] = State::Reset as u32;
+        Self(words)
+    };
+
+    /// What the attributes are after `update`.
+    pub(crate) fn with(mut self, update: &Update) -> Self {
+        for (offset, value) in update.words() {
+            self.0[offset / 4] = value;
+        }
+        self
+    }
+
+    pub(crate) fn get(&self, field: Field) -> u32 {
+        self.0[field.word]
+    }
+
+    pub(crate) fn state(&self) -> Option<State> {
+        use State::*;
+        [Reset, Init, Rtr, Rts, Sqd, Sqe, Error]
+            .into_iter()
+            .find(|state| *state as u32 == self.get(STATE))
+    }
+
+    pub(crate) fn dgid(&self, path: &PathFields) -> Gid {
+        Gid(core::array::from_fn(|byte| {
+            self.0[path.dgid.word + byte / 4].to_be_bytes()[byte % 4]
+        }))
+    }
+}
+
+/// New values for some attributes.
+#[derive(Clone)]
+pub(crate) struct Update {
+    values: [u32; WORDS],
+    /// Bit `n` says that word `n` has a value.
+    written: u128,
+    mask: u64,
+}
+
+impl Update {
+    pub(crate) const fn new() -> Self {
+        Self {
+            values: [0; WORDS],
+            written: 0,
+            mask: 0,
+        }
+    }
+
+    pub(crate) fn set(&mut self, field: Field, value: impl Into<u32>) -> &mut Self {
+        self.values[field.word] = value.into();
+        self.written |= 1 << field.word;
+        self.mask |= field.mask;
+        self
+    }
+
+    pub(crate) fn set_some(&mut self, field: Field, value: Option<impl Into<u32>>) -> &mut Self {
+        match value {
+            Some(value) => self.set(field, value),
+            None => self,
+        }
+    }
+
+    pub(crate) fn set_dgid(&mut self, path: &PathFields, gid: &Gid) -> &mut Self {
+        for (word, bytes) in (path.dgid.word..).zip(gid.0.chunks_exact(4)) {
+            let value = bytes.iter().fold(0, |sum, &b| (sum << 8) | u32::from(b));
+            self.set(Field { word, ..path.dgid }, value);
+        }
+        self
+    }
+
+    pub(crate) fn has(&self, field: Field) -> bool {
+        self.mask & field.mask != 0
+    }
+
+    /// The mask for `H_MODIFY_QP`.
+    pub(crate) fn mask(&self) -> u64 {
+        self.mask
+    }
+
+    /// The new words, each with its byte offset in the block.
+    pub(crate) fn words(&self) -> impl Iterator<Item = (usize, u32)> + '_ {
+        (0..WORDS)
+            .filter(|word| self.written & (1 << word) != 0)
+            .map(|word| (4 * word, self.values[word]))
+    }
+}

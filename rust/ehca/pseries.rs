@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The back end for a pSeries partition, where a real eHCA is.
+
+use crate::{
+    abi::{
+        hcall::{Handle, Opcode, Registers, Status},
+        PAGE_SIZE,
+    },
+    binding::Binding,
+    hypervisor::{Hypervisor, RegisterPage},
+};
+use kernel::{
+    device::{Bound, Core, Device},
+    dma::{Device as _, DmaMask},
+    of, platform,
+    prelude::*,
+    sync::aref::ARef,
+};
+use support::{ibmebus, irq};
+
+/// # Invariants
+///
+/// `device` is bound to this driver.
+struct Partition {
+    device: ARef<Device>,
+    adapter: Handle,
+}
+
+impl Hypervisor for Partition {
+    fn device(&self) -> &Device<Bound> {
+        // SAFETY: By the type invariant.
+        unsafe { self.device.as_bound() }
+    }
+
+    fn adapter(&self) -> Handle {
+        self.adapter
+    }
+
+    fn call(&self, opcode: Opcode, registers: &mut Registers) -> Status {
+        // SAFETY: Each `Opcode` acts on the adapter alone. Like a card that masters a bus, it is
+        // trusted with the addresses that its driver gives it.
+        Status(unsafe { ibmebus::hypervisor_call(opcode as u64, registers) })
+    }
+
+    fn dma_base(&self) -> u64 {
+        ibmebus::dma_base()
+    }
+
+    fn map_registers(&self, address: u64) -> Result<RegisterPage> {
+        // SAFETY: Firmware gave this page to a resource, which outlives the mapping.
+        unsafe { RegisterPage::map(address, PAGE_SIZE) }
+    }
+
+    fn interrupt(&self, source: u32) -> Result<irq::Line> {
+        // SAFETY: Firmware gave this source to an event queue, which outlives its handler.
+        unsafe { ibmebus::interrupt(source) }
+    }
+}
+
+pub(crate) struct PartitionDriver;
+
+/// The way to register [`PartitionDriver`].
+pub(crate) type Bus = ibmebus::Adapter<PartitionDriver>;
+
+kernel::of_device_table!(OF_TABLE, (), [(of::DeviceId::new(c"IBM,lhca"), ())]);
+
+impl platform::Driver for PartitionDriver {
+    type IdInfo = ();
+    type Data<'bound> = Binding;
+
+    const OF_ID_TABLE: Option<of::IdTable<()>> = Some(&OF_TABLE);
+
+    fn probe<'bound>(
+        pdev: &'bound platform::Device<Core<'_>>,
+        _: Option<&'bound ()>,
+    ) -> impl PinInit<Binding, Error> + 'bound {
+        let device: &Device = pdev.as_ref();
+        let node = device.fwnode().ok_or(ENODEV)?;
+        let Some(handle @ 1..) = node.property_read::<u64>(c"ibm,hca-handle").optional() else {
+            dev_err!(device, "{} has no ibm,hca-handle\n", node.display_name());
+            return Err(ENODEV);
+        };
+        // SAFETY: Nothing is mapped for the device yet.
+        unsafe { pdev.dma_set_mask_and_coherent(DmaMask::new::<64>()) }?;
+
+        // INVARIANT: It ends up in the driver's data, which unbinding drops.
+        let partition = Partition {
+            device: device.into(),
+            adapter: Handle(handle),
+        };
+        let partition = KBox::new(partition, GFP_KERNEL)?;
+        // SAFETY: The result is the driver's data.
+        unsafe { Binding::new(partition) }
+    }
+}

@@ -1,0 +1,263 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Things that are allocated in firmware, and the rings that belong to them.
+
+use crate::{
+    abi::{
+        hcall::{Call, Disable, Granted, Handle, Opcode, Outputs, QueueType, Status},
+        qp, PAGE_SIZE,
+    },
+    firmware::Firmware,
+    hypervisor::RegisterPage,
+};
+use kernel::{fmt, prelude::*, sync::Arc};
+use support::{barrier, dma::Chunks, memory::Window, ratelimited};
+
+/// What a [`Resource`] is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Eq,
+    Cq,
+    Qp,
+    Srq,
+    Mr,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Eq => "event queue",
+            Self::Cq => "CQ",
+            Self::Qp => "QP",
+            Self::Srq => "SRQ",
+            Self::Mr => "memory region",
+        }
+    }
+}
+
+/// Something in firmware, freed on drop. Dropping may sleep.
+pub(crate) struct Resource {
+    pub(crate) firmware: Arc<Firmware>,
+    pub(crate) handle: Handle,
+    kind: Kind,
+    /// The pages that the adapter may use until the resource is freed, by [`QueueType`].
+    pages: [Option<Arc<Chunks>>; 2],
+}
+
+impl Resource {
+    /// Makes a call that creates a resource.
+    pub(crate) fn new(firmware: &Arc<Firmware>, kind: Kind, call: Call) -> Result<(Self, Outputs)> {
+        let (device, name) = (firmware.device(), kind.name());
+        let outputs = firmware
+            .call(call, fmt!("a new {name}"))
+            .inspect_err(|error| {
+                if *error == ENOMEM {
+                    ratelimited!(dev_warn!(device, "reached firmware's limit of {}s\n", name));
+                }
+            })?;
+        let resource = Self {
+            firmware: firmware.clone(),
+            handle: outputs.handle(),
+            kind,
+            pages: [None, None],
+        };
+        Ok((resource, outputs))
+    }
+
+    /// Makes a call about this resource.
+    pub(crate) fn call(&self, call: Call) -> Result<Outputs> {
+        self.firmware.call(call, self)
+    }
+
+    /// Makes a call that registers pages. Firmware's status must agree on whether they are the last.
+    pub(crate) fn register(&self, call: Call, last: bool) -> Result {
+        let expected = if last {
+            Status::SUCCESS
+        } else {
+            Status::PAGE_REGISTERED
+        };
+        self.firmware.call_expecting(call, self, expected).map(drop)
+    }
+
+    /// Logs that firmware has made the resource in a way that cannot work.
+    pub(crate) fn implausible(&self, what: fmt::Arguments<'_>) -> Error {
+        let device = self.firmware.device();
+        ratelimited!(dev_err!(device, "firmware gave {} {}\n", self, what));
+        EIO
+    }
+
+    /// Gives the resource the ring that firmware has `granted` for `wanted` entries.
+    pub(crate) fn add_ring(
+        &mut self,
+        queue: QueueType,
+        (wanted, granted): (u32, Granted),
+        entry_size: usize,
+        last: bool,
+    ) -> Result<Ring> {
+        let needed = (wanted as usize * entry_size).div_ceil(PAGE_SIZE).max(1);
+        let count = granted.pages as usize;
+        // Firmware rounds up, but nonsense must not exhaust memory.
+        if count < needed || count > 4 * needed + 16 {
+            return Err(self.implausible(fmt!("{count} pages for {wanted} entries")));
+        }
+        let pages = Chunks::new(self.firmware.device(), count * PAGE_SIZE, PAGE_SIZE)?;
+        let pages = Arc::new(pages, GFP_KERNEL)?;
+        self.pages[queue as usize] = Some(pages.clone());
+        for (index, page) in pages.chunks().iter().enumerate() {
+            let address = self.firmware.physical(page);
+            let call = Call::register_queue_page(self.handle, queue, address);
+            self.register(call, last && index + 1 == count)?;
+        }
+        Ok(Ring {
+            pages,
+            entry_size,
+            entries: (count * PAGE_SIZE).checked_div(entry_size).ok_or(EINVAL)?,
+            position: 0,
+            lap: 0,
+        })
+    }
+
+    pub(crate) fn map_registers(&self, address: u64) -> Result<RegisterPage> {
+        match self.firmware.hypervisor.map_registers(address) {
+            Err(EINVAL) => Err(self.implausible(fmt!("registers at {address:#x}"))),
+            result => result,
+        }
+    }
+
+    /// Reads the attributes of a QP or a shared receive queue.
+    pub(crate) fn query_qp(&self) -> Result<qp::Attributes> {
+        let block = self.firmware.block();
+        self.call(Call::query_qp(self.handle, block.address))?;
+        let mut attributes = qp::Attributes::RESET;
+        for (index, word) in attributes.0.iter_mut().enumerate() {
+            *word = block.window().read(4 * index)?;
+        }
+        Ok(attributes)
+    }
+
+    /// Changes the attributes of a QP or a shared receive queue.
+    pub(crate) fn modify_qp(&self, update: &qp::Update) -> Result {
+        let block = self.firmware.block();
+        // Firmware has only ever been given blocks whose other fields hold the present values.
+        self.call(Call::query_qp(self.handle, block.address))?;
+        for (offset, value) in update.words() {
+            block.window().write(offset, value)?;
+        }
+        let call = Call::modify_qp(self.handle, update.mask(), block.address);
+        self.call(call).map(drop)
+    }
+
+    pub(crate) fn log_error_data(&self) {
+        self.firmware.log_error_data(self.handle, self);
+    }
+
+    fn free(&self) -> Result {
+        if matches!(self.kind, Kind::Qp | Kind::Srq) {
+            // A failure is logged, and the next call shows whether it matters.
+            let _ = self.call(Call::disable(self.handle, Disable::BeforeFree));
+        }
+        match self.firmware.attempt(&Call::free(self.handle, false)).0 {
+            Status::SUCCESS => Ok(()),
+            Status::R_STATE if self.kind == Kind::Cq => {
+                self.log_error_data();
+                self.call(Call::free(self.handle, true)).map(drop)
+            }
+            status => Err(self.firmware.refused(Opcode::FreeResource, self, status)),
+        }
+    }
+}
+
+impl Drop for Resource {
+    fn drop(&mut self) {
+        // One more try costs little, next to what a failure leaks.
+        if self.free().or_else(|_| self.free()).is_err() {
+            // The adapter may still write to the pages.
+            core::mem::forget(core::mem::take(&mut self.pages));
+        }
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {:#x}", self.kind.name(), self.handle.0)
+    }
+}
+
+/// Entries of one size in registered pages, and the driver's place among them.
+///
+/// A ring wraps at the end of its pages, however many entries firmware says that it has.
+pub(crate) struct Ring {
+    pages: Arc<Chunks>,
+    entry_size: usize,
+    entries: usize,
+    position: usize,
+    lap: u64,
+}
+
+impl Ring {
+    pub(crate) fn entries(&self) -> usize {
+        self.entries
+    }
+
+    /// The index of the entry that the driver uses next.
+    pub(crate) fn position(&self) -> usize {
+        self.position
+    }
+
+    /// How often the ring has wrapped.
+    pub(crate) fn lap(&self) -> u64 {
+        self.lap
+    }
+
+    /// The entry at `index`, which wraps.
+    pub(crate) fn entry(&self, index: usize) -> Result<Window<'_>> {
+        let offset = index % self.entries * self.entry_size;
+        self.pages.window(offset, self.entry_size)
+    }
+
+    /// The index of the entry at a DMA address.
+    pub(crate) fn index_of(&self, address: u64) -> Option<usize> {
+        let mut pages = self.pages.chunks().iter().enumerate();
+        pages.find_map(|(number, page)| {
+            let offset = usize::try_from(address.checked_sub(page.dma_address())?).ok()?;
+            (offset < PAGE_SIZE).then(|| (number * PAGE_SIZE + offset) / self.entry_size)
+        })
+    }
+
+    pub(crate) fn advance(&mut self) {
+        self.position += 1;
+        if self.position == self.entries {
+            self.position = 0;
+            self.lap += 1;
+        }
+    }
+
+    pub(crate) fn rewind(&mut self) {
+        self.position = 0;
+    }
+
+    /// Whether the adapter has written the next entry, whose toggle is in the byte at `toggle_at`.
+    pub(crate) fn is_ready(&self, toggle_at: usize) -> bool {
+        let toggle = self
+            .entry(self.position)
+            .and_then(|e| e.read::<u8>(toggle_at));
+        // The pages start out zeroed, so the first lap sets the bit.
+        toggle.is_ok_and(|byte| (byte & 0x80 != 0) == (self.lap % 2 == 0))
+    }
+
+    /// Copies the next entry out, if the adapter has written it.
+    pub(crate) fn consume<const N: usize>(&mut self, toggle_at: usize) -> Option<[u8; N]> {
+        if !self.is_ready(toggle_at) {
+            return None;
+        }
+        // The adapter writes the toggle last.
+        barrier::rmb();
+        let mut entry = [0; N];
+        self.entry(self.position)
+            .ok()?
+            .read_bytes(0, &mut entry)
+            .ok()?;
+        self.advance();
+        Some(entry)
+    }
+}
