@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The fabric as an adapter sees it.
+
+mod agents;
+mod probe;
+mod topology;
+mod traffic;

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Topology files.
+
+use fabric::{Config, Fabric, Topology};
+use packet::mad::Field;
+
+use crate::probe::*;
+
+const CHASSIS: &str = include_str!("fixtures/chassis.topology");
+const IBSIM: &str = "Switch 8 \"s\"\n[1] \"a\"[1]\n[2] \"b\"[2] w=1\n\nHca 2 \"a\"\n[1] \"s\"[1]\n\nHca 2 \"b\"\n[2] \"s\"[2]\n";
+
+fn build(bytes: &[u8], places: &[(&str, &str)]) -> Result<Fabric, String> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    let places = places
+        .iter()
+        .map(|&(guest, host)| (guest.into(), host.into()))
+        .collect();
+    Fabric::new(Config {
+        topology: Some(file.path().into()),
+        places,
+        ..Config::default()
+    })
+}
+
+/// The type, GUID and description of the node at the end of a path, and its link's codes.
+fn survey(probe: &Probe, path: &[u8]) -> String {
+    let node = probe.get(path, NODE_INFO, 0);
+    let port = probe.get(path, PORT_INFO, node[36].into());
+    let description = String::from_utf8(probe.get(path, NODE_DESCRIPTION, 0)).unwrap();
+    let link = [Field(248, 8), Field(280, 4), Field(496, 4)].map(|field| field.get(&port));
+    format!(
+        "{} {:x} {} {link:?}",
+        node[2],
+        Field(160, 64).get(&node),
+        description.trim_end_matches('\0')
+    )
+}
+
+#[test]
+fn a_file_gives_one_subnet_however_it_was_saved() {
+    let utf16 = |unit: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{CHASSIS}")
+            .encode_utf16()
+            .flat_map(unit)
+            .collect()
+    };
+    let files: [Vec<u8>; 9] = [
+        CHASSIS.into(),
+        format!("\u{feff}{}", CHASSIS.replace('\n', "\r\n")).into(),
+        CHASSIS.replace('\n', "\r").into(),
+        CHASSIS.replace('\n', " \n\n# note\n  ").into(),
+        CHASSIS.replace('\t', " \u{a0}").into(),
+        CHASSIS.trim_end().into(),
+        CHASSIS.chars().map(|c| c as u8).collect(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+    ];
+    for file in files {
+        let probe = Probe::attach(&build(&file, &[]).unwrap(), 1, false).unwrap();
+        assert_eq!(
+            [&[][..], &[1], &[1, 2], &[1, 23], &[1, 23, 2], &[1, 23, 3]]
+                .map(|path| survey(&probe, path)),
+            [
+                "1 2c90200228d2a node1 [2, 1, 0]",
+                "2 2c9020040b1c8 leaf \"A\" lid 9 12xSDR [2, 1, 0]",
+                "1 2c90200228e01 béta # [1] HCA-1 [2, 2, 0]",
+                "2 8f10400400e2d spine #1 [2, 4, 0]",
+                "1 2c90300001001 gamma mlx5_0 [16, 4, 4]",
+                "3 2c90300002001 gateway [1, 1, 0]",
+            ]
+        );
+    }
+}
+
+#[test]
+fn the_short_form_needs_no_guids() {
+    let fabric = build(IBSIM.as_bytes(), &[]).unwrap();
+    let probe = Probe::attach(&fabric, 1, false).unwrap();
+    assert_eq!(survey(&probe, &[1, 2]), "1 200000100000202 b [1, 1, 0]");
+    Probe::attach(&fabric, 2, true).unwrap();
+    assert_eq!(survey(&probe, &[1, 2]), "1 200000100000202 node2 [1, 1, 0]");
+    assert!(
+        Probe::attach(&fabric, 3, true)
+            .err()
+            .unwrap()
+            .contains("fewer hosts")
+    );
+}
+
+#[test]
+fn a_host_is_chosen_by_any_of_its_names() {
+    for name in [
+        "H-0002c90200228d28",
+        "alpha HCA-1",
+        "alpha",
+        "0x2c90200228d28",
+    ] {
+        let fabric = build(CHASSIS.as_bytes(), &[("node2", name)]).unwrap();
+        let guids =
+            [1, 2].map(|number| Probe::attach(&fabric, number, false).unwrap().port().guid());
+        assert_eq!(guids, [0x2_c902_0022_8e01, 0x2_c902_0022_8d2a]);
+    }
+    let error = |file: &str, places| build(file.as_bytes(), places).err().unwrap();
+    assert!(error(CHASSIS, &[("node1", "gateway")]).contains("no host has"));
+    assert!(error(CHASSIS, &[("node1", "alpha"), ("node2", "alpha")]).contains("cannot both"));
+    assert!(
+        error(&CHASSIS.replace("gamma", "alpha"), &[("node1", "alpha")])
+            .contains("lines 32 and 44")
+    );
+}
+
+#[test]
+fn an_inconsistent_file_gets_its_line_and_cause() {
+    for (from, to, message) in [
+        (
+            "[1] \"a\"[1]",
+            "[1] \"c\"[1]",
+            "line 2: the cable leads to \"c\", which the file does not define",
+        ),
+        (
+            "[1] \"a\"[1]",
+            "[9] \"a\"[1]",
+            "line 2: \"s\" has ports 1 to 8, and no port 9",
+        ),
+        (
+            "[1] \"a\"[1]",
+            "[1] \"a\"[3]",
+            "line 2: the cable leads to port 3 of \"a\", which does not exist",
+        ),
+        (
+            "[1] \"a\"[1]",
+            "[1] \"a\"[2]",
+            "line 2: the cable leads to port 2 of \"a\", which the record on line 5 does not list",
+        ),
+        (
+            "[1] \"a\"[1]",
+            "[1] \"b\"[2]",
+            "line 2: the cable leads to port 2 of \"b\", which line 9 connects to port 2 of \"s\"",
+        ),
+        (
+            "[1] \"a\"[1]",
+            "[1] \"s\"[1]",
+            "line 2: the cable leads to port 1 of \"s\", which is the port that it starts from",
+        ),
+        (
+            "[2] \"b\"",
+            "[1] \"b\"",
+            "line 3: port 1 of \"s\" is already listed on line 2",
+        ),
+        (
+            "Hca 2 \"b\"",
+            "Hca 2 \"a\"",
+            "line 8: \"a\" is already defined on line 5",
+        ),
+        (
+            "\nHca",
+            "caguid=0x5\nHca",
+            "line 8: the node GUID 0x0000000000000005 is already used on line 5",
+        ),
+        ("Switch 8 \"s\"", "", "line 2: a port comes before"),
+        (
+            "Switch 8",
+            "Switch 300",
+            "line 1: expected a number of ports",
+        ),
+        ("Switch 8", "Swatch 8", "line 1: expected a node"),
+        ("w=1", "w=99", "line 3: expected a link option"),
+        (
+            "\nHca",
+            "devid=0x10000\nHca",
+            "line 4: expected = and a number of up to 16 bits",
+        ),
+        (IBSIM, "# nothing", "there is no Switch"),
+    ] {
+        let error = Topology::parse(IBSIM.replace(from, to).as_bytes()).unwrap_err();
+        assert!(error.starts_with(message), "{error}");
+    }
+}
+
+#[test]
+fn a_file_past_a_limit_is_refused() {
+    let hosts = |count, ports| {
+        (0..count)
+            .map(|index| format!("Ca {ports} \"{index}\"\n"))
+            .collect::<Vec<_>>()
+            .concat()
+    };
+    assert!(Topology::parse(hosts(10_000, 20).as_bytes()).is_ok());
+    assert!(
+        Topology::parse(hosts(10_001, 1).as_bytes())
+            .unwrap_err()
+            .starts_with("line 10001: a topology may have at most")
+    );
+    assert!(
+        Topology::parse(hosts(1001, 200).as_bytes())
+            .unwrap_err()
+            .starts_with("line 1001: a topology may have at most")
+    );
+    assert!(
+        Topology::load("/dev/zero".as_ref())
+            .unwrap_err()
+            .contains("larger than 16 MiB")
+    );
+}
+
+#[test]
+fn a_forwarding_loop_ends() {
+    let file =
+        "Switch 4 \"s\"\n[1] \"a\"[1]\n[2] \"s\"[3]\n[3] \"s\"[2]\nHca 1 \"a\"\n[1] \"s\"[1]\n";
+    let probe = Probe::attach(&build(file.as_bytes(), &[]).unwrap(), 1, false).unwrap();
+    probe.activate(&[], 1);
+    (1..4).for_each(|port| probe.activate(&[1], port));
+    probe.set(&[1], SWITCH_INFO, 0, &[(Field(48, 16), 5)]);
+    probe.set(&[1], LINEAR_TABLE, 0, &[(Field(40, 8), 2)]);
+    probe.set(&[1], 0x1b, 0, &[(Field(0, 16), 0b1110)]);
+    probe.send(datagram(1, 5));
+    assert_eq!(probe.log().packets, []);
+    probe.send(datagram(1, 0xc000));
+    assert!((2..100).contains(&probe.log().packets.len()));
+}

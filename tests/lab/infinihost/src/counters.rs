@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `lab stat` reads.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use fabric::Help;
+
+use crate::board::help;
+use crate::card::Card;
+use crate::firmware;
+
+/// The counters. Totals run from the start of the lab, across resets.
+pub const COUNTERS: &[Help] = help! {
+    "commands" "" "firmware commands received; commands.NAME counts one kind";
+    "doorbell-commands" "" "those that came through the doorbell page";
+    "resets" "" "writes to the reset register";
+    "reset-wait" "" "host milliseconds from the last reset to the next access to a BAR";
+    "register-reads" "" "reads of any BAR";
+    "register-writes" "" "writes to any BAR";
+    "interrupts" "" "interrupts raised";
+    "lost-interrupts" "" "interrupts withheld by a fault";
+    "events" "" "entries written to any EQ";
+    "reregister-eqes" "" "those of type 0x16";
+    "async-eq-entries" "" "the size of the EQ that takes port events";
+    "eq-wraps" "" "times that this EQ has wrapped";
+    "eq-overruns" "" "times that an EQ was full";
+    "completions" "" "entries written to any CQ";
+    "cq-overruns" "" "times that a CQ was full";
+    "icm-pages" "" "4 KiB pages of ICM now mapped";
+    "firmware-pages" "" "pages now lent through MAP_FA and MAP_ICM_AUX";
+    "eqs" "" "EQs that the card now owns";
+    "cqs" "" "CQs that the card now owns";
+    "srqs" "" "SRQs that the card now owns";
+    "qps" "" "QPs that are not in Reset";
+    "regions" "" "memory regions that the card now owns";
+    "objects" "" "the sum of the last five";
+    "multicast-members" "" "attachments of QPs to multicast groups";
+    "newest-cq" "" "the number of the CQ last given to the card";
+    "newest-srq" "" "the number of the SRQ last given to the card";
+    "newest-qp" "" "the number of the QP that last left Reset";
+    "newest-region-pages" "" "the translation entries of the region last given to the card";
+    "faults-pending" "" "armed command faults, and injected entries that are yet to be written";
+    "bus-master" "" "1 while the card may do DMA";
+    "read-request-size" "" "the largest PCI read request, in bytes";
+};
+
+#[derive(Default)]
+pub struct Counters {
+    /// By opcode.
+    pub commands: HashMap<u16, u64>,
+    pub doorbell_commands: u64,
+    pub resets: u64,
+    /// When the card was reset, until its next access.
+    pub reset_at: Option<Instant>,
+    pub reset_wait: Duration,
+    pub register_reads: u64,
+    pub register_writes: u64,
+    pub interrupts: u64,
+    pub lost_interrupts: u64,
+    pub events: u64,
+    pub reregister_events: u64,
+    pub eq_overruns: u64,
+    pub completions: u64,
+    pub cq_overruns: u64,
+    pub newest_cq: u32,
+    pub newest_srq: u32,
+    pub newest_qp: u32,
+    pub newest_region_pages: u64,
+}
+
+impl Card {
+    pub fn counter(&self, name: &str) -> Option<u64> {
+        let (counters, chip) = (&self.counters, &self.chip);
+        if let Some(command) = name.strip_prefix("commands.") {
+            let count = counters.commands.get(&firmware::opcode_of(command)?);
+            return Some(count.copied().unwrap_or(0));
+        }
+        let asynchronous = chip.events.asynchronous();
+        Some(match name {
+            "commands" => counters.commands.values().sum(),
+            "doorbell-commands" => counters.doorbell_commands,
+            "resets" => counters.resets,
+            "reset-wait" => counters.reset_wait.as_millis() as u64,
+            "register-reads" => counters.register_reads,
+            "register-writes" => counters.register_writes,
+            "interrupts" => counters.interrupts,
+            "lost-interrupts" => counters.lost_interrupts,
+            "events" => counters.events,
+            "reregister-eqes" => counters.reregister_events,
+            "async-eq-entries" => asynchronous.map_or(0, |eq| eq.ring.size.into()),
+            "eq-wraps" => asynchronous.map_or(0, |eq| (eq.producer / eq.ring.size).into()),
+            "eq-overruns" => counters.eq_overruns,
+            "completions" => counters.completions,
+            "cq-overruns" => counters.cq_overruns,
+            "icm-pages" => self.bus.icm.len() as u64,
+            "firmware-pages" => self.firmware.area_pages + self.firmware.auxiliary_pages,
+            "eqs" => chip.events.len() as u64,
+            "cqs" => chip.cqs.len() as u64,
+            "srqs" => chip.srqs.len() as u64,
+            "qps" => chip.qps.len() as u64,
+            "regions" => chip.regions.len() as u64,
+            "objects" => chip.objects() as u64,
+            "multicast-members" => self.group_members() as u64,
+            "newest-cq" => counters.newest_cq.into(),
+            "newest-srq" => counters.newest_srq.into(),
+            "newest-qp" => counters.newest_qp.into(),
+            "newest-region-pages" => counters.newest_region_pages,
+            "faults-pending" => self.faults.pending() + self.firmware.late_commands() as u64,
+            "bus-master" => self.bus.function.is_bus_master().into(),
+            "read-request-size" => self.bus.function.read_request_size().into(),
+            _ => return None,
+        })
+    }
+}

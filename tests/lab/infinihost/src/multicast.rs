@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The multicast group table (MGM): a hash table with chains, which the driver maintains.
+
+use std::iter;
+
+use crate::block::Block;
+use crate::bus::Aborted;
+use crate::card::Card;
+use crate::firmware::{Outcome, Refusal, Reply, Request, Status, ensure};
+
+pub const ENTRY_SIZE: usize = 0x100;
+const NEXT: u32 = !0x3f;
+const GID: usize = 0x10;
+const FIRST_MEMBER: usize = 0x20;
+const IS_MEMBER: u32 = 1 << 31;
+
+/// The QPs of an entry. The first word that is not a member ends the list.
+fn members(entry: &Block) -> impl Iterator<Item = u32> {
+    let words = (FIRST_MEMBER..ENTRY_SIZE)
+        .step_by(4)
+        .map(|at| entry.u32(at));
+    words
+        .take_while(|word| word & IS_MEMBER != 0)
+        .map(|word| word & !IS_MEMBER)
+}
+
+impl Card {
+    /// The real function is unknown. This one lets a test make chains: GIDs collide if they have
+    /// the same bytes in another order.
+    fn hash(&self, gid: &[u8]) -> u32 {
+        gid.iter().map(|&byte| u32::from(byte)).sum::<u32>()
+            % u32::from(self.chip.layout.group_hash_size)
+    }
+
+    pub fn mgid_hash(&mut self, request: &Request) -> Outcome {
+        Ok(Reply::Immediate(self.hash(&request.inbox.0).into()))
+    }
+
+    fn group_index(&self, request: &Request) -> Result<u32, Refusal> {
+        ensure!(
+            request.modifier < self.chip.layout.groups.entries,
+            Status::BadIndex,
+            "no such entry"
+        );
+        Ok(request.modifier)
+    }
+
+    fn read_group(&mut self, index: u32) -> Result<Block, Aborted> {
+        let table = self.chip.layout.groups;
+        self.bus
+            .read_context(table.name, table.address(index), ENTRY_SIZE)
+    }
+
+    pub fn read_mgm(&mut self, request: &Request) -> Outcome {
+        Ok(Reply::Mailbox(self.read_group(self.group_index(request)?)?))
+    }
+
+    pub fn write_mgm(&mut self, request: &Request) -> Outcome {
+        let (index, entry, layout) = (self.group_index(request)?, &request.inbox, self.chip.layout);
+        entry.part(0, GID).check_reserved(&[(0, NEXT)])?;
+        let next = entry.field(0, NEXT);
+        ensure!(
+            next == 0 || (layout.group_hash_size.into()..layout.groups.entries).contains(&next),
+            "the next entry, {next:#x}, is not in the overflow area"
+        );
+        self.bus
+            .write_context(layout.groups.name, layout.groups.address(index), &entry.0)?;
+        let summary = (next, members(entry).count());
+        self.chip.groups.insert(index, summary);
+        Ok(Reply::None)
+    }
+
+    /// How many attachments the table holds. An entry that no chain leads to holds none.
+    pub fn group_members(&self) -> usize {
+        let groups = &self.chip.groups;
+        let successor = |&&(next, _): &&(u32, usize)| groups.get(&next).filter(|_| next != 0);
+        groups
+            .iter()
+            .filter(|(index, _)| **index < self.chip.layout.group_hash_size.into())
+            .flat_map(|(_, bucket)| iter::successors(Some(bucket), successor).take(groups.len()))
+            .map(|(_, members)| members)
+            .sum()
+    }
+
+    /// The QPs that are attached to a group.
+    pub fn group(&mut self, gid: &[u8; 16]) -> Vec<u32> {
+        if self.chip.layout.group_hash_size == 0 {
+            return Vec::new();
+        }
+        let mut index = self.hash(gid);
+        for _ in 0..self.chip.layout.groups.entries {
+            let Ok(entry) = self.read_group(index) else {
+                return Vec::new();
+            };
+            if entry.array(GID) == *gid {
+                return members(&entry).collect();
+            }
+            index = entry.field(0, NEXT);
+            if index == 0 {
+                return Vec::new();
+            }
+        }
+        self.bus.complain("a multicast hash chain is a loop".into());
+        Vec::new()
+    }
+}

@@ -1,0 +1,305 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory regions (MPT entries), their translation tables (MTT), and access through a key.
+
+use std::ops::Range;
+
+use transport::{Access, Denied};
+
+use crate::block::{Block, Defined};
+use crate::bus::{Aborted, pieces};
+use crate::card::Card;
+use crate::firmware::{Outcome, Reply, Request, Status, ensure};
+
+const SOFTWARE_OWNS: u32 = 0xf << 28;
+const MEMORY_IO: u32 = 1 << 17;
+const PHYSICAL: u32 = 1 << 9;
+const IS_REGION: u32 = 1 << 8;
+const ALWAYS: u32 = SOFTWARE_OWNS | MEMORY_IO | IS_REGION;
+const RIGHTS: u32 = 0x1f << 10;
+const PRESENT: u64 = 1;
+
+const DEFINED: &Defined = &[
+    (0x00, ALWAYS | RIGHTS | PHYSICAL),
+    (0x04, 0x1f),      // Page size.
+    (0x08, !0),        // Key.
+    (0x0c, 0xff_ffff), // PD.
+    (0x10, !0),        // Start.
+    (0x14, !0),
+    (0x18, !0), // Length.
+    (0x1c, !0),
+    (0x2c, !0), // Translation table.
+    (0x30, !7),
+];
+
+#[derive(Clone, Debug)]
+pub struct Region {
+    flags: u32,
+    /// As the context has it. A mem-free card's work requests have it rotated.
+    key: u32,
+    pd: u32,
+    start: u64,
+    length: u64,
+    page_size: u64,
+    /// Its entries in context memory. A physical region has none.
+    translations: Option<Range<u64>>,
+}
+
+impl Region {
+    fn grants(&self, access: Access) -> bool {
+        let bit = match access {
+            Access::LocalRead => 10,
+            Access::LocalWrite => 11,
+            Access::RemoteRead => 12,
+            Access::RemoteWrite => 13,
+            Access::RemoteAtomic => 14,
+        };
+        self.flags & (1 << bit) != 0
+    }
+
+    fn covers(&self, address: u64, length: u64) -> bool {
+        let end = address
+            .checked_sub(self.start)
+            .and_then(|offset| offset.checked_add(length));
+        end.is_some_and(|end| end <= self.length)
+    }
+}
+
+/// A queue's buffer: a region that the card uses on behalf of a PD.
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    pub key: u32,
+    pub pd: u32,
+}
+
+/// A ring of 32-byte entries that the card fills: an EQ or a CQ.
+#[derive(Clone, Copy, Debug)]
+pub struct Ring {
+    pub buffer: Buffer,
+    pub size: u32,
+}
+
+impl Ring {
+    pub const ENTRY_SIZE: usize = 32;
+    const OWNER: usize = 31;
+    const CARD_OWNS: u8 = 0x80;
+
+    fn offset(&self, index: u32) -> u64 {
+        u64::from(index % self.size) * Self::ENTRY_SIZE as u64
+    }
+}
+
+impl From<Aborted> for Denied {
+    fn from(_: Aborted) -> Self {
+        Denied
+    }
+}
+
+impl Card {
+    pub fn sw2hw_mpt(&mut self, request: &Request) -> Outcome {
+        let (index, context, layout) = (request.modifier, &request.inbox, self.chip.layout);
+        context.check_reserved(DEFINED)?;
+        let mut region = Region {
+            flags: context.u32(0x00),
+            page_size: 1 << (12 + context.u32(0x04)),
+            key: context.u32(0x08),
+            pd: context.u32(0x0c),
+            start: context.u64(0x10),
+            length: context.u64(0x18),
+            translations: None,
+        };
+        let key = region.key;
+        ensure!(
+            region.flags & ALWAYS == ALWAYS,
+            "flags {:#x} lack a fixed bit",
+            region.flags
+        );
+        ensure!(
+            region.page_size <= 1 << 31,
+            "pages of {:#x} bytes",
+            region.page_size
+        );
+        ensure!(
+            layout.regions.index(key) == index,
+            Status::BadIndex,
+            "key {key:#x} does not belong to entry {index:#x}"
+        );
+        ensure!(
+            !layout.fast_keys || (key >> 23) & 1 == (key >> 3) & 1,
+            "bit 23 of key {key:#x} does not repeat bit 3, as INIT_HCA promised"
+        );
+        self.check_pd(region.pd)?;
+        if region.flags & PHYSICAL == 0 {
+            region.translations = self.check_translations(&region, context.u64(0x2c))?;
+        }
+        self.install(layout.regions, index, context)?;
+        region
+            .translations
+            .iter()
+            .for_each(|range| self.chip.holdings.hold(range));
+        let entries = region.translations.clone().unwrap_or_default();
+        self.counters.newest_region_pages = (entries.end - entries.start) / 8;
+        self.chip.regions.insert(index, region);
+        Ok(Reply::None)
+    }
+
+    /// The C driver uses all 24 bits of the number, although mem-free firmware offers 23.
+    pub fn check_pd(&self, pd: u32) -> Result<(), String> {
+        match pd >= self.board.by_mode(0, 4) {
+            true => Ok(()),
+            false => Err(format!("PD {pd:#x} is reserved")),
+        }
+    }
+
+    /// Checks that each page of a new region has a sound entry, and returns where they lie.
+    fn check_translations(
+        &mut self,
+        region: &Region,
+        first: u64,
+    ) -> Result<Option<Range<u64>>, crate::firmware::Refusal> {
+        let size = region.page_size;
+        let span = (region.start % size).saturating_add(region.length);
+        let length = span.div_ceil(size) * 8;
+        ensure!(
+            first >= self.chip.layout.translations && length <= 1 << 30,
+            "{length:#x} bytes of translations at {first:#x} are reserved or out of range"
+        );
+        for (at, part) in pieces(first, length as usize, crate::bus::PAGE) {
+            let entries = self.bus.read_context("a translation", at, part.len())?;
+            for offset in (0..part.len()).step_by(8) {
+                let (page, entry) = ((part.start + offset) / 8, entries.u64(offset));
+                ensure!(
+                    entry % size == PRESENT,
+                    "page {page} has the translation {entry:#x}: absent, or not aligned to {size:#x}"
+                );
+            }
+        }
+        Ok((length != 0).then(|| first..first + length))
+    }
+
+    pub fn hw2sw_mpt(&mut self, request: &Request) -> Outcome {
+        let index = request.modifier;
+        let region = self
+            .chip
+            .regions
+            .remove(&index)
+            .ok_or_else(|| request.missing("region"))?;
+        region
+            .translations
+            .iter()
+            .for_each(|range| self.chip.holdings.let_go(range));
+        self.uninstall(self.chip.layout.regions, index);
+        Ok(match request.variant {
+            0 => Reply::Mailbox(Block::zeroed(0x40)),
+            _ => Reply::None,
+        })
+    }
+
+    pub fn write_mtt(&mut self, request: &Request) -> Outcome {
+        let (first, count) = (request.inbox.u64(0), request.modifier);
+        ensure!(count % 2 == 0, "an odd number of entries, {count}");
+        ensure!(request.inbox.u64(8) == 0, "the reserved second word is set");
+        ensure!(
+            first % 8 == 0 && first >= self.chip.layout.translations,
+            "address {first:#x} is reserved or unaligned"
+        );
+        self.bus
+            .write_context("a translation", first, &request.inbox.0[16..])?;
+        Ok(Reply::None)
+    }
+
+    fn region(&self, key: u32) -> Result<&Region, Denied> {
+        let key = self.board.by_mode(key, key.rotate_right(8));
+        let region = self.chip.regions.get(&self.chip.layout.regions.index(key));
+        region.filter(|region| region.key == key).ok_or(Denied)
+    }
+
+    /// Checks that `buffer`'s PD may use its key for this access.
+    pub fn check_access(
+        &self,
+        buffer: Buffer,
+        at: u64,
+        length: u64,
+        access: Access,
+    ) -> Result<(), Denied> {
+        let region = self.region(buffer.key)?;
+        let allowed = region.pd == buffer.pd && region.grants(access) && region.covers(at, length);
+        allowed.then_some(()).ok_or(Denied)
+    }
+
+    /// The bus addresses of a range that has passed [`Card::check_access`].
+    fn translate(
+        &mut self,
+        key: u32,
+        at: u64,
+        length: usize,
+    ) -> Result<Vec<(u64, Range<usize>)>, Denied> {
+        let region = self.region(key)?;
+        let size = region.page_size;
+        let Some(first) = region.translations.as_ref().map(|range| range.start) else {
+            return Ok(vec![(at, 0..length)]);
+        };
+        let offset = at.wrapping_sub(region.start - region.start % size);
+        let translated = pieces(offset, length, size).map(|(offset, part)| {
+            let entry = first + offset / size * 8;
+            let entry = self.bus.read_context("a translation", entry, 8)?.u64(0);
+            if entry % size != PRESENT {
+                self.bus.complain(format!(
+                    "a translation of key {key:#x} changed while in use"
+                ));
+                return Err(Denied);
+            }
+            Ok((entry - PRESENT + offset % size, part))
+        });
+        translated.collect()
+    }
+
+    pub fn read_region(&mut self, key: u32, at: u64, data: &mut [u8]) -> Result<(), Denied> {
+        for (address, part) in self.translate(key, at, data.len())? {
+            self.bus
+                .read("reading a region", address, &mut data[part])?;
+        }
+        Ok(())
+    }
+
+    pub fn write_region(&mut self, key: u32, at: u64, data: &[u8]) -> Result<(), Denied> {
+        for (address, part) in self.translate(key, at, data.len())? {
+            self.bus.write("writing a region", address, &data[part])?;
+        }
+        Ok(())
+    }
+
+    /// Reads a work queue entry or an address vector.
+    pub fn fetch(&mut self, buffer: Buffer, at: u64, length: usize) -> Result<Block, Denied> {
+        self.check_access(buffer, at, length as u64, Access::LocalRead)?;
+        let mut block = Block::zeroed(length);
+        self.read_region(buffer.key, at, &mut block.0)?;
+        Ok(block)
+    }
+
+    pub fn check_ring(&self, ring: Ring) -> Result<(), String> {
+        let length = u64::from(ring.size) * Ring::ENTRY_SIZE as u64;
+        let Buffer { key, pd } = ring.buffer;
+        self.check_access(ring.buffer, 0, length, Access::LocalWrite)
+            .map_err(|Denied| {
+                format!(
+                    "key {key:#x} does not let PD {pd:#x} write {length:#x} bytes from address 0"
+                )
+            })
+    }
+
+    /// Writes an entry, the owner's byte last. Returns whether software had handed the slot back.
+    pub fn write_ring(&mut self, ring: Ring, index: u32, entry: &Block) -> Result<bool, Denied> {
+        let (key, at) = (ring.buffer.key, ring.offset(index));
+        self.check_access(ring.buffer, at, Ring::ENTRY_SIZE as u64, Access::LocalWrite)?;
+        let mut owner = [0];
+        self.read_region(key, at + Ring::OWNER as u64, &mut owner)?;
+        self.write_region(key, at, &entry.0[..Ring::OWNER])?;
+        self.write_region(
+            key,
+            at + Ring::OWNER as u64,
+            &[entry.u8(Ring::OWNER) & !Ring::CARD_OWNS],
+        )?;
+        Ok(owner[0] & Ring::CARD_OWNS != 0)
+    }
+}

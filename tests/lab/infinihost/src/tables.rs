@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The context tables that INIT_HCA lays out, and the entries that the card holds in them.
+//!
+//! The model works from copies of its own. It writes each context to its table all the same, and
+//! checks it when the object goes, so that a driver which lends too little ICM, or takes it back
+//! early, is caught even without an IOMMU.
+
+use std::collections::HashMap;
+use std::ops::{Range, RangeInclusive};
+
+use crate::block::Block;
+use crate::bus::PAGE;
+use crate::card::Card;
+use crate::firmware::{Refusal, Status, ensure};
+
+/// How many entries firmware keeps for itself at the start of each table, as powers of two.
+pub mod log_reserved {
+    pub const QPS: u8 = 10;
+    pub const CQS: u8 = 7;
+    pub const SRQS: u8 = 6;
+    pub const EQS: u8 = 0;
+    pub const REGIONS: u8 = 4;
+    /// Entries on a mem-free card, segments of eight in Tavor mode.
+    pub const TRANSLATIONS: u8 = 4;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Table {
+    pub name: &'static str,
+    pub base: u64,
+    pub entries: u32,
+    pub entry_size: u64,
+    pub reserved: u32,
+}
+
+impl Table {
+    /// The bits of an object's number beyond the table's size only tell generations apart.
+    pub fn index(&self, number: u32) -> u32 {
+        number & self.entries.wrapping_sub(1)
+    }
+
+    pub fn address(&self, number: u32) -> u64 {
+        self.base + u64::from(self.index(number)) * self.entry_size
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.base..self.base + u64::from(self.entries) * self.entry_size
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layout {
+    pub qps: Table,
+    pub extended_qps: Table,
+    pub cqs: Table,
+    pub srqs: Table,
+    pub eqs: Table,
+    pub regions: Table,
+    pub groups: Table,
+    /// Mem-free: one entry of doorbell records for each UAR.
+    pub doorbell_records: Table,
+    pub group_hash_size: u16,
+    /// The first address in the translation table that firmware does not keep for itself.
+    pub translations: u64,
+    pub responder_buffers: u64,
+    /// MT25204: bit 23 of each key repeats bit 3.
+    pub fast_keys: bool,
+}
+
+/// The parts of context memory that live objects depend on.
+#[derive(Default)]
+pub struct Holdings {
+    contexts: HashMap<u64, Block>,
+    /// The number of objects that need each page.
+    pages: HashMap<u64, u32>,
+}
+
+fn pages(range: &Range<u64>) -> RangeInclusive<u64> {
+    range.start / PAGE..=(range.end - 1) / PAGE
+}
+
+impl Holdings {
+    pub fn hold(&mut self, range: &Range<u64>) {
+        pages(range).for_each(|page| *self.pages.entry(page).or_default() += 1);
+    }
+
+    pub fn let_go(&mut self, range: &Range<u64>) {
+        for page in pages(range) {
+            if let Some(count @ 2..) = self.pages.remove(&page) {
+                self.pages.insert(page, count - 1);
+            }
+        }
+    }
+
+    pub fn holds_page(&self, page: u64) -> bool {
+        self.pages.contains_key(&page)
+    }
+}
+
+impl Card {
+    /// Takes the entry for object `number` over from the driver.
+    pub fn install(&mut self, table: Table, number: u32, context: &Block) -> Result<(), Refusal> {
+        let (name, address) = (table.name, table.address(number));
+        ensure!(
+            table.entries != 0 && table.index(number) >= table.reserved,
+            Status::BadResource,
+            "{name} {number:#x} is reserved"
+        );
+        ensure!(
+            !self.chip.holdings.contexts.contains_key(&address),
+            Status::BadResourceState,
+            "the entry of {name} {number:#x} is in use"
+        );
+        let context = context.part(0, context.0.len().min(table.entry_size as usize));
+        let before = self.bus.read_context(name, address, context.0.len())?;
+        // The C driver lends the EQ table a page that it has not cleared.
+        if before.0.iter().any(|&byte| byte != 0) && table.base != self.chip.layout.eqs.base {
+            self.bus
+                .complain(format!("the ICM of {name} {number:#x} was not cleared"));
+        }
+        self.bus.write_context(name, address, &context.0)?;
+        self.chip
+            .holdings
+            .hold(&(address..address + table.entry_size));
+        self.chip.holdings.contexts.insert(address, context);
+        Ok(())
+    }
+
+    /// Gives an entry back.
+    pub fn uninstall(&mut self, table: Table, number: u32) {
+        let (name, address) = (table.name, table.address(number));
+        let Some(context) = self.chip.holdings.contexts.remove(&address) else {
+            return;
+        };
+        self.chip
+            .holdings
+            .let_go(&(address..address + table.entry_size));
+        let found = self.bus.read_context(name, address, context.0.len());
+        if found.is_ok_and(|found| found != context) {
+            let cause = format!("the host overwrote the context of {name} {number:#x}");
+            self.bus.complain(cause);
+        }
+        // A failure has been noted, and the object goes either way.
+        let _ = self
+            .bus
+            .write_context(name, address, &vec![0; context.0.len()]);
+    }
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! User access regions, and the doorbell records that a mem-free card reads from their ICM.
+
+use crate::board::DOORBELL_BAR_SIZE;
+use crate::bus::{Aborted, PAGE};
+use crate::card::Card;
+use crate::firmware::{Refusal, ensure};
+use crate::registers::COMMAND_UAR;
+
+#[derive(Clone, Copy, Debug)]
+pub enum RecordKind {
+    CqConsumer = 1,
+    CqArm,
+    Send,
+    Receive,
+    SharedReceive,
+}
+
+/// Eight bytes: a counter, then the number of the queue and the kind of record.
+#[derive(Clone, Copy, Debug)]
+pub struct Record {
+    pub uar: u32,
+    pub index: u32,
+    pub kind: RecordKind,
+    pub owner: u32,
+}
+
+impl Card {
+    /// Checks a UAR that a context names.
+    pub fn check_uar(&mut self, uar: u32) -> Result<(), Refusal> {
+        let usable = COMMAND_UAR + 1..DOORBELL_BAR_SIZE / PAGE;
+        ensure!(
+            usable.contains(&uar.into()),
+            "UAR {uar} is reserved or out of range"
+        );
+        self.chip.note_uar(uar);
+        Ok(())
+    }
+
+    fn record_address(&self, record: Record) -> u64 {
+        self.chip.layout.doorbell_records.address(record.uar) + 8 * u64::from(record.index)
+    }
+
+    /// Checks a record that a context names. A process fills it in later.
+    pub fn check_record(&mut self, record: Record) -> Result<(), Refusal> {
+        ensure!(
+            8 * u64::from(record.index) < self.chip.layout.doorbell_records.entry_size,
+            "doorbell record {:#x} lies beyond its UAR's",
+            record.index
+        );
+        self.bus
+            .read_context("a doorbell record", self.record_address(record), 8)?;
+        Ok(())
+    }
+
+    /// Reads a record's counter.
+    pub fn read_record(&mut self, record: Record) -> Result<u32, Aborted> {
+        let found = self
+            .bus
+            .read_context("a doorbell record", self.record_address(record), 8)?;
+        let Record {
+            uar,
+            index,
+            kind,
+            owner,
+        } = record;
+        let label = found.u32(4) & !0x1f;
+        if label != (owner << 8) | ((kind as u32) << 5) {
+            self.blame(
+                uar,
+                format!("doorbell record {index:#x} says {label:#x}, not {kind:?} of {owner:#x}"),
+            );
+        }
+        Ok(found.u32(0))
+    }
+}

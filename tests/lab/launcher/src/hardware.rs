@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The fabric and the adapters on it, by the names that users give them.
+
+use crate::Event;
+use crate::options::{Card, Options};
+use fabric::{AdapterId, Config, Fabric, Help, Slot};
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+
+/// A guest's adapters, each with the socket on which its model listens.
+struct Host {
+    name: String,
+    adapters: Vec<(AdapterId, PathBuf)>,
+}
+
+/// All the modelled hardware of a run.
+pub struct Hardware {
+    fabric: Fabric,
+    hosts: Vec<Host>,
+}
+
+fn attach(fabric: &Fabric, card: &Card, slot: Slot) -> Result<AdapterId, String> {
+    match card.name.as_str() {
+        "ehca" => ehca::attach(fabric, slot),
+        crate::power::CARD => crate::power::attach(fabric, slot),
+        _ => infinihost::attach(fabric, slot),
+    }
+}
+
+fn list(sections: &[(&str, &[Help])]) -> String {
+    let mut text = String::new();
+    for (title, entries) in sections {
+        let _ = writeln!(text, "{title}:");
+        for Help {
+            name,
+            arguments,
+            help,
+        } in *entries
+        {
+            let _ = writeln!(text, "  {:44} {help}", format!("{name} {arguments}"));
+        }
+    }
+    text
+}
+
+impl Hardware {
+    /// Builds the fabric and starts a model for every card.
+    pub fn build(options: &Options, events: Sender<Event>) -> Result<Self, String> {
+        let fabric = Fabric::new(Config {
+            capture: options.capture.clone(),
+            topology: options.topology.clone(),
+            places: options.places.clone(),
+            on_violation: Box::new(move |text| {
+                drop(events.send(Event::Violation(text.to_owned())))
+            }),
+        })
+        .map_err(|error| match &options.topology {
+            Some(path) => error.replace(&*path.to_string_lossy(), &options.topology_name),
+            None => error,
+        })?;
+
+        let mut hosts = Vec::new();
+        let mut index = 0;
+        for node in &options.nodes {
+            let mut adapters = Vec::new();
+            for card in &node.cards {
+                let socket = PathBuf::from(format!("/tmp/card{index}"));
+                let slot = Slot {
+                    name: node.name.clone(),
+                    index,
+                    card: card.name.clone(),
+                    options: card.options.clone(),
+                    socket: socket.clone(),
+                };
+                adapters.push((attach(&fabric, card, slot)?, socket));
+                index += 1;
+            }
+            hosts.push(Host {
+                name: node.name.clone(),
+                adapters,
+            });
+        }
+        Ok(Self { fabric, hosts })
+    }
+
+    /// The sockets of a node's models.
+    pub fn sockets(&self, node: usize) -> Vec<PathBuf> {
+        self.hosts[node]
+            .adapters
+            .iter()
+            .map(|(_, socket)| socket.clone())
+            .collect()
+    }
+
+    /// The index of the node with this name.
+    pub fn node(&self, name: &str) -> Result<usize, String> {
+        let found = self.hosts.iter().position(|host| host.name == name);
+        found.ok_or_else(|| {
+            format!(
+                "there is no node '{name}'; the last is node{}",
+                self.hosts.len()
+            )
+        })
+    }
+
+    /// Finds NODE, meaning its first adapter, or NODE.NUMBER.
+    fn adapter(&self, name: &str) -> Result<AdapterId, String> {
+        let (node, number) = name.split_once('.').unwrap_or((name, "1"));
+        let adapters = &self.hosts[self.node(node)?].adapters;
+        let index = number
+            .parse()
+            .ok()
+            .and_then(|number: usize| number.checked_sub(1));
+        let found = index.and_then(|index| adapters.get(index));
+        found
+            .map(|(id, _)| *id)
+            .ok_or_else(|| format!("{node} has no adapter '{number}'"))
+    }
+
+    /// Plugs or pulls a cable.
+    pub fn set_link(&self, adapter: &str, port: u8, up: bool) -> Result<(), String> {
+        self.fabric.set_link(self.adapter(adapter)?, port, up)
+    }
+
+    /// Injects a fault.
+    pub fn inject(&self, adapter: &str, fault: &str, arguments: &[&str]) -> Result<(), String> {
+        self.fabric.inject(self.adapter(adapter)?, fault, arguments)
+    }
+
+    /// Reads a counter.
+    pub fn stat(&self, adapter: &str, name: &str) -> Result<u64, String> {
+        self.fabric.stat(self.adapter(adapter)?, name)
+    }
+
+    /// Describes every fault.
+    pub fn list_faults() -> String {
+        list(&[
+            ("Any adapter", fabric::FAULTS),
+            ("InfiniHost", infinihost::FAULTS),
+            ("eHCA", ehca::FAULTS),
+        ])
+    }
+
+    /// Describes every counter.
+    pub fn list_counters() -> String {
+        list(&[
+            ("Any adapter", fabric::COUNTERS),
+            ("InfiniHost", infinihost::COUNTERS),
+            ("eHCA", ehca::COUNTERS),
+        ])
+    }
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The QEMU command line of an x86 guest.
+
+use crate::options::{Node, Options};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+/// The sockets on which the launcher waits for one guest.
+pub struct Sockets {
+    /// The kernel's console.
+    pub console: PathBuf,
+    /// The agent's line.
+    pub control: PathBuf,
+    /// One for each adapter.
+    pub cards: Vec<PathBuf>,
+}
+
+/// How long QEMU waits for a model, in milliseconds. A busy host must not look like a dead card.
+const MODEL_PATIENCE: u32 = 120_000;
+
+fn kernel_command_line(options: &Options, node: &Node) -> String {
+    let mut modules = vec!["ib_umad", "ib_uverbs"];
+    for card in node.cards.iter().filter(|_| !options.no_load) {
+        modules.push(if card.is_ehca() {
+            "ib_ehca"
+        } else {
+            "ib_mthca"
+        });
+    }
+    let mut words = vec![
+        // Every message reaches the launcher, whatever the script does to the log.
+        "console=hvc0 ignore_loglevel printk.devkmsg=on panic=-1".to_owned(),
+        // These cost an emulated CPU much time, or misfire when the host is busy.
+        "mitigations=off nokaslr no_timer_check tsc=reliable watchdog_thresh=60".to_owned(),
+        "rcupdate.rcu_cpu_stall_timeout=120 cryptomgr.notests".to_owned(),
+        format!("lab_name={} lab_modules={}", node.name, modules.join(",")),
+    ];
+    if options.iommu {
+        words.push("intel_iommu=on iommu.strict=1".to_owned());
+    }
+    words.extend_from_slice(&options.append);
+    words.join(" ")
+}
+
+/// Describes the guest. With `terminal`, its second console is the launcher's terminal.
+pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool) -> Command {
+    let mut qemu = Command::new("qemu-system-x86_64");
+    let mut add = |option: &str, value: &str| {
+        qemu.args([option, value]);
+    };
+    let kernel = |file: &str| options.kernel.join(file).display().to_string();
+
+    // The models reach the guest's memory by mapping it.
+    add(
+        "-object",
+        &format!(
+            "memory-backend-memfd,id=ram,share=on,size={}M",
+            options.memory_mib
+        ),
+    );
+    add(
+        "-machine",
+        "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off",
+    );
+    add("-m", &options.memory_mib.to_string());
+    add("-smp", &options.cpus.to_string());
+    if options.accelerator == "kvm" && !options.icount {
+        add("-accel", "kvm");
+        add("-cpu", "host");
+    } else {
+        add("-accel", "tcg");
+        add("-cpu", "Nehalem,+rdrand");
+    }
+    if options.icount {
+        add("-icount", "shift=0");
+    }
+    if options.iommu {
+        add("-device", "intel-iommu,caching-mode=on,intremap=off");
+    }
+    add("-display", "none");
+    add("-kernel", &kernel("vmlinuz"));
+    add("-initrd", &kernel("initramfs.cpio"));
+    add("-append", &kernel_command_line(options, node));
+
+    add("-device", "virtio-serial-pci,max_ports=4");
+    add(
+        "-chardev",
+        &format!("socket,id=console,path={}", sockets.console.display()),
+    );
+    add("-device", "virtconsole,chardev=console");
+    add(
+        "-chardev",
+        &format!("socket,id=control,path={}", sockets.control.display()),
+    );
+    add("-device", "virtserialport,chardev=control,name=lab");
+    if terminal {
+        add("-chardev", "stdio,id=terminal,signal=off");
+        add("-device", "virtconsole,chardev=terminal");
+    }
+
+    for image in [
+        &options.system,
+        &options.kernel.join("modules.erofs"),
+        &node.layer,
+    ] {
+        add(
+            "-drive",
+            &format!("if=virtio,format=raw,readonly=on,file={}", image.display()),
+        );
+    }
+    let share = "local,security_model=none,multidevs=remap";
+    add(
+        "-virtfs",
+        &format!(
+            "{share},readonly=on,mount_tag=script,path={}",
+            options.share.display()
+        ),
+    );
+    if let Some(output) = &options.output {
+        add(
+            "-virtfs",
+            &format!("{share},mount_tag=output,path={}", output.display()),
+        );
+    }
+
+    // The slots are as slow as the cards. After a bus reset Linux would wait for a faster link to
+    // report that it is up, which QEMU's never does.
+    for (slot, socket) in (1..).zip(&sockets.cards) {
+        add(
+            "-device",
+            &format!(
+                "pcie-root-port,id=slot{slot},chassis={slot},addr={:x},x-speed=2_5,x-width=8",
+                0x10 + slot
+            ),
+        );
+        add(
+            "-device",
+            &format!(
+                r#"{{"driver":"vfio-user-pci","id":"card{slot}","bus":"slot{slot}",
+                    "x-msg-timeout":{MODEL_PATIENCE},"socket":{{"type":"unix","path":"{}"}}}}"#,
+                socket.display()
+            ),
+        );
+    }
+
+    qemu.args(["-nodefaults", "-no-reboot"]);
+    qemu.args(
+        options
+            .qemu
+            .iter()
+            .map(|word| word.replace("{node}", &node.name)),
+    );
+    if !terminal {
+        qemu.stdin(Stdio::null()).stdout(Stdio::null());
+    }
+    qemu
+}

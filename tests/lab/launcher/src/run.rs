@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The course of a run: boot, the command, the last of the kernels' logs, the verdict.
+
+use crate::calls::{Caller, Calls};
+use crate::guest::Guest;
+use crate::hardware::Hardware;
+use crate::options::Options;
+use crate::request::{self, Outcome};
+use crate::{Event, FAILED, TIMED_OUT};
+use control::{Frame, Kind};
+use std::ffi::OsString;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+/// How long the guests get to hand over the end of their logs.
+const LOG_PATIENCE: Duration = Duration::from_secs(60);
+/// How many faults are printed. The logs have them all.
+const SHOWN_FAULTS: usize = 10;
+
+/// Opens a login shell on the second console. Its one argument is "TYPE ROWS COLUMNS".
+const SHELL: &str = r#"read -r TERM rows columns <<<"$1"; export TERM; exec </dev/hvc1 >/dev/hvc1 2>&1
+    ((rows)) && stty rows "$rows" cols "$columns"; cd; exec setsid -w -c bash -l"#;
+
+struct Run<'a> {
+    options: &'a Options,
+    guests: Vec<Guest>,
+    hardware: Hardware,
+    events: Receiver<Event>,
+    calls: Calls,
+    ready: usize,
+    complete_logs: usize,
+    faults: usize,
+    /// The command's exit status, once it has one.
+    status: Option<u8>,
+}
+
+/// Does a whole run and returns its exit status.
+pub fn run(options: &Options) -> Result<u8, String> {
+    let (sender, events) = mpsc::channel();
+    let hardware = Hardware::build(options, sender.clone())?;
+    let guests = (0..options.nodes.len())
+        .map(|index| Guest::boot(options, index, hardware.sockets(index), &sender))
+        .collect::<io::Result<_>>()
+        .map_err(|error| format!("cannot start QEMU: {error}"))?;
+    let mut run = Run {
+        options,
+        guests,
+        hardware,
+        events,
+        calls: Calls::default(),
+        ready: 0,
+        complete_logs: 0,
+        faults: 0,
+        status: None,
+    };
+    let status = run.conduct(sender).unwrap_or_else(|status| status);
+    Ok(if status == 0 && run.faults > 0 {
+        FAILED
+    } else {
+        status
+    })
+}
+
+impl Run<'_> {
+    /// Returns the command's status, or as an error the status of a run that was cut short.
+    fn conduct(&mut self, events: Sender<Event>) -> Result<u8, u8> {
+        let deadline = self.options.timeout.map(|timeout| Instant::now() + timeout);
+        self.serve(deadline, "the guests to boot", |run| {
+            run.ready == run.guests.len()
+        })?;
+        self.start_command(events);
+        self.serve(deadline, "the script to end", |run| run.status.is_some())?;
+
+        for guest in &self.guests {
+            guest.end_log(self.calls.channel());
+        }
+        let deadline = Some(Instant::now() + LOG_PATIENCE);
+        self.serve(deadline, "the guests' last messages", |run| {
+            run.complete_logs >= run.guests.len()
+        })?;
+        while let Ok(event) = self.events.try_recv() {
+            self.handle(event)?;
+        }
+        self.status.ok_or(FAILED)
+    }
+
+    fn start_command(&mut self, events: Sender<Event>) {
+        let words = match &self.options.terminal {
+            Some(terminal) => ["bash", "-c", SHELL, "bash", terminal]
+                .map(OsString::from)
+                .to_vec(),
+            None => self.options.command.clone(),
+        };
+        let channel = self.calls.open(Caller::User, 0);
+        self.guests[0].send(Frame::command(channel, Kind::Exec, &words));
+        let send = move |frame| events.send(Event::Input(frame)).is_ok();
+        if self.options.stdin {
+            thread::spawn(move || control::forward_input(io::stdin(), channel, send));
+        } else {
+            control::forward_input(io::empty(), channel, send);
+        }
+    }
+
+    /// Handles events until `done` holds.
+    fn serve(
+        &mut self,
+        deadline: Option<Instant>,
+        awaited: &str,
+        done: fn(&Self) -> bool,
+    ) -> Result<(), u8> {
+        while !done(self) {
+            let left = deadline.map_or(Duration::MAX, |end| {
+                end.saturating_duration_since(Instant::now())
+            });
+            match self.events.recv_timeout(left) {
+                Ok(event) if !left.is_zero() => self.handle(event)?,
+                _ => {
+                    eprintln!("lab: timed out while waiting for {awaited}");
+                    return Err(TIMED_OUT);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn fault(&mut self, text: &str) {
+        self.faults += 1;
+        if self.faults <= SHOWN_FAULTS {
+            eprintln!("lab: {text}");
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), u8> {
+        let name = |node: usize| &self.options.nodes[node].name;
+        match event {
+            Event::Frame(node, frame) => return self.route(node, frame),
+            Event::Input(frame) => self.guests[0].send(frame),
+            Event::Alarm(node, line) => self.fault(&format!("{}'s kernel: {line}", name(node))),
+            Event::Violation(text) => self.fault(&format!("protocol violation: {text}")),
+            Event::LogEnd => self.complete_logs += 1,
+            Event::Stopped(node, message) => {
+                eprintln!(
+                    "{}",
+                    format!("lab: {} has stopped. {message}", name(node)).trim_end()
+                );
+                return Err(FAILED);
+            }
+        }
+        Ok(())
+    }
+
+    /// Passes a frame from `node` to the other end of its call.
+    fn route(&mut self, node: usize, frame: Frame) -> Result<(), u8> {
+        match frame.kind {
+            Kind::Ready => self.ready += 1,
+            Kind::Request => self.answer(node, &frame),
+            Kind::Stdin | Kind::Cancel => {
+                if let Some((target, channel)) =
+                    self.calls.command(Caller::Guest(node, frame.channel))
+                {
+                    self.guests[target].send(Frame { channel, ..frame });
+                }
+            }
+            Kind::Stdout | Kind::Stderr | Kind::Exit => {
+                let caller = self.calls.caller(frame.channel);
+                if frame.kind == Kind::Exit {
+                    self.calls.close(frame.channel);
+                }
+                match caller {
+                    Some(Caller::Guest(node, channel)) => {
+                        self.guests[node].send(Frame { channel, ..frame })
+                    }
+                    Some(Caller::User) => {
+                        self.status = control::show(&frame).map_err(|_| FAILED)?
+                    }
+                    None => {}
+                }
+            }
+            Kind::Exec => {}
+        }
+        Ok(())
+    }
+
+    /// Carries out a guest's `lab` command.
+    fn answer(&mut self, node: usize, frame: &Frame) {
+        let (kind, text, status) = match request::interpret(&self.hardware, &frame.words()) {
+            Ok(Outcome::Run(target, words)) => {
+                let channel = self.calls.open(Caller::Guest(node, frame.channel), target);
+                return self.guests[target].send(Frame::command(channel, Kind::Exec, &words));
+            }
+            Ok(Outcome::Print(text)) => (Kind::Stdout, text, 0),
+            Err(error) => (Kind::Stderr, format!("lab: {error}\n"), 2),
+        };
+        self.guests[node].send(Frame::new(frame.channel, kind, text));
+        self.guests[node].send(Frame::new(frame.channel, Kind::Exit, [status]));
+    }
+}
