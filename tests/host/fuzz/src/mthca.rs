@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an InfiniHost, or a process, can make ib_mthca decode.
+
+use crate::Input;
+use hw::{
+    address::Path,
+    block::Block,
+    chip::Chip,
+    event::{self, Event},
+    firmware::{Board, Firmware, Limits},
+    geometry::{Demand, Geometry, Shape},
+    group,
+    profile::{round_count, Profile, Request},
+    qp::Service,
+};
+use std::hint::black_box;
+
+/// The driver's folder, so that `hw` finds its modules as it does in the kernel.
+#[path = "../../../../rust/mthca"]
+#[allow(dead_code, reason = "only the decoders are called")]
+mod driver {
+    pub(crate) mod hw;
+}
+use driver::hw;
+
+pub(crate) const TARGETS: &[fn(&mut Input<'_>)] = &[entries, replies, profile, queues, multicast];
+
+fn entries(input: &mut Input<'_>) {
+    let entry = Block::<32>(input.bytes());
+    let completion = match Event::decode(&entry) {
+        Event::Completion { cqn } => Some(cqn),
+        _ => None,
+    };
+    assert_eq!(event::completion(&entry), completion);
+
+    let gids = 1 << (input.u8() % 8);
+    black_box(Path::load(&entry, 0, gids).is_valid(gids));
+}
+
+fn replies(input: &mut Input<'_>) {
+    let reply = Block(input.bytes());
+    black_box(Firmware::parse(&reply));
+    black_box(Board::parse(&reply).id());
+}
+
+fn card(input: &mut Input<'_>) -> Option<(Chip, Limits)> {
+    let chip = input.choose(&[Chip::Tavor, Chip::ArbelCompat, Chip::Arbel, Chip::Sinai]);
+    Some((chip, Limits::parse(&Block(input.bytes()), chip).ok()?))
+}
+
+/// Whatever the firmware and the parameters say, the tables lie apart and in memory.
+fn profile(input: &mut Input<'_>) {
+    let Some((chip, limits)) = card(input) else {
+        return;
+    };
+    let mut count = || round_count(input.u32() as i32, 1 << 12) as u32;
+    let request = Request {
+        qps: count(),
+        responses_per_qp: count(),
+        cqs: count(),
+        groups: count(),
+        regions: count(),
+        segments: count(),
+        addresses: count(),
+        log_segment_entries: input.choose(&[1, 2, 3, 4, 5]),
+    };
+    let (memory, page) = (input.u64()..input.u64(), input.choose(&[1 << 12, 1 << 16]));
+    let Ok(profile) = Profile::plan(chip, &limits, &request, memory.clone(), page) else {
+        return;
+    };
+    black_box(profile.mailbox(&limits));
+
+    let mut tables: Vec<_> = profile
+        .extents()
+        .iter()
+        .filter(|table| table.bytes > 0)
+        .collect();
+    tables.sort_by_key(|table| table.base);
+    let end = tables.iter().fold(memory.start, |free, table| {
+        assert!(table.base >= free);
+        table.base + table.bytes
+    });
+    assert!(end <= memory.end);
+}
+
+/// A queue is at least as large as was asked, and a QP's two queues lie apart.
+fn queues(input: &mut Input<'_>) {
+    let Some((chip, limits)) = card(input) else {
+        return;
+    };
+    let service = input.choose(&[Service::Rc, Service::Uc, Service::Ud, Service::Management]);
+    let demand = Demand {
+        send_wr: input.u32(),
+        recv_wr: input.u32(),
+        send_sge: input.u32(),
+        recv_sge: input.u32(),
+        inline: input.u32(),
+    };
+    let user = input.choose(&[false, true]);
+    if let Some(Geometry { send, recv, .. }) =
+        Geometry::new(chip.mode(), &limits, service, &demand, user)
+    {
+        assert!(send.entries >= demand.send_wr && send.max_sge >= demand.send_sge);
+        assert!(recv.entries >= demand.recv_wr && recv.max_sge >= demand.recv_sge);
+        assert!(recv.end() <= send.offset && send.offset <= send.end());
+    }
+    if let Some(shared) = Shape::shared(chip.mode(), &limits, demand.recv_wr, demand.recv_sge) {
+        assert!(shared.entries > demand.recv_wr && shared.end() > 0);
+    }
+}
+
+/// A multicast table whose every entry and hash is the fuzzer's.
+struct Table<'a, 'b>(&'a mut Input<'b>);
+
+impl Table<'_, '_> {
+    const BUCKETS: u32 = 8;
+}
+
+impl group::Store for Table<'_, '_> {
+    type Error = group::Refusal;
+
+    fn buckets(&self) -> u32 {
+        Self::BUCKETS
+    }
+
+    fn hash(&mut self, _: &[u8; 16]) -> Result<u32, Self::Error> {
+        Ok(self.0.u8().into())
+    }
+
+    fn read(&mut self, index: u32) -> Result<group::Entry, Self::Error> {
+        assert!(index < 2 * Self::BUCKETS);
+        Ok(group::Entry(Block(self.0.bytes())))
+    }
+
+    fn write(&mut self, index: u32, _: &group::Entry) -> Result<(), Self::Error> {
+        assert!(index < 2 * Self::BUCKETS);
+        Ok(())
+    }
+
+    fn take_overflow(&mut self) -> Result<u32, Self::Error> {
+        Ok(Self::BUCKETS)
+    }
+
+    fn release_overflow(&mut self, _: u32) {}
+}
+
+fn multicast(input: &mut Input<'_>) {
+    let (gid, qpn) = (input.bytes(), input.u8().into());
+    _ = match input.choose(&[false, true]) {
+        true => group::attach(&mut Table(input), &gid, qpn),
+        false => group::detach(&mut Table(input), &gid, qpn),
+    };
+}

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use crate::{
+    hw::allocator::{Buddy, Numbers},
+    Random,
+};
+use std::collections::BTreeMap;
+
+fn numbers(count: u32, reserved: u32, bits: u32) -> Numbers<Vec<u64>> {
+    Numbers::new(
+        vec![0; Numbers::<Vec<u64>>::words(count)],
+        count,
+        reserved,
+        bits,
+    )
+}
+
+fn buddy(count: u32) -> Buddy<Vec<u64>> {
+    Buddy::new(vec![0; Buddy::<Vec<u64>>::words(count)], count)
+}
+
+#[test]
+fn numbers_are_the_lowest_free_index() {
+    for (seed, (count, reserved, bits)) in
+        (0..).zip([(32, 1, 0), (256, 64, 24), (256, 70, 32), (1024, 0, 23)])
+    {
+        let (mut random, mut numbers) = (Random(seed), numbers(count, reserved, bits));
+        let mut live = BTreeMap::new();
+        for _ in 0..5000 {
+            if random.below(5) < 3 {
+                let lowest = (reserved..count).find(|index| !live.contains_key(index));
+                let number = numbers.take();
+                assert_eq!(number.map(|number| number % count), lowest, "seed {seed}");
+                if let Some(number) = number {
+                    assert!(u64::from(number) < (1u64 << bits).max(count.into()));
+                    live.insert(number % count, number);
+                }
+            } else if let Some(number) = live.remove(&random.below(count)) {
+                numbers.release(number);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_successor_has_another_number() {
+    let mut numbers = numbers(1 << 16, 1028, 24);
+    let first = numbers.take().unwrap();
+    numbers.release(first);
+    assert_eq!((first, numbers.take()), (0x1_0404, Some(0x2_0404)));
+}
+
+#[test]
+fn no_qp_gets_the_multicast_number_or_a_bare_index() {
+    let mut numbers = numbers(1 << 16, 0xffff, 24);
+    for _ in 0..600 {
+        let number = numbers.take().unwrap();
+        assert!(number != 0xff_ffff && number != 0xffff);
+        numbers.release(number);
+    }
+}
+
+#[test]
+fn nothing_is_left_beside_too_many_reserved_numbers() {
+    assert_eq!(numbers(16, 64, 0).take(), None);
+    assert_eq!(numbers(0, 64, 0).take(), None);
+}
+
+#[test]
+fn blocks_are_aligned_disjoint_and_merge_again() {
+    const COUNT: u32 = 1 << 10;
+    for seed in 0..20 {
+        let (mut random, mut buddy) = (Random(seed), buddy(COUNT));
+        let (mut used, mut live) = (vec![false; COUNT as usize], Vec::new());
+        for _ in 0..2000 {
+            if random.below(2) == 0 || live.is_empty() {
+                let order = random.below(9);
+                let fits = used.chunks(1 << order).any(|block| !block.contains(&true));
+                let first = buddy.take(order);
+                assert_eq!(first.is_some(), fits, "seed {seed}");
+                if let Some(first) = first {
+                    let block = &mut used[first as usize..][..1 << order];
+                    assert!(
+                        first % (1 << order) == 0 && !block.contains(&true),
+                        "seed {seed}"
+                    );
+                    block.fill(true);
+                    live.push((first, order));
+                }
+            } else {
+                let (first, order) = live.swap_remove(random.below(live.len() as u32) as usize);
+                used[first as usize..][..1 << order].fill(false);
+                buddy.release(first, order);
+            }
+        }
+        live.into_iter()
+            .for_each(|(first, order)| buddy.release(first, order));
+        assert_eq!(buddy.take(10), Some(0), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_block_larger_than_the_table_is_refused() {
+    let mut buddy = buddy(1 << 10);
+    assert_eq!([11, 31, 32, 64].map(|order| buddy.take(order)), [None; 4]);
+}

@@ -1,0 +1,281 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The firmware's replies, and the profile that follows from them.
+
+use crate::{
+    hw::{
+        block::{Block, Words},
+        chip::Chip,
+        firmware::{Board, Firmware, Limits, Nonsense, Reply, Version},
+        profile::{round_count, Profile, Request, Table, Unfit},
+    },
+    Random,
+};
+
+const DEFAULTS: Request = Request {
+    qps: 1 << 16,
+    responses_per_qp: 4,
+    cqs: 1 << 16,
+    groups: 1 << 13,
+    regions: 1 << 17,
+    segments: 1 << 20,
+    addresses: 1 << 15,
+    log_segment_entries: 3,
+};
+
+/// A reply to QUERY_DEV_LIM with the figures that owners of an MT25204 have reported.
+fn reply() -> Reply {
+    let mut reply = Reply::ZERO;
+    for (offset, value) in [
+        (0x10, 14),
+        (0x11, 14),
+        (0x12, 10),
+        (0x14, 0x60),
+        (0x15, 10),
+        (0x19, 17),
+        (0x1a, 7),
+        (0x20, 0x10),
+        (0x22, 4),
+        (0x29, 7),
+        (0x36, 0x43),
+        (0x37, 0x31),
+        (0x3b, 5),
+        (0x3f, 6),
+        (0x48, 0x10),
+        (0x49, 3),
+        (0x4b, 12),
+        (0x51, 30),
+        (0x55, 30),
+        (0x64, 0x40),
+    ] {
+        reply.0[offset] = value;
+    }
+    for (offset, value) in [
+        (0x52, 496u16),
+        (0x56, 512),
+        (0x82, 256),
+        (0x86, 256),
+        (0x88, 64),
+        (0x8a, 64),
+        (0x8c, 32),
+        (0x8e, 32),
+        (0x92, 64),
+    ] {
+        reply.set_bytes(offset, &value.to_be_bytes());
+    }
+    *reply
+        .set_bytes(0x44, &0x0037_0347u32.to_be_bytes())
+        .set64(0xa0, 1 << 40)
+}
+
+pub(crate) fn limits(chip: Chip) -> Limits {
+    Limits::parse(&reply(), chip).unwrap()
+}
+
+fn plan(chip: Chip, request: Request) -> Result<Profile, Unfit> {
+    Profile::plan(chip, &limits(chip), &request, 1 << 32..1 << 40, 4096)
+}
+
+#[test]
+fn limits_are_those_that_owners_see() {
+    let sinai = limits(Chip::Sinai);
+    assert_eq!(
+        (
+            sinai.max_wr,
+            sinai.max_sge,
+            sinai.max_srq_sge,
+            sinai.max_cqe
+        ),
+        (16384, 27, 27, 131_071)
+    );
+    assert_eq!(
+        (sinai.reserved.qps, sinai.reserved.srqs, sinai.reserved.pds),
+        (1024, 64, 4)
+    );
+    assert_eq!(
+        (sinai.gids, sinai.pkeys, sinai.ports, sinai.uar_bytes),
+        (32, 64, 1, 8 << 20)
+    );
+
+    let mut reply = reply();
+    (reply.0[0x11], reply.0[0x51]) = (16, 60);
+    reply.set_bytes(0x52, &1008u16.to_be_bytes());
+    let tavor = Limits::parse(&reply, Chip::ArbelCompat).unwrap();
+    assert_eq!(
+        (tavor.max_wr, tavor.max_sge, tavor.max_srq_sge),
+        (65535, 59, 31)
+    );
+}
+
+#[test]
+fn nonsense_is_named() {
+    let mut reply = reply();
+    reply.0[0x37] = 0x33;
+    assert_eq!(
+        Limits::parse(&reply, Chip::Sinai).err(),
+        Some(Nonsense("number of ports"))
+    );
+}
+
+#[test]
+fn no_reply_causes_a_panic_or_overlapping_tables() {
+    let (mut random, mut planned) = (Random(1), 0);
+    for round in 0..20_000 {
+        let garbage = random.block();
+        Firmware::parse(&garbage);
+        assert!(Board::parse(&garbage).id().is_ascii());
+
+        let mut reply = reply();
+        for _ in 0..random.below(12) {
+            reply.0[random.below(0xa8) as usize] = random.next() as u8;
+        }
+        let chip = [Chip::Tavor, Chip::Sinai][round % 2];
+        let Ok(limits) = Limits::parse(&reply, chip) else {
+            continue;
+        };
+        let Ok(profile) = Profile::plan(
+            chip,
+            &limits,
+            &DEFAULTS,
+            random.next() >> 30..random.next(),
+            4096,
+        ) else {
+            continue;
+        };
+        profile.mailbox(&limits);
+        let mut tables: Vec<_> = profile.extents().iter().filter(|it| it.bytes > 0).collect();
+        tables.sort_by_key(|table| table.base);
+        assert!(tables
+            .windows(2)
+            .all(|pair| pair[0].base + pair[0].bytes == pair[1].base));
+        planned += 1;
+    }
+    assert!(
+        planned > 5000,
+        "only {planned} replies got as far as a profile"
+    );
+}
+
+#[test]
+fn the_version_has_its_last_two_parts_swapped() {
+    let reply = *Block::default().set_bytes(0, &[5, 4, 0, 4, 0, 200, 0, 8]);
+    let firmware = Firmware::parse(&reply);
+    assert_eq!(
+        (firmware.version, firmware.pages),
+        (Version(4, 8, 200), 0x504)
+    );
+    assert_eq!(firmware.version.packed(), 0x4_0008_00c8);
+}
+
+#[test]
+fn both_vendors_board_ids_are_read() {
+    let mellanox = *Block::default().set_bytes(0xf0, b"0_TM10B3000\x32\0\0\0\x31");
+    assert_eq!(Board::parse(&mellanox).id(), "MT_03B0120001");
+    let topspin = *Block::default()
+        .set_bytes(0x20, &[5, 0xad])
+        .set_bytes(0xfe, &[5, 0xad])
+        .set_bytes(0x40, b"HCA.Cougar.A1");
+    assert_eq!(Board::parse(&topspin).id(), "HCA.Cougar.A1");
+}
+
+#[test]
+fn tables_are_aligned_to_their_size() {
+    for chip in [Chip::Tavor, Chip::Sinai] {
+        let profile = plan(chip, DEFAULTS).unwrap();
+        assert!(profile
+            .extents()
+            .iter()
+            .all(|it| it.bytes == 0 || it.base % it.bytes == 0));
+    }
+}
+
+#[test]
+fn init_hca_names_the_tables() {
+    let profile = plan(Chip::Sinai, DEFAULTS).unwrap();
+    let mailbox = profile.mailbox(&limits(Chip::Sinai));
+    assert_eq!(mailbox.get64(0x30), profile[Table::Qp].base | 16);
+    assert_eq!(mailbox.get64(0x100), profile[Table::Translations].base);
+    assert_eq!(
+        [0x0c, 0xd0, 0xd4, 0xd8, 0xf8, 0x128].map(|at| mailbox.word(at)),
+        [1, 8, 4096, 13, 17, 0x06_0b00]
+    );
+}
+
+#[test]
+fn an_impossible_request_names_its_parameter() {
+    for (name, request) in [
+        (
+            "num_qp",
+            Request {
+                qps: 1024,
+                ..DEFAULTS
+            },
+        ),
+        (
+            "num_qp",
+            Request {
+                qps: 1 << 30,
+                ..DEFAULTS
+            },
+        ),
+        (
+            "rdb_per_qp",
+            Request {
+                responses_per_qp: 1 << 30,
+                ..DEFAULTS
+            },
+        ),
+        (
+            "num_cq",
+            Request {
+                cqs: 128,
+                ..DEFAULTS
+            },
+        ),
+        (
+            "num_mcg",
+            Request {
+                groups: 1,
+                ..DEFAULTS
+            },
+        ),
+        (
+            "num_mpt",
+            Request {
+                regions: 16,
+                ..DEFAULTS
+            },
+        ),
+        (
+            "num_mtt",
+            Request {
+                segments: 1,
+                ..DEFAULTS
+            },
+        ),
+    ] {
+        assert_eq!(plan(Chip::Sinai, request).err(), Some(Unfit::Count(name)));
+    }
+    let small = Profile::plan(
+        Chip::Tavor,
+        &limits(Chip::Tavor),
+        &DEFAULTS,
+        0..1 << 20,
+        4096,
+    );
+    assert!(matches!(
+        small,
+        Err(Unfit::Memory {
+            available: 0x10_0000,
+            ..
+        })
+    ));
+}
+
+#[test]
+fn counts_are_rounded_up() {
+    assert_eq!(
+        [i32::MIN, 0, 1, 3, 1024, i32::MAX].map(|given| round_count(given, 8)),
+        [8, 8, 1, 4, 1024, 1 << 30]
+    );
+}

@@ -1,0 +1,214 @@
+// SPDX-License-Identifier: GPL-2.0
+
+use crate::{
+    cards::limits,
+    hw::{
+        chip::{Chip, Mode},
+        command::Opcode,
+        geometry::{Demand, Geometry, Shape},
+        qp::{Service, State},
+    },
+    Random,
+};
+
+const SERVICES: [Service; 4] = [Service::Rc, Service::Uc, Service::Ud, Service::Management];
+
+fn geometry(chip: Chip, service: Service, demand: Demand, user: bool) -> Option<Geometry> {
+    Geometry::new(chip.mode(), &limits(chip), service, &demand, user)
+}
+
+#[test]
+fn strides_are_those_of_libmthca() {
+    let demand = Demand {
+        send_wr: 100,
+        recv_wr: 5,
+        send_sge: 1,
+        recv_sge: 1,
+        inline: 0,
+    };
+    let rc = geometry(Chip::Sinai, Service::Rc, demand, true).unwrap();
+    assert_eq!(
+        rc.recv,
+        Shape {
+            offset: 0,
+            entries: 8,
+            log_stride: 6,
+            max_sge: 3
+        }
+    );
+    assert_eq!(
+        rc.send,
+        Shape {
+            offset: 512,
+            entries: 128,
+            log_stride: 6,
+            max_sge: 2
+        }
+    );
+    assert_eq!(rc.max_inline, 28);
+
+    let ud = geometry(Chip::Tavor, Service::Ud, demand, true).unwrap();
+    assert_eq!(
+        ud.send,
+        Shape {
+            offset: 384,
+            entries: 100,
+            log_stride: 7,
+            max_sge: 4
+        }
+    );
+    assert_eq!(ud.max_inline, 60);
+}
+
+#[test]
+fn a_qp_holds_what_it_promises() {
+    let (mut random, mut granted) = (Random(3), 0);
+    for round in 0..20_000 {
+        let (chip, service) = (
+            [Chip::Tavor, Chip::Sinai][round % 2],
+            SERVICES[round / 2 % 4],
+        );
+        let mut pick = |bound| {
+            if random.below(30) == 0 {
+                random.next() as u32
+            } else {
+                random.below(bound)
+            }
+        };
+        let demand = Demand {
+            send_wr: pick(17_000),
+            recv_wr: pick(17_000),
+            send_sge: pick(30),
+            recv_sge: pick(30),
+            inline: pick(500),
+        };
+        let Some(Geometry {
+            send,
+            recv,
+            max_inline,
+        }) = geometry(chip, service, demand, true)
+        else {
+            continue;
+        };
+
+        let overhead = [2, 2, 4, 3][round / 2 % 4];
+        assert!(
+            send.entries >= demand.send_wr && recv.entries >= demand.recv_wr,
+            "{demand:?}"
+        );
+        assert!(
+            send.max_sge >= demand.send_sge && recv.max_sge >= demand.recv_sge,
+            "{demand:?}"
+        );
+        assert!(max_inline >= demand.inline, "{demand:?}");
+        assert!(
+            16 * (overhead + send.max_sge) <= (1 << send.log_stride).min(496),
+            "{demand:?}"
+        );
+        assert!(
+            16 * (1 + recv.max_sge) <= (1 << recv.log_stride).min(496),
+            "{demand:?}"
+        );
+        assert!(
+            send.offset >= recv.end() && send.offset % (1 << send.log_stride) == 0,
+            "{demand:?}"
+        );
+        granted += 1;
+    }
+    assert!(granted > 5000);
+}
+
+#[test]
+fn demands_past_the_limits_are_refused() {
+    let none = Demand::default();
+    for demand in [
+        Demand {
+            send_wr: 16385,
+            ..none
+        },
+        Demand {
+            recv_wr: u32::MAX,
+            ..none
+        },
+        Demand {
+            send_sge: 28,
+            ..none
+        },
+        Demand {
+            recv_sge: 28,
+            ..none
+        },
+        Demand {
+            inline: 461,
+            ..none
+        },
+    ] {
+        assert_eq!(
+            geometry(Chip::Sinai, Service::Rc, demand, true),
+            None,
+            "{demand:?}"
+        );
+    }
+    assert_eq!(
+        geometry(
+            Chip::Sinai,
+            Service::Rc,
+            Demand { inline: 1, ..none },
+            false
+        ),
+        None
+    );
+}
+
+#[test]
+fn an_srq_has_a_spare_entry() {
+    let shape = |chip: Chip, wr, sge| {
+        Shape::shared(chip.mode(), &limits(chip), wr, sge).map(|it| (it.entries, it.log_stride))
+    };
+    assert_eq!(shape(Chip::Sinai, 16, 4), Some((32, 7)));
+    assert_eq!(shape(Chip::Tavor, 16, 1), Some((17, 6)));
+    assert_eq!(
+        [shape(Chip::Sinai, u32::MAX, 1), shape(Chip::Sinai, 1, 28)],
+        [None; 2]
+    );
+    assert_eq!(Mode::MemFree.queue_entries(0), Some(0));
+}
+
+#[test]
+fn transitions_are_those_of_the_specification() {
+    use State::*;
+    let states = [Reset, Init, Rtr, Rts, SqError, SqDrained, Error];
+    let forward = [
+        (Reset, Init, 0x19),
+        (Init, Init, 0x2d),
+        (Init, Rtr, 0x1a),
+        (Rtr, Rts, 0x1b),
+        (Rts, Rts, 0x1c),
+        (SqError, Rts, 0x1d),
+        (Rts, SqDrained, 0x1f),
+        (SqDrained, SqDrained, 0x38),
+        (SqDrained, Rts, 0x20),
+    ];
+    for from in states {
+        assert_eq!(State::decode(from as u32), Some((from, false)));
+        for to in states {
+            let expected = match to {
+                Reset => Some(Opcode::ToReset as u32),
+                Error => Some(Opcode::ToError as u32),
+                _ => forward
+                    .iter()
+                    .find(|it| (it.0, it.1) == (from, to))
+                    .map(|it| it.2),
+            };
+            assert_eq!(
+                from.transition(to).map(|opcode| opcode as u32),
+                expected,
+                "{from:?} to {to:?}"
+            );
+        }
+    }
+    assert_eq!(
+        [State::decode(7), State::decode(8)],
+        [Some((SqDrained, true)), None]
+    );
+}
