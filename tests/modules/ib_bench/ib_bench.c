@@ -1,0 +1,379 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Drives the kernel verbs for `make bench`, through ib_core alone.
+ *
+ * It binds to the first adapter, whose first port must be active. Each write to
+ * /proc/ib_bench runs one series of samples:
+ *
+ *   post_send|post_recv|poll_cq rc|ud BATCH
+ *   interrupt
+ *   connect
+ *
+ * except for "hold COUNT", which keeps that many idle QPs until the next one.
+ * Every QP talks to itself, and every completion is checked.
+ */
+
+#include <linux/module.h>
+#include <linux/proc_fs.h>
+#include <rdma/ib_verbs.h>
+
+#include "markers.h"
+
+#define PORT		1
+#define QKEY		0x11111111
+#define DEPTH		64
+#define MAX_BATCH	32
+#define MAX_HELD	4096
+#define MESSAGE		64
+#define ROUNDS		48
+#define PATIENCE	(30 * HZ)
+
+enum step { POST_SEND, POST_RECV, POLL_CQ, NO_STEP };
+static const char *const step_names[] = { "post_send", "post_recv", "poll_cq" };
+
+/* Guards all that follows. */
+static DEFINE_MUTEX(bench_lock);
+static struct ib_device *device;
+static struct ib_pd *pd;
+static struct ib_cq *send_cq, *recv_cq;
+static void *buffer;
+static dma_addr_t buffer_dma;
+static struct ib_qp *held[MAX_HELD];
+static unsigned int held_count;
+static struct ib_ud_wr sends[MAX_BATCH];
+static struct ib_recv_wr recvs[MAX_BATCH];
+static struct ib_sge send_sge, recv_sge;
+static struct ib_wc completions[2 * MAX_BATCH];
+/* Set by the interrupt handler. */
+static bool notified;
+
+static void on_completion(struct ib_cq *cq, void *context)
+{
+	WRITE_ONCE(notified, true);
+}
+
+static int own_address(struct rdma_ah_attr *address)
+{
+	struct ib_port_attr port;
+	int error = ib_query_port(device, PORT, &port);
+
+	if (error)
+		return error;
+	*address = (struct rdma_ah_attr){ .type = RDMA_AH_ATTR_TYPE_IB, .port_num = PORT };
+	rdma_ah_set_dlid(address, port.lid);
+	return port.state == IB_PORT_ACTIVE ? 0 : -ENETDOWN;
+}
+
+static struct ib_qp *create_qp(enum ib_qp_type type)
+{
+	struct ib_qp_init_attr init = {
+		.send_cq = send_cq,
+		.recv_cq = recv_cq,
+		.cap = { .max_send_wr = DEPTH, .max_recv_wr = DEPTH,
+			 .max_send_sge = 1, .max_recv_sge = 1 },
+		.sq_sig_type = IB_SIGNAL_REQ_WR,
+		.qp_type = type,
+	};
+
+	return ib_create_qp(pd, &init);
+}
+
+static int connect_qp(struct ib_qp *qp, const struct rdma_ah_attr *address)
+{
+	static const struct {
+		enum ib_qp_state state;
+		int rc, ud;
+	} steps[] = {
+		{ IB_QPS_INIT, IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_ACCESS_FLAGS,
+		  IB_QP_PKEY_INDEX | IB_QP_PORT | IB_QP_QKEY },
+		{ IB_QPS_RTR, IB_QP_AV | IB_QP_PATH_MTU | IB_QP_DEST_QPN | IB_QP_RQ_PSN |
+		  IB_QP_MAX_DEST_RD_ATOMIC | IB_QP_MIN_RNR_TIMER, 0 },
+		{ IB_QPS_RTS, IB_QP_SQ_PSN | IB_QP_TIMEOUT | IB_QP_RETRY_CNT | IB_QP_RNR_RETRY |
+		  IB_QP_MAX_QP_RD_ATOMIC, IB_QP_SQ_PSN },
+	};
+	struct ib_qp_attr attr = {
+		.port_num = PORT, .qkey = QKEY, .ah_attr = *address, .path_mtu = IB_MTU_1024,
+		.dest_qp_num = qp->qp_num, .max_dest_rd_atomic = 1, .max_rd_atomic = 1,
+		.min_rnr_timer = 12, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
+	};
+	int error = 0;
+
+	for (int i = 0; i < ARRAY_SIZE(steps) && !error; i++) {
+		int mask = qp->qp_type == IB_QPT_RC ? steps[i].rc : steps[i].ud;
+
+		attr.qp_state = steps[i].state;
+		error = ib_modify_qp(qp, &attr, IB_QP_STATE | mask);
+	}
+	return error;
+}
+
+static void prepare_requests(struct ib_qp *qp, struct ib_ah *ah, int batch)
+{
+	send_sge = (struct ib_sge){ buffer_dma, MESSAGE, pd->local_dma_lkey };
+	recv_sge = (struct ib_sge){ buffer_dma + PAGE_SIZE / 2, PAGE_SIZE / 2, pd->local_dma_lkey };
+	for (int i = 0; i < batch; i++) {
+		bool last = i == batch - 1;
+
+		sends[i] = (struct ib_ud_wr){
+			.wr = { .next = last ? NULL : &sends[i + 1].wr, .wr_id = i,
+				.sg_list = &send_sge, .num_sge = 1, .opcode = IB_WR_SEND,
+				.send_flags = IB_SEND_SIGNALED },
+			.ah = ah, .remote_qpn = qp->qp_num, .remote_qkey = QKEY,
+		};
+		recvs[i] = (struct ib_recv_wr){ .next = last ? NULL : &recvs[i + 1], .wr_id = i,
+						.sg_list = &recv_sge, .num_sge = 1 };
+	}
+}
+
+/* Polls until @wc has @batch completions, of which it has @have, and checks them. */
+static int finish_polling(struct ib_cq *cq, struct ib_wc *wc, int have, int batch)
+{
+	unsigned long deadline = jiffies + PATIENCE;
+
+	while (have >= 0 && have < batch) {
+		int more;
+
+		if (time_after(jiffies, deadline))
+			return -ETIMEDOUT;
+		fsleep(1000);
+		more = ib_poll_cq(cq, batch - have, wc + have);
+		have = more < 0 ? more : have + more;
+	}
+	for (int i = 0; i < have; i++)
+		if (wc[i].status != IB_WC_SUCCESS || wc[i].wr_id != i)
+			return -EIO;
+	return min(have, 0);
+}
+
+#define SAMPLE_IF(condition, work) ({		\
+	bool sampled = (condition);		\
+	int result;				\
+						\
+	if (sampled)				\
+		mark(MARK_BEGIN);		\
+	result = (work);			\
+	if (sampled)				\
+		mark(MARK_END);			\
+	result;					\
+})
+
+static int poll_both(int batch, bool sampled)
+{
+	int sent, received;
+
+	mark(MARK_PAUSE);
+	if (sampled)
+		mark(MARK_BEGIN);
+	sent = ib_poll_cq(send_cq, batch, completions);
+	received = ib_poll_cq(recv_cq, batch, completions + batch);
+	if (sent == batch && received == batch)
+		mark(MARK_END);
+	else
+		mark(MARK_DISCARD);
+	return finish_polling(send_cq, completions, sent, batch) ?:
+	       finish_polling(recv_cq, completions + batch, received, batch);
+}
+
+static int traffic_round(struct ib_qp *qp, enum step step, int batch)
+{
+	return SAMPLE_IF(step == POST_RECV, ib_post_recv(qp, recvs, NULL)) ?:
+	       SAMPLE_IF(step == POST_SEND, ib_post_send(qp, &sends[0].wr, NULL)) ?:
+	       poll_both(batch, step == POLL_CQ);
+}
+
+/* The interrupt is held off until the sample has begun. */
+static int interrupt_round(struct ib_qp *qp)
+{
+	unsigned long deadline = jiffies + PATIENCE;
+	int error = ib_post_recv(qp, recvs, NULL) ?: ib_req_notify_cq(recv_cq, IB_CQ_NEXT_COMP);
+
+	if (error)
+		return error;
+	WRITE_ONCE(notified, false);
+	local_irq_disable();
+	error = ib_post_send(qp, &sends[0].wr, NULL);
+	mark(MARK_PAUSE);
+	mark(MARK_BEGIN);
+	local_irq_enable();
+	while (!error && !READ_ONCE(notified)) {
+		mark(MARK_PAUSE);
+		if (time_after(jiffies, deadline))
+			error = -ETIMEDOUT;
+	}
+	mark(MARK_END);
+	return error ?: poll_both(1, false);
+}
+
+/* With NO_STEP, samples the interrupt handler. */
+static int traffic_series(enum ib_qp_type type, enum step step, int batch)
+{
+	struct rdma_ah_attr address;
+	struct ib_ah *ah;
+	struct ib_qp *qp;
+	int error = own_address(&address);
+
+	if (error)
+		return error;
+	ah = rdma_create_ah(pd, &address, RDMA_CREATE_AH_SLEEPABLE);
+	if (IS_ERR(ah))
+		return PTR_ERR(ah);
+	qp = create_qp(type);
+	error = PTR_ERR_OR_ZERO(qp);
+	if (!error) {
+		error = connect_qp(qp, &address);
+		prepare_requests(qp, ah, batch);
+		for (int i = 0; i < ROUNDS && !error; i++)
+			error = step == NO_STEP ? interrupt_round(qp) : traffic_round(qp, step, batch);
+		ib_destroy_qp(qp);
+	}
+	rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
+	mark(MARK_END_SERIES);
+	return error;
+}
+
+static int connect_series(void)
+{
+	struct rdma_ah_attr address;
+	int error = own_address(&address);
+
+	for (int i = 0; i < ROUNDS / 2 && !error; i++) {
+		struct ib_qp *qp;
+
+		mark(MARK_BEGIN_WAITING);
+		qp = create_qp(IB_QPT_RC);
+		error = PTR_ERR_OR_ZERO(qp);
+		if (!error) {
+			error = connect_qp(qp, &address);
+			ib_destroy_qp(qp);
+		}
+		mark(MARK_END);
+	}
+	mark(MARK_END_SERIES);
+	return error;
+}
+
+static int hold(unsigned int count)
+{
+	while (held_count > count)
+		ib_destroy_qp(held[--held_count]);
+	while (held_count < count) {
+		struct ib_qp *qp = create_qp(IB_QPT_RC);
+
+		if (IS_ERR(qp))
+			return PTR_ERR(qp);
+		held[held_count++] = qp;
+	}
+	return 0;
+}
+
+static int run(const char *command)
+{
+	char verb[16], service[4];
+	unsigned int count;
+	int step;
+
+	if (sysfs_streq(command, "interrupt"))
+		return traffic_series(IB_QPT_RC, NO_STEP, 1);
+	if (sysfs_streq(command, "connect"))
+		return connect_series();
+	if (sscanf(command, "hold %u", &count) == 1)
+		return count <= MAX_HELD ? hold(count) : -E2BIG;
+	if (sscanf(command, "%15s %3s %u", verb, service, &count) != 3 || !count || count > MAX_BATCH)
+		return -EINVAL;
+	step = match_string(step_names, ARRAY_SIZE(step_names), verb);
+	if (step < 0 || (strcmp(service, "rc") && strcmp(service, "ud")))
+		return -EINVAL;
+	return traffic_series(strcmp(service, "rc") ? IB_QPT_UD : IB_QPT_RC, step, count);
+}
+
+static ssize_t write_command(struct file *file, const char __user *text, size_t size, loff_t *at)
+{
+	char command[64] = {};
+
+	if (size >= sizeof(command))
+		return -EINVAL;
+	if (copy_from_user(command, text, size))
+		return -EFAULT;
+
+	guard(mutex)(&bench_lock);
+	return (device ? run(command) : -ENODEV) ?: size;
+}
+
+static const struct proc_ops command_ops = {
+	.proc_write = write_command,
+};
+
+static int add_device(struct ib_device *new)
+{
+	struct ib_cq_init_attr cq_attr = { .cqe = 2 * DEPTH - 1 };
+	int error = -ENOMEM;
+
+	guard(mutex)(&bench_lock);
+	if (device)
+		return -EOPNOTSUPP;
+	buffer = dma_alloc_coherent(new->dma_device, PAGE_SIZE, &buffer_dma, GFP_KERNEL);
+	if (!buffer)
+		return error;
+	pd = ib_alloc_pd(new, 0);
+	error = PTR_ERR_OR_ZERO(pd);
+	if (error)
+		goto free_buffer;
+	send_cq = ib_create_cq(new, on_completion, NULL, NULL, &cq_attr);
+	error = PTR_ERR_OR_ZERO(send_cq);
+	if (error)
+		goto free_pd;
+	recv_cq = ib_create_cq(new, on_completion, NULL, NULL, &cq_attr);
+	error = PTR_ERR_OR_ZERO(recv_cq);
+	if (error)
+		goto free_send_cq;
+	device = new;
+	return 0;
+
+free_send_cq:
+	ib_destroy_cq(send_cq);
+free_pd:
+	ib_dealloc_pd(pd);
+free_buffer:
+	dma_free_coherent(new->dma_device, PAGE_SIZE, buffer, buffer_dma);
+	return error;
+}
+
+static void remove_device(struct ib_device *old, void *unused)
+{
+	guard(mutex)(&bench_lock);
+	hold(0);
+	ib_destroy_cq(recv_cq);
+	ib_destroy_cq(send_cq);
+	ib_dealloc_pd(pd);
+	dma_free_coherent(old->dma_device, PAGE_SIZE, buffer, buffer_dma);
+	device = NULL;
+}
+
+static struct ib_client client = {
+	.name = KBUILD_MODNAME,
+	.add = add_device,
+	.remove = remove_device,
+};
+
+static int __init bench_init(void)
+{
+	int error;
+
+	if (!proc_create(KBUILD_MODNAME, 0200, NULL, &command_ops))
+		return -ENOMEM;
+	error = ib_register_client(&client);
+	if (error)
+		remove_proc_entry(KBUILD_MODNAME, NULL);
+	return error;
+}
+
+static void __exit bench_exit(void)
+{
+	remove_proc_entry(KBUILD_MODNAME, NULL);
+	ib_unregister_client(&client);
+}
+
+module_init(bench_init);
+module_exit(bench_exit);
+MODULE_DESCRIPTION("Drives the kernel verbs for benchmarks");
+MODULE_LICENSE("GPL");

@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Tests the parts of the `support` crate that need no device, and logs the results.
+
+use core::ptr::NonNull;
+use kernel::{
+    prelude::*,
+    sync::Arc,
+    time::{delay::fsleep, Delta},
+};
+use support::{
+    log::RateLimit,
+    memory::Window,
+    new_irq_lock, new_work,
+    param::Text,
+    sync::{lock_nested, Completion, IrqLock, Semaphore, WaitQueue, Word},
+    table::Table,
+    work::Work,
+};
+
+module! {
+    type: SupportTest,
+    name: "support_test",
+    description: "Tests of the support crate",
+    license: "GPL",
+}
+
+support::module_params! {
+    static NUMBER: i32 = 7, "number", 0o644, "a number, which loading doubles";
+    static FLAG: bool = false, "flag", 0o444, "a flag, which loading inverts";
+    static NAME: Text = Text::new(c"none"), "name", 0o444, "a string, which loading logs";
+}
+
+/// For what must not happen, or must time out.
+const BRIEF: Delta = Delta::from_millis(30);
+/// For what must happen.
+const PATIENT: Delta = Delta::from_secs(60);
+
+macro_rules! ensure {
+    ($condition:expr) => {
+        if !$condition {
+            pr_info!("# line {}: {}\n", line!(), stringify!($condition));
+            return Err(EINVAL);
+        }
+    };
+}
+
+/// A second thread of control, and ways to meet it.
+#[pin_data]
+struct Peer {
+    #[pin]
+    work: Work,
+    #[pin]
+    reached: Completion,
+    #[pin]
+    queue: WaitQueue,
+    #[pin]
+    table: Table<Word>,
+    count: Word,
+}
+
+impl Peer {
+    fn new() -> Result<Arc<Self>> {
+        let peer = pin_init!(Self {
+            work <- new_work!("Peer::work"),
+            reached <- Completion::new(),
+            queue <- WaitQueue::new(),
+            table <- Table::new(),
+            count: Word::new(0),
+        });
+        Arc::pin_init(peer, GFP_KERNEL)
+    }
+
+    /// Runs `test` while the work's action is `action`.
+    fn with(action: fn(&Self), test: fn(&Self) -> Result) -> Result {
+        let peer = Self::new()?;
+        let other = peer.clone();
+        peer.work.start(move || action(&other))?;
+        let result = test(&peer);
+        peer.work.stop();
+        ensure!(Arc::into_unique_or_drop(peer).is_some());
+        result
+    }
+
+    fn step(&self) {
+        self.count.store(self.count.load() + 1);
+        self.queue.wake_all();
+    }
+}
+
+fn windows() -> Result {
+    let mut memory = [0u64; 4];
+    // SAFETY: The array is initialised, and is not used again.
+    let window = unsafe { Window::from_raw(NonNull::from(&mut memory).cast(), 32) };
+    let mut bytes = [0; 8];
+
+    window.block::<16>(16)?.write(8, 0x0102_0304_0506_0708u64);
+    window.read_bytes(24, &mut bytes)?;
+    ensure!(bytes == [1, 2, 3, 4, 5, 6, 7, 8]);
+    ensure!(window.read::<u16>(30)? == 0x0708);
+    window.window(24, 4)?.fill(0xff);
+    ensure!(window.read::<u64>(24)? == 0xffff_ffff_0506_0708);
+
+    for offset in [2, 30, 32, usize::MAX - 3] {
+        ensure!(window.read::<u32>(offset).is_err() && window.write(offset, 0u32).is_err());
+    }
+    ensure!(window.block::<16>(24).is_err() && window.block::<8>(4).is_err());
+    ensure!(window.window(1, usize::MAX).is_err() && window.write_bytes(25, &bytes).is_err());
+    Ok(())
+}
+
+fn locks() -> Result {
+    let new = || KBox::<IrqLock<u8>>::pin_init(new_irq_lock!(0), GFP_KERNEL);
+    let (first, second) = (new()?, new()?);
+    {
+        let (_outer, mut inner) = (first.lock(), lock_nested(&second));
+        *inner = 1;
+        ensure!(second.try_lock().is_none());
+    }
+    ensure!(second.try_lock().is_some_and(|value| *value == 1));
+    Ok(())
+}
+
+fn timeouts() -> Result {
+    let peer = Peer::new()?;
+    peer.reached.complete();
+    peer.reached.wait_timeout(BRIEF)?;
+    peer.reached.complete();
+    peer.reached.reinit();
+    ensure!(peer.reached.wait_timeout(BRIEF) == Err(ETIMEDOUT));
+    ensure!(peer.queue.wait_timeout(BRIEF, || None::<()>) == Err(ETIMEDOUT));
+
+    let semaphore = KBox::pin_init(Semaphore::new(1), GFP_KERNEL)?;
+    let permit = semaphore.acquire();
+    ensure!(semaphore.acquire_timeout(Delta::from_millis(-1)).is_err());
+    drop(permit);
+    semaphore.acquire_timeout(BRIEF).map(drop)
+}
+
+fn periodic_work_stops() -> Result {
+    let tick = |peer: &Peer| {
+        peer.step();
+        peer.work.queue_after(Delta::from_millis(1));
+    };
+    Peer::with(tick, |peer| {
+        ensure!(peer.work.start(|| ()) == Err(EBUSY));
+        peer.work.queue();
+        let thrice = || (peer.count.load() >= 3).then_some(());
+        peer.queue.wait_timeout(PATIENT, thrice)?;
+        peer.work.stop();
+        let count = peer.count.load();
+        peer.work.queue();
+        fsleep(BRIEF);
+        ensure!(peer.count.load() == count);
+        Ok(())
+    })
+}
+
+fn work_is_cancelled_or_flushed() -> Result {
+    Peer::with(Peer::step, |peer| {
+        peer.work.queue_after(PATIENT);
+        peer.work.cancel();
+        peer.work.flush();
+        ensure!(peer.count.load() == 0);
+        peer.work.queue_after(PATIENT);
+        peer.work.flush();
+        ensure!(peer.count.load() == 1);
+        Ok(())
+    })
+}
+
+fn removal_waits_for_readers() -> Result {
+    let read = |peer: &Peer| {
+        peer.table.with(5, |object| {
+            peer.reached.complete();
+            fsleep(BRIEF);
+            object.store(1);
+        });
+    };
+    Peer::with(read, |peer| {
+        let object = Arc::new(Word::new(0), GFP_KERNEL)?;
+        peer.table.insert(5, object.clone())?;
+        ensure!(peer.table.insert(5, object.clone()) == Err(EEXIST));
+        peer.work.queue();
+        peer.reached.wait_timeout(PATIENT)?;
+        ensure!(peer.table.remove(5).is_some() && object.load() == 1);
+        ensure!(peer.table.with(5, |_| ()).is_none() && peer.table.remove(5).is_none());
+        Ok(())
+    })
+}
+
+fn rate_limit() -> Result {
+    let limit = RateLimit::new();
+    // A stalled guest may reach a second interval.
+    ensure!((10..=20).contains(&(0..100).filter(|_| limit.admit()).count()));
+    Ok(())
+}
+
+struct SupportTest;
+
+impl kernel::Module for SupportTest {
+    fn init(_: &'static ThisModule) -> Result<Self> {
+        macro_rules! run {
+            ($($test:ident),*) => {$(
+                let verdict = if $test().is_ok() { "ok" } else { "not ok" };
+                pr_info!("{verdict} {}\n", stringify!($test));
+            )*};
+        }
+        run!(
+            windows,
+            locks,
+            timeouts,
+            periodic_work_stops,
+            work_is_cancelled_or_flushed,
+            removal_waits_for_readers,
+            rate_limit
+        );
+        pr_info!("name {}\n", NAME.get().as_c_str());
+        NUMBER.set(NUMBER.get().wrapping_mul(2));
+        FLAG.set(!FLAG.get());
+        Ok(Self)
+    }
+}

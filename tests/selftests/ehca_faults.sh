@@ -1,0 +1,142 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The eHCA's driver against firmware that is slow, mean, broken or lying.
+
+# shellcheck source=tests/selftests/lib.sh
+. "${0%/*}/lib.sh"
+# shellcheck source=tests/selftests/lib/ehca.sh
+. "$SELFTESTS/lib/ehca.sh"
+
+SEED=${IB_TEST_SEED:-1}
+NOISE=${IB_TEST_NOISE:-3000}
+
+set_up() {
+	require_ehca
+	fabric_up
+	on node2 modprobe ib_kverbs
+}
+
+calm_afterwards() {
+	defer lab inject node2 calm
+	on node2 mark_log
+}
+
+restart_afterwards() {
+	defer wait_active
+	defer on node2 ehca_restart
+	on node2 mark_log
+}
+
+lost_interrupts() {
+	local before
+
+	before=$(lab stat node2 lost-interrupts)
+	calm_afterwards
+	lab inject node2 lose-interrupts all
+	on node2 kverbs events
+	ehca_answers
+	(($(lab stat node2 lost-interrupts) > before))
+}
+
+stray_events() {
+	local word
+
+	lab inject node2 spurious-interrupt
+	# A completion, a QP error and a CQ error for a token that nothing has; an unknown identifier.
+	for word in 0x40000001ffffffff 0x05000001ffffffff 0x07000001ffffffff 0x3f00000000000000; do
+		lab inject node2 event $word
+	done
+	ehca_answers
+}
+
+# Makes the driver query the port.
+read_port() {
+	echo "$(<"/sys/class/infiniband/ehca0/ports/1/sm_lid")"
+}
+
+busy() {
+	local before expected
+
+	expected=$(read_port)
+	before=$(lab stat node2 failed-calls)
+	lab inject node2 fail-opcode 0x184 9901 4
+	expect_eq "SM LID" "$(read_port)" "$expected"
+	expect_eq "busy answers" $(($(lab stat node2 failed-calls) - before)) 4
+	lab inject node2 fail-opcode 0x184 9900 1000
+	expect_failure cat /sys/class/infiniband/ehca0/ports/1/sm_lid
+	lab inject node2 calm
+	lab inject node2 fail-opcode 0x168 9900 4
+	kverbs events
+}
+
+busy_calls() {
+	calm_afterwards
+	on node2 busy
+}
+
+cq_quota() {
+	calm_afterwards
+	lab inject node2 quota cq 30
+	on node2 kverbs cq-quota
+	on node2 logged 'CQ.*(limit|quota)|(limit|quota).*CQ'
+}
+
+huge_limits() {
+	restart_afterwards
+	on node2 ehca_driver unbind
+	lab inject node2 huge-limits on
+	on node2 ehca_driver bind
+	ehca_answers
+	on node2 kverbs limits
+}
+
+failing_qp() {
+	local line
+
+	mark_log
+	kverbs qp-failure &
+	wait_for logged 'waiting for QP'
+	line=$(logged 'waiting for QP')
+	line=${line##*QP }
+	lab inject node2 qp-error "${line%% *}"
+	wait $!
+}
+
+failing_cqs() {
+	restart_afterwards
+	lab inject node2 cq-error all
+	on node2 wait_for logged 'CQ'
+	on node2 ehca_driver unbind
+	expect_no_resources "after unbinding"
+}
+
+malfunction() {
+	restart_afterwards
+	lab inject node2 catastrophic
+	on node2 wait_for logged malfunction
+	on node2 ehca_driver unbind
+}
+
+# noise events|completions
+noise() {
+	echo "seed $SEED"
+	restart_afterwards
+	lab inject node2 "random-$1" "$SEED" "$NOISE"
+	PATIENCE=$((60 + NOISE / 50)) wait_for prints 0 lab stat node2 pending-noise
+	on node2 ehca_driver unbind
+	expect_no_resources "after unbinding"
+}
+
+check "completions arrive though every interrupt is lost" lost_interrupts
+check "spurious interrupts and events for nobody do no harm" stray_events
+check "a busy call is repeated, but not for ever" busy_calls
+check "a CQ past the quota gives ENOMEM, and the log names the limit" cq_quota
+check "a QP that fails is reported and flushed" on node2 failing_qp
+check "limits past INT_MAX are clamped" huge_limits
+check "CQs in error are logged, and freed by force" failing_cqs
+check "a dead adapter is logged, and can be unbound" malfunction
+check "$NOISE random events on each queue" noise events
+check "$NOISE random completions" noise completions
+check "the adapter works after all that" ehca_answers
+run_checks set_up

@@ -1,0 +1,54 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The kernel verbs, between two QPs of one adapter. IB_TEST_NODE says whose.
+
+# shellcheck source=tests/selftests/lib.sh
+. "${0%/*}/lib.sh"
+# shellcheck source=tests/selftests/lib/ehca.sh
+. "$SELFTESTS/lib/ehca.sh"
+
+NODE=${IB_TEST_NODE:-node1}
+
+set_up() {
+	require_lab
+	fabric_up
+}
+
+run_case() {
+	on "$NODE" kverbs "$1" "${IB_TEST_SEED:-1}"
+}
+
+shared_queue() {
+	[[ ${CARD[$NODE]} != *generation=1* ]] || skip "the adapter has no SRQs"
+	run_case srq
+}
+
+lossy() {
+	local dropped
+
+	[[ $(on "$NODE" port_count) == 2 ]] || skip "with one port, packets meet no cable"
+	dropped=$(lab stat "$NODE" packets-dropped)
+	defer lab inject "$NODE" drop-packets 0
+	defer lab inject "$NODE" duplicate-packets 0
+	lab inject "$NODE" drop-packets 30 20
+	lab inject "$NODE" duplicate-packets 30 20 1
+	run_case rc
+	expect_eq "packets dropped" $(($(lab stat "$NODE" packets-dropped) - dropped)) 30
+}
+
+check "RC sends, writes and reads move exact data" run_case rc
+check "so they do when packets are lost and repeated" lossy
+check "UC sends and writes move exact data" run_case uc
+check "UD sends move exact data" run_case ud
+check "an SRQ carries data, and reports its limit and last request" shared_queue
+check "unsignaled requests free their entries" run_case unsignaled
+check "draining an RC QP flushes each request once, in order" run_case drain-rc
+check "so does draining a UD QP" run_case drain-ud
+check "full queues and too many segments are refused" run_case full
+check "each RC error has its status, and flushes the rest" run_case errors
+check "a UD QP recovers from a send error" run_case send-error-ud
+check "establishment and a drained send queue are reported" run_case events
+check "a path migrates" run_case migration
+check "a group delivers only while it is joined" run_case multicast
+run_checks set_up

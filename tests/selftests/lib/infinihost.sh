@@ -1,0 +1,160 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Breaking and rebinding node1's InfiniHost cards. They are numbered from 1, as in the lab.
+
+PCI_DRIVER=/sys/bus/pci/drivers/ib_mthca
+export IB_TEST_DEVICE=mthca0
+# shellcheck disable=SC2034
+SEED=${IB_TEST_SEED:-1}
+# Promised times are multiplied by this, for emulated guests on a busy host.
+SLACK=${IB_TEST_SLACK:-6}
+
+# pci_address [CARD]
+# shellcheck disable=SC2120
+pci_address() {
+	local path found=()
+
+	for path in /sys/bus/pci/devices/*; do
+		[[ $(<"$path/class") == 0x0c0600 && $(<"$path/vendor") =~ 15b3|1867 ]] && found+=("${path##*/}")
+	done
+	echo "${found[${1:-1} - 1]}"
+}
+
+# device_of [CARD]: its name in ib_core, if it is registered with user verbs and MADs.
+# shellcheck disable=SC2120
+device_of() {
+	local home names
+
+	home=/sys/bus/pci/devices/$(pci_address "${1:-1}")
+	names=("$home"/infiniband/*)
+	[[ -d ${names[0]} && -d $home/infiniband_verbs && -d $home/infiniband_mad ]] && echo "${names[0]##*/}"
+}
+
+# shellcheck disable=SC2120
+bind_card() {
+	pci_address "${1:-1}" >$PCI_DRIVER/bind
+}
+
+# shellcheck disable=SC2120
+unbind_card() {
+	pci_address "${1:-1}" >$PCI_DRIVER/unbind
+}
+
+# shellcheck disable=SC2120
+is_bound() {
+	[[ -e $PCI_DRIVER/$(pci_address "${1:-1}") ]]
+}
+
+inject() {
+	lab inject node1 "$@"
+}
+
+card_stat() {
+	lab stat node1 "$1"
+}
+
+faults_spent() {
+	wait_for prints 0 card_stat faults-pending
+}
+
+# logged REGEX: whether the kernel has said so since the last `dmesg -C`.
+logged() {
+	[[ $(dmesg -t) =~ $1 ]]
+}
+
+expect_logged() {
+	expect_match "the kernel's log" "$(dmesg -t)" "$1"
+}
+
+# driver_counter NAME
+driver_counter() {
+	port_attribute "hw_counters/$1"
+}
+
+centiseconds() {
+	local uptime
+
+	read -r uptime _ </proc/uptime
+	echo $((10#${uptime/./}))
+}
+
+# within SECONDS WHAT COMMAND [ARG...]: runs it in the background, since it may never end.
+within() {
+	local limit=$(($1 * SLACK)) what=$2 start job spent
+
+	start=$(centiseconds)
+	"${@:3}" 3>&- &
+	job=$!
+	until process_ended $job; do
+		(($(centiseconds) - start < limit * 100)) || fail "$what has not finished after $limit s"
+		sleep 0.1
+	done
+	spent=$(($(centiseconds) - start))
+	wait $job || fail "$what fails"
+	note "$what: $((spent / 100)).$((spent / 10 % 10)) s"
+}
+
+# Takes the first port to Active with LID 1, which is enough for loopback and needs no SM.
+activate() {
+	local info
+
+	! port_is ACTIVE || return 0
+	wait_for port_is INIT
+	info=$(local_smp 1 01 0015)
+	# MTU 2048, and the state: first Armed, then Active.
+	set_port_info 1 16 0001 36 40 32 "${info:64:1}300"
+	set_port_info 1 32 "${info:64:1}400"
+}
+
+# Fails unless the card carries data.
+works() {
+	wait_for device_of
+	activate
+	verbs_victim transfer
+}
+
+# Fails unless the driver has let go of the card.
+expect_released() {
+	expect_eq "bus mastering without a driver" "$(card_stat bus-master)" 0
+	expect_eq "interrupt handlers without a driver" "$(grep -c "mthca.*$(pci_address)" /proc/interrupts)" 0
+	expect_eq "claims on its BARs without a driver" \
+		"$(grep -A 1 ": $(pci_address)$" /proc/iomem | grep -c ib_mthca)" 0
+}
+
+# On the debug kernel, fails if memory or a DMA mapping has been lost since the driver let go.
+expect_nothing_lost() {
+	local debug=/sys/kernel/debug
+
+	mountpoint -q $debug || mount -t debugfs none $debug
+	if [[ -e $debug/dma-api/dump ]]; then
+		expect_eq "DMA mappings without a driver" "$(grep -c "$(pci_address)" $debug/dma-api/dump)" 0
+	fi
+	if [[ -e $debug/kmemleak ]]; then
+		# An object is reported once it is 5 s old and two scans agree.
+		sleep 5
+		echo scan >$debug/kmemleak
+		echo scan >$debug/kmemleak
+		expect_eq "kmemleak's report" "$(head -n 40 $debug/kmemleak)" ""
+	fi
+}
+
+# start_victim: a process that keeps transferring, and never closes the device. Sets VICTIM.
+start_victim() {
+	activate
+	verbs_victim hold >"$WORK/victim" 2>&1 3>&- &
+	VICTIM=$!
+	disown
+	defer kill -KILL $VICTIM
+	wait_for grep -q transferring "$WORK/victim"
+}
+
+# The victim must have been told and cut off, and can be killed.
+victim_is_cut_off() {
+	kill -USR1 "$VICTIM"
+	wait_for grep -q ^verdict "$WORK/victim"
+	expect_eq "the process" "$(sed -n 's/^verdict: //p' "$WORK/victim")" \
+		"DEVICE_FATAL yes, calls fail yes, doorbells revoked yes"
+	kill -KILL "$VICTIM"
+	wait_for process_ended "$VICTIM"
+}

@@ -1,0 +1,219 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The machines under test, their adapters and their drivers.
+#
+# node1 runs the test. In the lab the others are its guests; elsewhere node2 is
+# the host that IB_TEST_PEER names, reached by ssh.
+
+NODES=()
+declare -A CARD DRIVER
+
+in_lab() {
+	[[ -f /run/lab/nodes ]]
+}
+
+find_nodes() {
+	local node cards driver
+
+	if in_lab; then
+		while read -r node cards driver; do
+			NODES+=("$node")
+			CARD[$node]=$cards
+			DRIVER[$node]=$driver
+		done </run/lab/nodes
+	else
+		for node in node1 ${IB_TEST_PEER:+node2}; do
+			NODES+=("$node")
+			CARD[$node]=hardware
+			DRIVER[$node]=${IB_TEST_DRIVER:-any}
+		done
+	fi
+}
+find_nodes
+
+# The other end for traffic. With a single node, traffic loops back.
+PEER=${NODES[1]:-node1}
+if in_lab; then
+	PEER=${IB_TEST_PEER:-$PEER}
+fi
+
+# on NODE COMMAND [ARG...]
+#
+# COMMAND may be a shell function. On another node it finds every function of
+# the test, but no variable.
+on() {
+	local node=$1
+
+	shift
+	if [[ $node == node1 ]]; then
+		"$@"
+		return
+	fi
+	if declare -F "$1" >/dev/null; then
+		set -- bash -c "$(declare -f)"$'\nstrict; "$@"' "$node" "$@"
+	fi
+	if in_lab; then
+		lab on "$node" "$@"
+	else
+		ssh -n -o BatchMode=yes -- "$IB_TEST_PEER" "PATH=${SELFTESTS@Q}:\$PATH:/usr/sbin ${*@Q}"
+	fi
+}
+
+# on_all COMMAND [ARG...]: on every node at once.
+on_all() {
+	local node job jobs=() status=0
+
+	for node in "${NODES[@]}"; do
+		on "$node" "$@" &
+		jobs+=($!)
+	done
+	for job in "${jobs[@]}"; do
+		wait "$job" || status=$?
+	done
+	return "$status"
+}
+
+# spawn NODE COMMAND [ARG...]
+#
+# Starts a program that runs until the check ends. Its output is in
+# /run/ib-selftests/COMMAND.out on that node.
+spawn() {
+	local node=$1 pid
+
+	shift
+	pid=$(on "$node" detach "$@")
+	defer on "$node" end_process "$pid"
+}
+
+detach() {
+	mkdir -p /run/ib-selftests
+	setsid "$@" >"/run/ib-selftests/$1.out" 2>&1 </dev/null 3>&- &
+	echo $!
+}
+
+process_ended() {
+	local state
+
+	! read -r _ _ state _ 2>/dev/null <"/proc/$1/stat" || [[ $state == Z ]]
+}
+
+end_process() {
+	process_ended "$1" || kill "$1"
+	wait_for process_ended "$1"
+}
+
+require_lab() {
+	in_lab || skip "needs the lab's adapter models"
+}
+
+require_peer() {
+	((${#NODES[@]} > 1)) || skip "needs a second node (IB_TEST_PEER)"
+}
+
+may_disturb() {
+	in_lab || [[ ${IB_TEST_DISTURB-} == 1 ]]
+}
+
+require_disturb() {
+	may_disturb || skip "disturbs the fabric; set IB_TEST_DISTURB=1 to allow that"
+}
+
+# require_rust NODE REASON: for what the C driver does not do.
+require_rust() {
+	[[ $(on "$1" mthca_language) == rust ]] || skip "$2"
+}
+
+# require_module NAME: loads it on every node.
+require_module() {
+	on_all modprobe "$1" && return
+	in_lab && fail "cannot load $1"
+	skip "cannot load $1"
+}
+
+# Prints the names of this node's InfiniHost and eHCA devices.
+adapters() {
+	local path
+
+	for path in /sys/class/infiniband/*; do
+		if [[ $path/device/driver/module -ef /sys/module/ib_mthca ||
+			$path/device/driver/module -ef /sys/module/ib_ehca ]]; then
+			echo "${path##*/}"
+		fi
+	done
+}
+
+# Prints the name of this node's first adapter.
+adapter() {
+	local names
+
+	names=$(adapters)
+	[[ $names ]] && echo "${names%%$'\n'*}"
+}
+
+# Prints which ib_mthca runs here: rust, c or none.
+#
+# The evidence is the running code's symbols, which Rust mangles. Reading them
+# is slow under emulation, so the answer is kept for that build ID.
+mthca_language() {
+	local id=/sys/module/ib_mthca/notes/.note.gnu.build-id known=/run/ib-selftests language
+
+	if [[ ! -d /sys/module/ib_mthca ]]; then
+		echo none
+		return
+	fi
+	for language in rust c; do
+		if [[ -f $known/$language ]] && cmp -s "$id" "$known/$language"; then
+			echo "$language"
+			return
+		fi
+	done
+	language=c
+	if LC_ALL=C grep -q ' _R.*\[ib_mthca\]$' /proc/kallsyms; then
+		language=rust
+	fi
+	{ mkdir -p "$known" && cat "$id" >"$known/$language"; } 2>/dev/null || :
+	echo "$language"
+}
+
+# prove_driver NODE: fails unless the driver that was asked for runs there.
+prove_driver() {
+	local node=$1 found
+
+	if [[ ${CARD[$node]} == ehca* ]]; then
+		on "$node" test -d /sys/module/ib_ehca || fail "$node: ib_ehca is not loaded"
+		note "$node: ${CARD[$node]}, ib_ehca"
+		return
+	fi
+	found=$(on "$node" mthca_language)
+	if ! in_lab && [[ ! $(on "$node" adapters) ]]; then
+		skip "$node has no InfiniHost adapter with a driver"
+	fi
+	[[ ${DRIVER[$node]} == any ]] || expect_eq "ib_mthca on $node" "$found" "${DRIVER[$node]}"
+	note "$node: ${CARD[$node]}, ib_mthca in $found"
+}
+
+# A test that starts with no driver sets LOADS_DRIVER=1 and calls prove_driver.
+prove_drivers() {
+	local node job jobs=()
+
+	[[ ${LOADS_DRIVER-} ]] && return
+	for node in "${NODES[@]}"; do
+		prove_driver "$node" &
+		jobs+=($!)
+	done
+	for job in "${jobs[@]}"; do
+		wait "$job" || exit
+	done
+}
+
+# reload_driver [PARAMETER=VALUE...]: reloads this node's ib_mthca.
+reload_driver() {
+	[[ ! -d /sys/module/ib_mthca ]] || rmmod ib_mthca
+	modprobe ib_mthca "$@"
+	wait_for adapter
+}
+
+is_mem_free() {
+	[[ $(<"/sys/class/infiniband/$(adapter)/hca_type") != *MT23108* ]]
+}

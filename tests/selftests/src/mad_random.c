@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Sends seeded random MADs to this node's own first port, which must be active
+ * with LID 1: mad_random SEED COUNT
+ *
+ * Between batches the port must answer a proper query.
+ */
+
+#include <endian.h>
+#include <infiniband/umad.h>
+#include <infiniband/umad_sm.h>
+#include <infiniband/umad_types.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "seeded.h"
+
+#define OWN_LID 1
+#define PERMISSIVE_LID 0xffff
+#define BATCH 64
+#define TIMEOUT_MS 60000
+
+static int port, agents[2];
+static void *buffer;
+
+static int send_mad(int timeout)
+{
+	struct umad_hdr *mad = umad_get_mad(buffer);
+	bool directed = mad->mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
+	bool qp1 = !directed && mad->mgmt_class != UMAD_CLASS_SUBN_LID_ROUTED;
+
+	umad_set_addr(buffer, directed ? PERMISSIVE_LID : OWN_LID, qp1, 0, qp1 ? UMAD_QKEY : 0);
+	return umad_send(port, agents[qp1], buffer, sizeof(struct umad_smp), timeout, 0);
+}
+
+static void randomise(struct umad_smp *mad)
+{
+	for (size_t i = 0; i < sizeof(*mad) / 4; i++)
+		((uint32_t *)mad)[i] = awkward_word();
+	mad->base_version = ONE_OF(1, 1, 1, 1, 1, below(256));
+	mad->class_version = ONE_OF(1, 1, 1, 1, 2, below(256));
+	mad->mgmt_class = ONE_OF(0x01, 0x01, 0x81, 0x81, 0x04, 0x04, 0x09, 0x0a, below(256));
+	mad->method = ONE_OF(1, 1, 1, 2, 2, 2, 5, 7, 0x81, below(256));
+	mad->attr_id = htobe16(ONE_OF(0x10 + below(9), 0x15, below(0x40), 0xff00, below(0x10000)));
+	mad->attr_mod = htobe32(ONE_OF(0, 1, awkward_word()));
+	if (mad->mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE) {
+		mad->status = mad->hop_ptr = mad->hop_cnt = 0;
+		mad->dr_slid = mad->dr_dlid = PERMISSIVE_LID;
+	}
+	/* A Set may change anything but the way to the port: M_Key, LID, states and first P_Key. */
+	if (mad->attr_id == htobe16(UMAD_SM_ATTR_PORT_INFO)) {
+		memset(mad->data, 0, 8);
+		mad->data[16] = 0;
+		mad->data[17] = OWN_LID;
+		mad->data[29] = mad->data[32] = mad->data[33] = mad->data[34] = mad->data[35] = 0;
+		mad->data[36] = 0x40 | below(16);
+	}
+	if (mad->attr_id == htobe16(UMAD_SM_ATTR_PKEY_TABLE))
+		mad->data[0] = mad->data[1] = 0xff;
+}
+
+/* Its answer also shows that the batch before it has been dealt with. */
+static void expect_answer(long sent)
+{
+	struct umad_smp *mad = umad_get_mad(buffer);
+	int length = sizeof(*mad);
+
+	*mad = (struct umad_smp){
+		.base_version = 1,
+		.mgmt_class = UMAD_CLASS_SUBN_LID_ROUTED,
+		.class_version = 1,
+		.method = UMAD_METHOD_GET,
+		.tid = htobe64(0x70000000 + sent),
+		.attr_id = htobe16(UMAD_SM_ATTR_NODE_INFO),
+	};
+	if (send_mad(TIMEOUT_MS) || umad_recv(port, buffer, &length, -1) < 0 || umad_status(buffer))
+		errx(1, "no answer after %ld MADs", sent);
+}
+
+int main(int argc, char **argv)
+{
+	long count = seed_and_count(argc, argv), refused = 0;
+
+	port = umad_open_port(NULL, 1);
+	agents[0] = umad_register(port, UMAD_CLASS_SUBN_LID_ROUTED, 1, 0, NULL);
+	agents[1] = umad_register(port, UMAD_CLASS_PERF_MGMT, 1, 0, NULL);
+	buffer = umad_alloc(1, umad_size() + sizeof(struct umad_smp));
+	if (port < 0 || agents[0] < 0 || agents[1] < 0 || !buffer)
+		errx(1, "cannot open the port");
+
+	for (long sent = 1; sent <= count; sent++) {
+		randomise(umad_get_mad(buffer));
+		refused += send_mad(0) != 0;
+		if (sent % BATCH == 0 || sent == count)
+			expect_answer(sent);
+	}
+	printf("%ld MADs, of which the core refused %ld\n", count, refused);
+	return refused > count / 2;
+}
