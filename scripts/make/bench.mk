@@ -1,0 +1,9 @@
+# SPDX-License-Identifier: GPL-2.0
+
+.PHONY: bench bench-scaling
+
+bench: ## Count what the Rust and the C ib_mthca spend on the same work
+	@tests/bench/run
+
+bench-scaling: ## The same for creating up to 60,000 objects, which takes far longer
+	@tests/bench/run --parts scaling --boots 1 --name scaling

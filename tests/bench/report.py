@@ -1,0 +1,343 @@
+# SPDX-License-Identifier: GPL-2.0
+"""Turns the raw measurements of tests/bench/run into a table, JSON, a chart and profiles.
+
+usage: report.py RAW-FOLDER OUTPUT-STEM
+
+A missed target is reported, and is no failure. Counts of the C driver that differ between
+boots are one, since then no ratio can be trusted.
+"""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from html import escape
+from pathlib import Path
+from statistics import mean
+
+from samples import Measurement, demangle, is_drivers, read_boot
+
+REPEATABLE = 0.02
+FLAT = 0.2
+PROFILE_LINES = 25
+
+# Measurements by card and row, then by driver; one for each boot.
+Results = dict[tuple[str, str], dict[str, list[Measurement]]]
+
+FAST_PATHS = [
+    (f"{verb}.{service}.{batch}", f"{verb} {service.upper()} x{batch}")
+    for verb in ("post_send", "post_recv", "poll_cq")
+    for service in ("rc", "ud")
+    for batch in (1, 32)
+] + [("interrupt", "completion interrupt")]
+
+# The row, its title, the metric that is judged, and the most that Rust / C should be.
+TARGETS = [
+    *((row, title, "driver", 0.9) for row, title in FAST_PATHS),
+    ("reg_mr.4k", "reg_mr 4 KiB", "driver", 0.9),
+    ("reg_mr.16m", "reg_mr 16 MiB", "driver", 0.9),
+    ("reg_mr.huge", "reg_mr 64 MiB huge", "driver", 0.5),
+    ("connect", "QP create to destroy", "driver", 0.9),
+    ("ipoib", "IPoIB datagram", "driver", 1.0),
+    ("reg_mr.entries", "64 MiB huge: entries", "value", 0.01),
+    ("reregister.commands", "reregister: commands", "value", 0.15),
+    ("load.commands", "load: commands", "value", 0.5),
+    ("load.memory", "load: bytes", "value", 0.75),
+    ("qp.memory", "QP: bytes", "value", 1.0),
+]
+
+
+@dataclass
+class Figure:
+    """One metric under both drivers, boot by boot."""
+
+    c: list[float]
+    rust: list[float]
+
+    @property
+    def ratio(self) -> float | None:
+        if not self.c or not self.rust:
+            return None
+        if mean(self.c) == 0:
+            return float("inf") if any(self.rust) else 1.0
+        return mean(self.rust) / mean(self.c)
+
+    def cells(self) -> list[str]:
+        ratio = (
+            "-"
+            if self.ratio is None
+            else f"{self.ratio:.{3 if self.ratio < 0.1 else 2}f}"
+        )
+        if len(self.c) > 1 and self.ratio:
+            ratio += f" ±{self.ratio * (spread(self.c) + spread(self.rust)) / 2:.2f}"
+        return [amount(self.c), amount(self.rust), ratio]
+
+
+@dataclass
+class Row:
+    card: str
+    work: str
+    target: float
+    judged: Figure
+    whole: Figure | None
+    registers: Figure | None
+
+    def misses(self) -> list[str]:
+        """Register accesses have a target on the fast paths alone."""
+        misses = ["target"] if (self.judged.ratio or 0) > self.target else []
+        fast = self.work in dict(FAST_PATHS).values()
+        if fast and self.registers and (self.registers.ratio or 0) > 1:
+            misses.append("registers")
+        return misses
+
+
+def spread(values: list[float]) -> float:
+    return (max(values) - min(values)) / mean(values) if any(values) else 0.0
+
+
+def amount(values: list[float]) -> str:
+    if not values:
+        return "-"
+    value = mean(values)
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def figure(drivers: dict[str, list[Measurement]], metric: str) -> Figure | None:
+    c, rust = (
+        [one.metrics[metric] for one in drivers[name] if metric in one.metrics]
+        for name in ("c", "rust")
+    )
+    return Figure(c, rust) if c or rust else None
+
+
+def make_rows(results: Results) -> Iterator[Row]:
+    for card in sorted({card for card, _ in results}):
+        for row, title, metric, target in TARGETS:
+            drivers = results.get((card, row))
+            if drivers and (judged := figure(drivers, metric)):
+                yield Row(
+                    card,
+                    title,
+                    target,
+                    judged,
+                    figure(drivers, "whole"),
+                    figure(drivers, "registers"),
+                )
+
+
+def table(title: str, lines: list[list[str]]) -> str:
+    """A table that reads well in a terminal and is reStructuredText too."""
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    rule = ["=" * width for width in widths]
+    text = [
+        " ".join(
+            [line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]
+        ).rstrip()
+        for line in (rule, lines[0], rule, *lines[1:], rule)
+    ]
+    return "\n".join([title, "~" * len(title), "", *text, ""])
+
+
+def ratio_tables(rows: list[Row]) -> Iterator[str]:
+    for card in sorted({row.card for row in rows}):
+        lines = [
+            [
+                "Work",
+                "C",
+                "Rust",
+                "Ratio",
+                "Target",
+                "Missed",
+                "Whole: C",
+                "Rust",
+                "Ratio",
+                "Registers",
+            ]
+        ]
+        for row in (row for row in rows if row.card == card):
+            whole = row.whole.cells() if row.whole else [""] * 3
+            registers = " / ".join(row.registers.cells()[:2]) if row.registers else ""
+            lines.append(
+                [
+                    row.work,
+                    *row.judged.cells(),
+                    str(row.target),
+                    ", ".join(row.misses()),
+                    *whole,
+                    registers,
+                ]
+            )
+        yield table(card, lines)
+
+
+def scaling(results: Results) -> dict[str, dict[int, float]]:
+    """The driver's instructions to create an object, by how many there are."""
+    costs: dict[str, dict[int, float]] = defaultdict(dict)
+    for (card, row), drivers in results.items():
+        if row.startswith("populate."):
+            _, kind, count = row.split(".")
+            for driver, boots in drivers.items():
+                costs[f"{card}, {kind.upper()}, {driver}"][int(count)] = mean(
+                    one.metrics["driver"] for one in boots
+                )
+    return costs
+
+
+def scaling_table(costs: dict[str, dict[int, float]]) -> str:
+    lines = [
+        [
+            "Card, object, driver",
+            *(f"{count:,}" for count in next(iter(costs.values()))),
+            "Flat",
+        ]
+    ]
+    for name, levels in costs.items():
+        values = list(levels.values())
+        flat = all(abs(value / values[0] - 1) <= FLAT for value in values)
+        lines.append(
+            [name, *(amount([value]) for value in values), "yes" if flat else "no"]
+        )
+    return table("Cost by number of objects", lines)
+
+
+def model_figures(path: Path) -> dict[str, float]:
+    raw = {
+        name: float(value)
+        for name, value in map(str.split, path.read_text().splitlines())
+    }
+    idle = (
+        (raw["busy-ticks"] - raw["idle-ticks"])
+        / raw["tick-rate"]
+        / (raw["busy"] - raw["idle"])
+    )
+    return {
+        "Two nodes up to the script's first line, seconds": raw["booted"]
+        - raw["start"],
+        "Two idle cards and the switch, % of a core": 100 * idle,
+        "RDMA write in 2048-byte packets, MiB/s": raw["rate.2048"],
+        "RDMA write in 256-byte packets, packets/s": raw["rate.256"] * 2**20 / 256,
+    }
+
+
+def chart(rows: list[Row]) -> str:
+    """A bar for each ratio, with a tick at its target."""
+    left, scale, step, limit = 170, 300, 22, 1.5
+    colours = dict(
+        zip(
+            sorted({row.card for row in rows}),
+            ("#1f6fb2", "#e08a1e", "#4a9b4a"),
+            strict=False,
+        )
+    )
+    targets = {row.work: row.target for row in rows}
+    bottom = 30 + step * len(targets)
+    parts = ['<rect width="100%" height="100%" fill="white"/>']
+    for tick in (0, 0.5, 1, 1.5):
+        x = left + tick * scale
+        parts.append(
+            f'<path d="M{x} 28V{bottom}" stroke="#bbb"/><text x="{x - 6}" y="{bottom + 14}">{tick}</text>'
+        )
+    parts.append(
+        f'<text x="{left}" y="{bottom + 32}">Rust / C: shorter is better. A black tick marks the target.</text>'
+    )
+    for index, (card, colour) in enumerate(colours.items()):
+        parts.append(
+            f'<text x="{left + index * 120}" y="16" fill="{colour}">■ {card}</text>'
+        )
+    height = (step - 6) / max(len(colours), 1)
+    for row in rows:
+        y = (
+            33
+            + step * list(targets).index(row.work)
+            + height * list(colours).index(row.card)
+        )
+        width = min(row.judged.ratio or 0, limit) * scale
+        parts.append(
+            f'<rect x="{left}" y="{y}" width="{width:.1f}" height="{height}" fill="{colours[row.card]}"/>'
+        )
+        parts.append(
+            f'<text x="{left + limit * scale + 6}" y="{y + 7}" font-size="8">{row.judged.ratio or 0:.2f}</text>'
+        )
+    for index, (work, target) in enumerate(targets.items()):
+        y = 31 + step * index
+        parts.append(
+            f'<text x="{left - 6}" y="{y + 14}" text-anchor="end">{escape(work)}</text>'
+        )
+        parts.append(
+            f'<path d="M{left + target * scale} {y}v{step - 2}" stroke="black" stroke-width="2"/>'
+        )
+    size = f'width="{left + limit * scale + 40}" height="{bottom + 42}"'
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">',
+            *parts,
+            "</svg>\n",
+        ]
+    )
+
+
+def profiles(results: Results) -> Iterator[str]:
+    for (card, row), drivers in results.items():
+        for driver, boots in drivers.items():
+            if boots and boots[0].profile:
+                yield f"\n{card} {row} {driver} (* is the driver's share)"
+                for rank, (name, count) in enumerate(boots[0].profile.items()):
+                    if rank < PROFILE_LINES or is_drivers(name):
+                        yield f"{count:12.1f} {'*' if is_drivers(name) else ' '} {demangle(name)}"
+
+
+def main(raw: Path, stem: Path) -> int:
+    results: Results = defaultdict(lambda: defaultdict(list))
+    for folder in sorted(path.parent for path in raw.glob("*/log")):
+        for row, driver, measurement in read_boot(folder):
+            results[folder.stem, row][driver].append(measurement)
+    rows, costs = list(make_rows(results)), scaling(results)
+    model = model_figures(raw / "model") if (raw / "model").exists() else {}
+
+    text = list(ratio_tables(rows))
+    if costs:
+        text.append(scaling_table(costs))
+    if model:
+        text.append(
+            table(
+                "The lab itself",
+                [
+                    ["Figure", "Value"],
+                    *([name, amount([value])] for name, value in model.items()),
+                ],
+            )
+        )
+    repeated = [(row, row.whole) for row in rows if row.whole and len(row.whole.c) > 1]
+    worst = max((spread(row.judged.c) for row, _ in repeated), default=0.0)
+    if repeated:
+        whole = max(spread(whole.c) for _, whole in repeated)
+        text.append(
+            f"C against C across boots differs by at most {worst:.1%} in the driver's share,\nand {whole:.1%} in the whole call.\n"
+        )
+    print("\n".join(text))
+
+    records = [
+        {**asdict(row), "ratio": row.judged.ratio, "missed": row.misses()}
+        for row in rows
+    ]
+    stem.with_suffix(".txt").write_text("\n".join(text))
+    stem.with_suffix(".json").write_text(
+        json.dumps({"rows": records, "scaling": costs, "lab": model}, indent=1) + "\n"
+    )
+    stem.with_suffix(".svg").write_text(chart(rows))
+    stem.with_suffix(".profile").write_text("\n".join(profiles(results)) + "\n")
+    print(f"Wrote {stem}.txt, .json, .svg and .profile")
+    if worst > REPEATABLE:
+        print(
+            f"report.py: the C driver's counts differ by more than {REPEATABLE:.0%}; try an idle host",
+            file=sys.stderr,
+        )
+    return int(worst > REPEATABLE)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(Path(sys.argv[1]), Path(sys.argv[2])))
+    except ValueError as error:
+        sys.exit(f"report.py: {error}")
