@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What the tests of installation share, on the host and in the machine.
+
+CHECKOUT=$(cd "${BASH_SOURCE[0]%/*}/../.." && pwd)
+# shellcheck source=tests/selftests/lib/ktap.sh
+. "$CHECKOUT/tests/selftests/lib/ktap.sh"
+
+# These tests change the driver, so each check proves it for itself.
+prove_drivers() {
+	:
+}
+
+# manual NAME: runs the block of that name in Documentation/install.rst, as it stands.
+manual() {
+	local block
+
+	block=$(sed -n "/^   :name: $1\$/,/^[^ ]/{/^   :/d;s/^   //p}" "$CHECKOUT/Documentation/install.rst")
+	[[ $block ]] || fail "the manual has no block named $1"
+	(cd "$CHECKOUT" && bash -ec "$block")
+}
+
+# refuses REGEX COMMAND...: it fails, with one line that matches.
+refuses() {
+	local output
+
+	if output=$("${@:2}" 2>&1); then
+		fail "succeeded, but should not: ${*:2}"
+	fi
+	expect_eq "lines of '$output'" "$(grep -vc '^make' <<<"$output")" 1
+	expect_match "the message" "$output" "$1"
+}

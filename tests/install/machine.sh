@@ -1,0 +1,79 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Installs, boots and removes a package on a Debian system with systemd and udev.
+#
+#   machine.sh dkms|prebuilt
+#
+# An emulated CPU would take most of an hour over the DKMS build, so the steps
+# that need no card run in the machine's root before it is first booted.
+
+# shellcheck source=scripts/lib/setup.sh
+. "$(dirname "$0")/../../scripts/lib/setup.sh"
+# shellcheck source=tests/install/lib.sh
+. "$SRC/tests/install/lib.sh"
+
+[[ $* =~ ^(dkms|prebuilt)$ ]] || die "usage: $0 dkms|prebuilt"
+KIND=$1
+FOLDER=$BUILD/install/$KIND
+ROOT=$FOLDER/root
+
+# Runs a command as root of the machine, on the host's kernel.
+contained() {
+	env -i "$(command -v bwrap)" --die-with-parent --unshare-all --uid 0 --gid 0 --cap-add ALL \
+		--bind "$ROOT" / --dev /dev --proc /proc --tmpfs /tmp --setenv PATH /usr/sbin:/usr/bin "$@"
+}
+
+unbooted() {
+	contained /root/ib-rust/tests/install/admin.sh "$1"
+}
+
+# boot STEP [WORD]: boots with that word on the kernel command line.
+boot() {
+	if [[ ! -f $FOLDER/disk ]]; then
+		rm -f "$ROOT"/root/*.deb
+		truncate -s 4G "$FOLDER/disk"
+		contained --ro-bind "$ROOT" /mnt --bind "$FOLDER/disk" /tmp/disk mkfs.ext4 -q -d /mnt /tmp/disk
+	fi
+	LAB_MODULES='' "$SRC/scripts/lab" run --driver c --no-load --timeout 1800 ${2:+--append "$2"} \
+		--append "lab_init=\"$SRC/tests/install/enter\" systemd.getty_auto=no systemd.show_status=no" \
+		--qemu -drive --qemu "if=virtio,format=raw,cache=unsafe,file=/build/install/$KIND/disk" \
+		"$SRC/tests/install/admin.sh" "$1"
+}
+
+set_up() {
+	local copy=$ROOT/root/ib-rust lock
+
+	setup_machine
+	rm -rf "$FOLDER"
+	mkdir -p "$copy/build"
+	exec {lock}>"$BUILD/install/lock"
+	flock "$lock"
+	O=$BUILD/packages manual make-deb
+	cp "$BUILD"/packages/*.{deb,ko} "$copy/build"
+	cp -a "$SRC"/{Makefile,Documentation,packaging,scripts,tests} "$copy"
+
+	# Packages replace the files of /usr and never write into them, so links will do.
+	cp -al "$CACHE/machine/usr" "$ROOT"
+	find "$CACHE/machine" -mindepth 1 -maxdepth 1 ! -name usr -exec cp -at "$ROOT" {} +
+	cp "$CACHE/kernels/stock/release" "$ROOT/root"
+	"$SRC/scripts/version" >"$ROOT/root/version"
+	# A user namespace has no second user for apt to become.
+	echo 'APT::Sandbox::User "root";' >"$ROOT/etc/apt/apt.conf.d/50unbooted"
+	unbooted site
+}
+
+if [[ $KIND == dkms ]]; then
+	check "with only the headers, one line names the source to install" unbooted without_source
+	check "with another rustc, one line says so" unbooted other_compiler
+	check "DKMS builds once the source is there, and keeps the C module" unbooted with_source
+	check "a new kernel without Rust, of another series, or whose build fails keeps C" unbooted kernel_upgrades
+	check "boot: the key is not enrolled, and C runs" boot signature_refused module.sig_enforce=1
+	check "boot: Rust comes up with the same names; rollback; removal" boot dkms_boot
+else
+	check "boot: insmod and back, signing, make install and uninstall" boot by_hand
+	check "boot: one word keeps C in charge" boot word_on_command_line ib_rust.off
+	check "boot: Rust comes up with the same names; the report; fallbacks; removal" boot prebuilt_boot
+fi
+check "boot: C is back, and nothing is left" boot removed
+run_checks set_up
