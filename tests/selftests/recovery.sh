@@ -104,6 +104,17 @@ removed_by_surprise() {
 	echo 1 >/sys/bus/pci/rescan
 }
 
+# The next kernel will use the memory that the card still knows.
+shut_down() {
+	start_victim
+	defer rmmod pci_shutdown
+	within 5 shutdown modprobe pci_shutdown "device=$(pci_address)"
+	[[ $(card_stat bus-master) == 0 ]] || fail "the card can still write memory"
+	kill -KILL "$VICTIM"
+	within 5 unbind unbind_card
+	bind_card
+}
+
 # recovers_from COMMAND [ARG...]
 recovers_from() {
 	local before request_size
@@ -296,6 +307,7 @@ other_card_goes_on() {
 scenario "Unbind during a transfer" removed_by_unbind
 scenario "rmmod during a transfer" removed_by_rmmod
 scenario "The card vanishes during a transfer" removed_by_surprise
+scenario "Shutdown during a transfer" shut_down
 scenario "A catastrophic error during a transfer" recovers_from inject catastrophic
 scenario "Event 0x08 during a transfer" recovers_from inject catastrophic-event
 scenario "A fatal PCIe error during a transfer" recovers_from fatal_bus_error
