@@ -72,33 +72,24 @@ spoil_removal() {
 	echo "every ${1}th of $calls calls"
 }
 
-# Makes the Nth allocation of a bind fail, and prints how many it was short of N.
-bind_with_failure() {
-	local drivers=(/sys/module/ib_ehca/drivers/*) control bind left
-
-	exec {control}>/proc/$BASHPID/fail-nth {bind}>"${drivers[0]}/bind"
-	echo "$1" >&$control
-	echo "$EHCA_FUNCTION" >&$bind || :
-	read -r left <"/proc/$BASHPID/fail-nth" || left=0
-	echo 0 >&$control
-	echo "$left"
-}
-
 spoil_allocations() {
-	local many=1000000 count step faults=/sys/kernel/debug
+	local drivers=(/sys/module/ib_ehca/drivers/*) count step tried=0 refused=0
 
-	echo N | tee $faults/{failslab,fail_page_alloc}/ignore-gfp-wait >/dev/null
-	echo 0 | tee $faults/{failslab,fail_page_alloc}/verbose $faults/fail_page_alloc/min-order >/dev/null
+	allow_failing_allocations
 	unbind_if_bound
-	count=$((many - $(bind_with_failure $many)))
+	write_short_of_memory 1000000 "$EHCA_FUNCTION" "${drivers[0]}/bind"
+	count=$ALLOCATIONS
 	ehca_driver unbind
 	for step in $(steps "$count" "$1" "$2"); do
-		(bind_with_failure "$step") >/dev/null 2>&1 || :
+		write_short_of_memory "$step" "$EHCA_FUNCTION" "${drivers[0]}/bind" 2>/dev/null ||
+			refused=$((refused + 1))
 		unbind_if_bound
 		expect_no_resources "after allocation $step"
+		tried=$((tried + 1))
 	done
+	((refused)) || fail "no fault made probe fail"
 	ehca_driver bind
-	echo "every ${1}th of $count allocations"
+	echo "$tried of $count allocations; probe failed for $refused"
 }
 
 spoil() {
@@ -118,23 +109,15 @@ failing_calls() {
 }
 
 failing_allocations() {
-	on node2 test -e /proc/self/fail-nth || skip "needs fault injection: --kernel debug"
+	require_checkers node2
 	spoil spoil_allocations
 }
 
-# An object counts as leaked once it is five seconds old and two scans have missed it.
-leaked_objects() {
-	local control=/sys/kernel/debug/kmemleak
-
-	sleep 5
-	echo scan >$control
-	echo scan >$control
-	cat $control
-}
-
 no_leaks() {
-	on node2 test -e /sys/kernel/debug/kmemleak || skip "needs kmemleak: --kernel debug"
-	expect_eq "leaked objects" "$(on node2 leaked_objects)" ""
+	require_checkers node2
+	on node2 unbind_if_bound
+	defer on node2 ehca_restart
+	on node2 expect_nothing_lost "$(on node2 ehca_function)"
 }
 
 works() {

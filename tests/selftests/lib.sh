@@ -19,3 +19,5 @@ PATH=$SELFTESTS:$PATH:/usr/sbin:/sbin
 . "$SELFTESTS/lib/pair.sh"
 # shellcheck source=tests/selftests/lib/usage.sh
 . "$SELFTESTS/lib/usage.sh"
+# shellcheck source=tests/selftests/lib/checkers.sh
+. "$SELFTESTS/lib/checkers.sh"

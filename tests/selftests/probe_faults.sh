@@ -29,18 +29,15 @@ each_position() {
 	for position in $(positions "$1"); do
 		echo "seed $SEED, position $position of $1"
 		if "$2" "$position"; then
-			inject clear
-			unbind_card
+			echo "$ADDRESS" >$PCI_DRIVER/unbind
 		else
 			refused=$((refused + 1))
-			faults_spent
 		fi
 		tried=$((tried + 1))
-		expect_released
+		expect_released "$ADDRESS"
 	done
 	note "$tried of $1 positions tried; probe failed at $refused and succeeded at the others"
 	((refused)) || fail "no fault made probe fail"
-	expect_nothing_lost
 	bind_card
 	defer unbind_card
 	works
@@ -48,7 +45,11 @@ each_position() {
 
 bind_with_failing_command() {
 	inject fail-command "$1" || exit
-	bind_card
+	if ! bind_card; then
+		faults_spent
+		return 1
+	fi
+	inject clear
 }
 
 commands() {
@@ -61,38 +62,22 @@ commands() {
 	each_position "$1" bind_with_failing_command
 }
 
-# Writes to sysfs with the Nth allocation of this task failing, and sets UNUSED to how many
-# of those N it did not make.
-# shellcheck disable=SC2094
 bind_with_failing_allocation() {
-	local address status=0
-
-	address=$(pci_address)
-	exec 4>$PCI_DRIVER/bind 5>/proc/self/fail-nth 6</proc/self/fail-nth
-	echo "$1" >&5
-	echo "$address" >&4 || status=1
-	read -r UNUSED <&6
-	echo 0 >&5
-	exec 4>&- 5>&- 6<&-
-	return $status
+	write_short_of_memory "$1" "$ADDRESS" $PCI_DRIVER/bind
 }
 
 allocations() {
-	local plenty=1000000 kind
-
-	[[ -e /proc/self/fail-nth ]] || skip "needs a kernel with fault injection"
-	mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug
-	for kind in /sys/kernel/debug/{failslab,fail_page_alloc}; do
-		echo N >"$kind/ignore-gfp-wait"
-		echo 0 >"$kind/verbose"
-	done
-	echo 0 >/sys/kernel/debug/fail_page_alloc/min-order
-	bind_with_failing_allocation $plenty
+	require_checkers node1
+	allow_failing_allocations
+	bind_with_failing_allocation 1000000
 	unbind_card
-	each_position $((plenty - UNUSED)) bind_with_failing_allocation
+	each_position "$ALLOCATIONS" bind_with_failing_allocation
 }
+
+ADDRESS=$(pci_address)
 
 check "each command of probe fails in turn" commands
 check "each allocation of probe fails in turn" allocations
-check "the card is bound again" eval 'bind_card; works'
+check "no failure of a command or an allocation has leaked" nothing_is_lost
+check "the card is bound again" eval 'is_bound || bind_card; works'
 run_checks set_up

@@ -33,7 +33,6 @@ survives() {
 	within 10 unbind unbind_card 3>/dev/null
 	expect_released
 	expect_eq "pinned pages" "$(pinned_pages)" "$pins"
-	expect_nothing_lost
 	bind_card
 	works
 }
@@ -98,4 +97,5 @@ check "$COUNT random completions" survives completions
 check "$COUNT random MADs" survives program mad_random
 check "$COUNT random verbs commands" survives program verbs_random
 check "$COUNT random firmware replies" survives replies
+check "none of that has leaked" nothing_is_lost
 run_checks set_up

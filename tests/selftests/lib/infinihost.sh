@@ -114,29 +114,26 @@ works() {
 	verbs_victim transfer
 }
 
-# Fails unless the driver has let go of the card.
+# expect_released [PCI_ADDRESS]: fails unless the driver has let go of the card.
+#
+# Sweeps call this thousands of times, so it starts few processes.
+# shellcheck disable=SC2120
 expect_released() {
+	local address=${1:-$(pci_address)} line=$'[^\n]*' enabled
+
+	read -r enabled <"/sys/bus/pci/devices/$address/enable"
+	expect_eq "the card's enable count without a driver" "$enabled" 0
+	[[ ! $(</proc/interrupts) =~ mthca$line$address ]] || fail "an interrupt handler is left without a driver"
+	[[ ! $(</proc/iomem) =~ ": $address"$'\n'${line}ib_mthca ]] || fail "a BAR is still claimed without a driver"
 	expect_eq "bus mastering without a driver" "$(card_stat bus-master)" 0
-	expect_eq "interrupt handlers without a driver" "$(grep -c "mthca.*$(pci_address)" /proc/interrupts)" 0
-	expect_eq "claims on its BARs without a driver" \
-		"$(grep -A 1 ": $(pci_address)$" /proc/iomem | grep -c ib_mthca)" 0
 }
 
-# On the debug kernel, fails if memory or a DMA mapping has been lost since the driver let go.
-expect_nothing_lost() {
-	local debug=/sys/kernel/debug
-
-	mountpoint -q $debug || mount -t debugfs none $debug
-	if [[ -e $debug/dma-api/dump ]]; then
-		expect_eq "DMA mappings without a driver" "$(grep -c "$(pci_address)" $debug/dma-api/dump)" 0
-	fi
-	if [[ -e $debug/kmemleak ]]; then
-		# An object is reported once it is 5 s old and two scans agree.
-		sleep 5
-		echo scan >$debug/kmemleak
-		echo scan >$debug/kmemleak
-		expect_eq "kmemleak's report" "$(head -n 40 $debug/kmemleak)" ""
-	fi
+# A check for the end of a test, since a scan for leaks takes long.
+nothing_is_lost() {
+	require_checkers node1
+	! is_bound || unbind_card
+	defer bind_card
+	expect_nothing_lost "$(pci_address)"
 }
 
 # start_victim: a process that keeps transferring, and never closes the device. Sets VICTIM.
