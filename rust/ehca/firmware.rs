@@ -50,7 +50,7 @@ pub(crate) unsafe fn init_locks() {
 
 /// The latest calls. That with the serial number `n` is at `n % HISTORY`.
 struct History {
-    calls: [Option<(Call, Status)>; HISTORY],
+    calls: KVec<Option<(Call, Status)>>,
     count: usize,
 }
 
@@ -74,7 +74,7 @@ impl Firmware {
     pub(crate) fn new(hypervisor: KBox<dyn Hypervisor>) -> Result<Arc<Self>> {
         let block = Buffer::new(hypervisor.device(), PAGE_SIZE)?;
         let history = History {
-            calls: [None; HISTORY],
+            calls: KVec::from_elem(None, HISTORY, GFP_KERNEL)?,
             count: 0,
         };
         let firmware = pin_init!(Self {

@@ -78,7 +78,7 @@ impl platform::Driver for PartitionDriver {
         let device: &Device = pdev.as_ref();
         let node = device.fwnode().ok_or(ENODEV)?;
         let Some(handle @ 1..) = node.property_read::<u64>(c"ibm,hca-handle").optional() else {
-            dev_err!(device, "{} has no ibm,hca-handle\n", node.display_name());
+            dev_err!(device, "{} has no ibm,hca-handle\n", node);
             return Err(ENODEV);
         };
         // SAFETY: Nothing is mapped for the device yet.

@@ -159,8 +159,7 @@ bool ehca_standin_emulate(struct pt_regs *regs, unsigned long address)
 	if (GETTYPE(op.type) == STORE) {
 		/* The value is already in the order in which it would be stored. */
 		exchange(REQUEST_WRITE, address - window, op.val);
-	} else if (GETTYPE(op.type) == LOAD && op.reg < 13) {
-		/* The return from the fault restores only the volatile registers. */
+	} else if (GETTYPE(op.type) == LOAD) {
 		u64 value = exchange(REQUEST_READ, address - window, 0);
 
 		regs->gpr[op.reg] = op.type & BYTEREV ? swab64(value) : value;

@@ -181,7 +181,7 @@ prove_driver() {
 	local node=$1 found
 
 	if [[ ${CARD[$node]} == ehca* ]]; then
-		on "$node" test -d /sys/module/ib_ehca || fail "$node: ib_ehca is not loaded"
+		[[ $(on "$node" cat /sys/module/ib_ehca/initstate) == live ]] || fail "$node: ib_ehca is not loaded"
 		note "$node: ${CARD[$node]}, ib_ehca"
 		return
 	fi
