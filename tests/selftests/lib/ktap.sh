@@ -33,7 +33,8 @@ run_check() {
 	) 3>&1 >"$log" 2>&1 </dev/null
 	status=$?
 	if [[ -s $WORK/deferred ]]; then
-		(eval "$(tac "$WORK/deferred")") >>"$log" 2>&1 </dev/null
+		(eval "$(tac "$WORK/deferred")") >"$WORK/clean-up.log" 2>&1 </dev/null
+		((status == 0)) || sed 's/^/clean-up: /' "$WORK/clean-up.log" >>"$log"
 	fi
 
 	((SECONDS - start < 5)) || echo "# $name took $((SECONDS - start)) s"
