@@ -139,4 +139,5 @@ check "a dead adapter is logged, and can be unbound" malfunction
 check "$NOISE random events on each queue" noise events
 check "$NOISE random completions" noise completions
 check "the adapter works after all that" ehca_answers
+check "none of that leaks memory" ehca_loses_nothing
 run_checks set_up

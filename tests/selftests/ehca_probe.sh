@@ -18,12 +18,6 @@ set_up() {
 	on node2 modprobe -r ib_ipoib
 }
 
-unbind_if_bound() {
-	if ehca_bound; then
-		ehca_driver unbind
-	fi
-}
-
 # calls_of COMMAND...: prints how many hypervisor calls it makes.
 calls_of() {
 	local before
@@ -72,10 +66,11 @@ spoil_removal() {
 	echo "every ${1}th of $calls calls"
 }
 
+# spoil_allocations STRIDE SEED SET
 spoil_allocations() {
 	local drivers=(/sys/module/ib_ehca/drivers/*) count step tried=0 refused=0
 
-	allow_failing_allocations
+	choose_allocations ib_ehca "$3"
 	unbind_if_bound
 	write_short_of_memory 1000000 "$EHCA_FUNCTION" "${drivers[0]}/bind"
 	count=$ALLOCATIONS
@@ -108,16 +103,10 @@ failing_calls() {
 	(($(lab stat node2 failed-calls) > before))
 }
 
+# failing_allocations SET [STRIDE]
 failing_allocations() {
-	require_checkers node2
-	spoil spoil_allocations
-}
-
-no_leaks() {
-	require_checkers node2
-	on node2 unbind_if_bound
-	defer on node2 ehca_restart
-	on node2 expect_nothing_lost "$(on node2 ehca_function)"
+	require_failing_allocations node2
+	STRIDE=${2:-$STRIDE} spoil spoil_allocations "$1"
 }
 
 works() {
@@ -127,8 +116,10 @@ works() {
 
 check "a call of probe fails: nothing stays in firmware" failing_calls spoil_probe fail-call -1
 check "a call of probe gives nonsense: nothing stays in firmware" spoil spoil_probe nonsense
-check "an allocation of probe fails: nothing stays in firmware" failing_allocations
-check "none of that leaks memory" no_leaks
+check "an allocation of the driver's own fails: nothing stays in firmware" failing_allocations own
+check "an allocation of a callback fails: nothing stays in firmware" failing_allocations callbacks
+check "a sample of all allocations, ib_core's too, fails" failing_allocations all 149
+check "none of that leaks memory" ehca_loses_nothing
 check "a call of removal fails: removal ends, and the next bind works" failing_calls spoil_removal
 check "the adapter works after all that" works
 run_checks set_up

@@ -66,9 +66,10 @@ bind_with_failing_allocation() {
 	write_short_of_memory "$1" "$ADDRESS" $PCI_DRIVER/bind
 }
 
+# allocations SET
 allocations() {
-	require_checkers node1
-	allow_failing_allocations
+	require_failing_allocations node1
+	choose_allocations ib_mthca "$1"
 	bind_with_failing_allocation 1000000
 	unbind_card
 	each_position "$ALLOCATIONS" bind_with_failing_allocation
@@ -77,7 +78,9 @@ allocations() {
 ADDRESS=$(pci_address)
 
 check "each command of probe fails in turn" commands
-check "each allocation of probe fails in turn" allocations
+check "each of the driver's own allocations fails in turn" allocations own
+check "each allocation of its callbacks fails in turn" allocations callbacks
+check "a sample of all allocations, ib_core's too, fails" eval ": \${IB_TEST_SAMPLE:=30}; allocations all"
 check "no failure of a command or an allocation has leaked" nothing_is_lost
 check "the card is bound again" eval 'is_bound || bind_card; works'
 run_checks set_up

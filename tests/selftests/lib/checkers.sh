@@ -27,14 +27,56 @@ expect_nothing_lost() {
 	expect_eq "kmemleak's report" "$(head -n 40 $debug/kmemleak)" ""
 }
 
-allow_failing_allocations() {
-	local kind
+# require_failing_allocations NODE
+require_failing_allocations() {
+	require_checkers "$1"
+	# Enabling a PCI device would run ACPI's interpreter, which has a use after free when it finds no memory.
+	on "$1" grep -qw acpi=noirq /proc/cmdline || skip "needs --append acpi=noirq"
+}
 
-	for kind in /sys/kernel/debug/{failslab,fail_page_alloc}; do
-		echo N >"$kind/ignore-gfp-wait"
-		echo 0 >"$kind/verbose"
+# set_fault_option NAME VALUE
+set_fault_option() {
+	echo "$2" | tee /sys/kernel/debug/{failslab,fail_page_alloc}/"$1" >/dev/null
+}
+
+# filter_stacks require|reject MODULE [FUNCTION]: by a frame in that code.
+filter_stacks() {
+	local range
+
+	range=$(grep " [tT] .*\[$2\]$" /proc/kallsyms | sort | grep -A 1 " ${3:-.*}"$'\t' | sed -n '1p; $p' | cut -c-16)
+	set_fault_option "$1-start" "0x${range%$'\n'*}"
+	set_fault_option "$1-end" "0x${range#*$'\n'}"
+}
+
+# choose_allocations MODULE SET: which allocations count, and can fail.
+#
+#   own        all that the driver causes, but for those under a call to ib_core
+#   callbacks  those close to the driver's code, which takes in its verbs when ib_core calls them
+#   all        also ib_core's own, which are thousands: sysfs files and receive buffers
+choose_allocations() {
+	local cache
+
+	# Without these two caches, kmemleak and DMA debugging would turn themselves off.
+	for cache in /sys/kernel/slab/*; do
+		[[ ${cache##*/} == @(kmemleak_*|radix_tree_node) ]] || echo 1 >"$cache/failslab"
 	done
+	echo Y >/sys/kernel/debug/failslab/cache-filter
 	echo 0 >/sys/kernel/debug/fail_page_alloc/min-order
+	set_fault_option ignore-gfp-wait N
+	set_fault_option verbose 0
+	set_fault_option require-start 0
+	set_fault_option require-end 0xffffffffffffffff
+	set_fault_option reject-start 0
+	set_fault_option reject-end 0
+	set_fault_option stacktrace-depth 32
+	case $2 in
+	own) filter_stacks reject ib_core ;;
+	callbacks)
+		filter_stacks require "$1"
+		filter_stacks reject ib_core ib_mad_post_receive_mads
+		set_fault_option stacktrace-depth 8
+		;;
+	esac
 }
 
 # write_short_of_memory N TEXT FILE: writes, with this task's Nth allocation failing.

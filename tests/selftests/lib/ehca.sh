@@ -40,11 +40,15 @@ ehca_bound() {
 	[[ -e /sys/bus/pci/devices/${EHCA_FUNCTION:=$(ehca_function)}/driver ]]
 }
 
-# Disarms the faults, and starts the driver afresh on a clean adapter.
-ehca_restart() {
+unbind_if_bound() {
 	if ehca_bound; then
 		ehca_driver unbind
 	fi
+}
+
+# Disarms the faults, and starts the driver afresh on a clean adapter.
+ehca_restart() {
+	unbind_if_bound
 	lab inject node2 calm
 	lab inject node2 reset
 	ehca_driver bind
@@ -53,6 +57,14 @@ ehca_restart() {
 # expect_no_resources [WHEN]
 expect_no_resources() {
 	expect_eq "resources left in firmware${1:+ $1}" "$(lab stat node2 resources)" 0
+}
+
+# A check, run on node1.
+ehca_loses_nothing() {
+	require_checkers node2
+	on node2 unbind_if_bound
+	defer on node2 ehca_restart
+	on node2 expect_nothing_lost "$(on node2 ehca_function)"
 }
 
 # Marks the kernel's log, for log_since_mark.
