@@ -40,6 +40,7 @@ bad_command_lines() {
 	refused 'needs a value' run --node
 	refused "unknown card 'mt9'" run --node mt25204+mt9 "$0"
 	refused 'CARD\[\+CARD\]' run --node mt25204+ "$0"
+	refused 'cannot go with an eHCA' run --iommu --node mt25204+ehca "$0"
 	refused "not 'go'" run --driver go "$0"
 	refused '2 drivers for 1 node' run --driver rust,c "$0"
 	refused "not 'vanilla'" run --kernel vanilla "$0"

@@ -56,9 +56,10 @@ filter_stacks() {
 choose_allocations() {
 	local cache
 
-	# Without these two caches, kmemleak and DMA debugging would turn themselves off.
+	# Without the first two caches, kmemleak and DMA debugging would turn themselves off. The
+	# IRQ core ignores a failure to make its files in /proc, and warns when it removes them.
 	for cache in /sys/kernel/slab/*; do
-		[[ ${cache##*/} == @(kmemleak_*|radix_tree_node) ]] || echo 1 >"$cache/failslab"
+		[[ ${cache##*/} == @(kmemleak_*|radix_tree_node|proc_dir_entry) ]] || echo 1 >"$cache/failslab"
 	done
 	echo Y >/sys/kernel/debug/failslab/cache-filter
 	echo 0 >/sys/kernel/debug/fail_page_alloc/min-order
