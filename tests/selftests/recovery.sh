@@ -213,6 +213,7 @@ lost_doorbells() {
 	start_victim
 	inject lose-doorbells on
 	kill -KILL "$VICTIM"
+	within 10 "the process's exit" wait_for process_ended "$VICTIM"
 	within 10 rmmod rmmod ib_mthca
 	inject lose-doorbells off
 	modprobe ib_mthca

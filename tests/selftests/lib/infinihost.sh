@@ -139,6 +139,8 @@ nothing_is_lost() {
 # start_victim: a process that keeps transferring, and never closes the device. Sets VICTIM.
 start_victim() {
 	activate
+	# Not left to the child, which may start after the wait has read the last victim's output.
+	: >"$WORK/victim"
 	verbs_victim hold >"$WORK/victim" 2>&1 3>&- &
 	VICTIM=$!
 	disown
