@@ -112,6 +112,7 @@ failing_cqs() {
 }
 
 malfunction() {
+	leaks_on_purpose
 	restart_afterwards
 	lab inject node2 catastrophic
 	on node2 wait_for logged malfunction

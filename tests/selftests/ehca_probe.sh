@@ -109,6 +109,11 @@ failing_allocations() {
 	STRIDE=${2:-$STRIDE} spoil spoil_allocations "$1"
 }
 
+failing_removal() {
+	leaks_on_purpose
+	failing_calls spoil_removal
+}
+
 works() {
 	fabric_up
 	ehca_answers
@@ -120,6 +125,6 @@ check "an allocation of the driver's own fails: nothing stays in firmware" faili
 check "an allocation of a callback fails: nothing stays in firmware" failing_allocations callbacks
 check "a sample of all allocations, ib_core's too, fails" failing_allocations all 149
 check "none of that leaks memory" ehca_loses_nothing
-check "a call of removal fails: removal ends, and the next bind works" failing_calls spoil_removal
+check "a call of removal fails: removal ends, and the next bind works" failing_removal
 check "the adapter works after all that" works
 run_checks set_up

@@ -59,6 +59,11 @@ expect_no_resources() {
 	expect_eq "resources left in firmware${1:+ $1}" "$(lab stat node2 resources)" 0
 }
 
+# The driver keeps the pages of whatever firmware will not free, and the checkers would report them.
+leaks_on_purpose() {
+	! on node2 has_checkers || skip "leaks on purpose, which the debug kernel reports"
+}
+
 # A check, run on node1.
 ehca_loses_nothing() {
 	require_checkers node2
