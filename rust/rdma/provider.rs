@@ -7,7 +7,7 @@ use crate::{
     device::Device,
     query::{DeviceAttributes, PortAttributes, PortModify},
     sysfs::Attribute,
-    Gid, Pkey, PortNumber,
+    Gid, LinkLayer, Pkey, PortNumber,
 };
 use kernel::{error::from_result, fmt, prelude::*, str::NullTerminatedFormatter};
 
@@ -250,9 +250,12 @@ unsafe extern "C" fn link_layer(
 ) -> bindings::rdma_link_layer {
     // SAFETY: The device is ours.
     let device = unsafe { Device::from_raw(device) };
-    device
-        .port(port)
-        .map_or(bindings::IB_LINK_LAYER_UNSPECIFIED, |port| {
-            port.kind.link_layer() as u32
-        })
+    let mut layers = device.state().ports.iter().map(|it| it.kind.link_layer());
+    match device.port(port) {
+        Ok(port) => port.kind.link_layer() as u32,
+        // The core asks about whichever port `query_qp` has named, and checks a multicast LID only
+        // for InfiniBand. If it checks at detach what it let pass at attach, it keeps the QP for good.
+        Err(_) if layers.all(|it| it == LinkLayer::InfiniBand) => LinkLayer::InfiniBand as u32,
+        Err(_) => bindings::IB_LINK_LAYER_UNSPECIFIED,
+    }
 }

@@ -37,6 +37,14 @@ survives() {
 	works
 }
 
+gets_no_commands() {
+	local before
+
+	before=$(card_stat commands)
+	sleep 2
+	(($(card_stat commands) == before))
+}
+
 events() {
 	local before
 
@@ -45,6 +53,10 @@ events() {
 	inject random-events "$SEED" "$COUNT"
 	faults_spent
 	(($(card_stat events) - before >= COUNT)) || fail "the card has not posted them all"
+	# ib_core reads a port's tables again for each of its events, long after the last has come.
+	before=$(card_stat commands)
+	wait_for gets_no_commands
+	note "$(($(card_stat commands) - before)) commands after the last event"
 	kill -KILL "$VICTIM"
 	wait_for process_ended "$VICTIM"
 }

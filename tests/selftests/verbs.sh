@@ -36,6 +36,13 @@ tidy() {
 	[[ ${DRIVER[node1]} == c ]] || wait_for prints "$pins" pinned_pages
 }
 
+impossible_port() {
+	require_lab
+	require_rust node1 "the C driver passes such a port on"
+	defer lab inject node1 clear
+	verbs_victim attach-under-unicast-lid lab inject node1 random-replies 1 200
+}
+
 queues_case() {
 	[[ $1 != *"two LIDs" ]] || require_rust node1 "under the C driver that QP can never be destroyed"
 	verbs_queues "$1"
@@ -75,6 +82,7 @@ check "QP_REQ_ERR" verbs_events request-error
 check "CQ_ERR" overrun
 check "QP_FATAL" with_fault qp-fatal qp-error newest
 check "SRQ_ERR" srq_error
+check "a QP on an impossible port cannot join under a unicast LID" impossible_port
 
 while read -r name; do
 	check "$name" queues_case "$name"

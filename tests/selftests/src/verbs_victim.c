@@ -170,6 +170,19 @@ static void attach_after_fault(void)
 	printf("attach: %s\n", strerror(ibv_attach_mcast(responder.qp, &group, 0xc001)));
 }
 
+/*
+ * Before each attach the core asks for the QP's port, and the fault garbles the answers. A LID
+ * that slipped through would be refused at detach, and the QP could never be destroyed.
+ */
+static void attach_under_unicast_lid(void)
+{
+	start(IBV_QPT_UD, false);
+	run_fault(0);
+	for (int i = 0; i < 200; i++)
+		EXPECT(ibv_attach_mcast(responder.qp, &group, 1), EINVAL);
+	EXPECT(ibv_destroy_qp(responder.qp), 0);
+}
+
 static void too_many_reads(void)
 {
 	struct ibv_send_wr reads[4], *bad;
@@ -204,6 +217,7 @@ int main(int argc, char **argv)
 		{ "aliased-event", aliased_event },
 		{ "interrupted-detach", interrupted_detach },
 		{ "attach-after-fault", attach_after_fault },
+		{ "attach-under-unicast-lid", attach_under_unicast_lid },
 		{ "too-many-reads", too_many_reads },
 	};
 
