@@ -18,6 +18,7 @@
 
 #define OWN_LID 1
 #define PERMISSIVE_LID 0xffff
+#define NO_AGENT (1ULL << 24)
 #define BATCH 64
 #define TIMEOUT_MS 60000
 
@@ -47,6 +48,11 @@ static void randomise(struct umad_smp *mad)
 	if (mad->mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE) {
 		mad->status = mad->hop_ptr = mad->hop_cnt = 0;
 		mad->dr_slid = mad->dr_dlid = PERMISSIVE_LID;
+		/*
+		 * ib_core gives a local response to whichever agent the ID's upper half names, with
+		 * the sender's buffer. ib_sa takes that for its own and oopses, under any driver.
+		 */
+		mad->tid |= htobe64(NO_AGENT << 32);
 	}
 	/* A Set may change anything but the way to the port: M_Key, LID, states and first P_Key. */
 	if (mad->attr_id == htobe16(UMAD_SM_ATTR_PORT_INFO)) {
