@@ -24,7 +24,13 @@ expect_nothing_lost() {
 	sleep 5
 	echo scan >$debug/kmemleak
 	echo scan >$debug/kmemleak
-	expect_eq "kmemleak's report" "$(head -n 40 $debug/kmemleak)" ""
+	expect_eq "kmemleak's report" "$(count_by_stack <$debug/kmemleak)" ""
+}
+
+# Shortens kmemleak's report to a line for each place that has lost memory.
+count_by_stack() {
+	awk '/^unreferenced/ { printf "%s%d bytes:", (NR > 1 ? "\n" : ""), $5; depth = 0 }
+		/\+0x/ && depth++ > 0 && depth <= 8 { sub(/\+0x.*/, ""); printf " %s", $1 }' | sort | uniq -c
 }
 
 # require_failing_allocations NODE
