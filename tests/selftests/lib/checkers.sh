@@ -19,7 +19,7 @@ expect_nothing_lost() {
 
 	expect_match "lockdep's state" "$(</proc/lockdep_stats)" 'debug_locks: +1'
 	expect_eq "DMA debugging is off" "$(<$debug/dma-api/disabled)" N
-	expect_eq "DMA mappings without a driver" "$(grep -c "$1" $debug/dma-api/dump)" 0
+	expect_eq "DMA mappings without a driver" "$(grep -c "$1" $debug/dma-api/dump || :)" 0
 	# An object is reported once it is 5 s old and two scans agree.
 	sleep 5
 	echo scan >$debug/kmemleak
