@@ -19,6 +19,10 @@ use support::{new_work, work::Work};
 
 /// How often the watchdog looks at a working card.
 const INTERVAL: Delta = Delta::from_millis(500);
+/// How often it looks for [`WARY_TIME`] after a lost interrupt. If they have stopped for good,
+/// each command takes two looks, and removal may need thousands of commands.
+const WARY_INTERVAL: Delta = Delta::from_millis(1);
+const WARY_TIME: Delta = Delta::from_secs(10);
 /// It reads the card's registers at every this many looks.
 const LOOKS_PER_HEALTH_CHECK: u32 = 4;
 /// How often it flushes requests in the place of a failed card, while there are any.
@@ -31,6 +35,8 @@ struct Watchdog<F: Family> {
     /// Replaces a failed card.
     recovery: Arc<Work>,
     looks: u32,
+    /// When it last found an event whose interrupt had not come.
+    last_rescue: Option<Instant<Monotonic>>,
     /// The commands and completion events so far, and since when that has been so.
     progress: ((usize, u64), Instant<Monotonic>),
 }
@@ -46,7 +52,9 @@ impl<F: Family> Watchdog<F> {
         if card.has_failed() {
             return self.stand_in();
         }
-        self.device.interrupts.rescue();
+        if self.device.interrupts.rescue() {
+            self.last_rescue = Some(Instant::now());
+        }
 
         // Unregistration waits for posted sends, which a card may have lost without a word.
         let progress = (
@@ -65,7 +73,10 @@ impl<F: Family> Watchdog<F> {
             card.stop();
             return self.stand_in();
         }
-        INTERVAL
+        match self.last_rescue {
+            Some(time) if time.elapsed() < WARY_TIME => WARY_INTERVAL,
+            _ => INTERVAL,
+        }
     }
 
     /// Does what a failed card no longer does, and asks for its reset.
@@ -134,6 +145,7 @@ impl<F: Family> Instance<F> {
             device: device.clone(),
             recovery: recovery.clone(),
             looks: 0,
+            last_rescue: None,
             progress: ((0, 0), Instant::now()),
         };
         let work = instance.watchdog.clone();
@@ -141,6 +153,8 @@ impl<F: Family> Instance<F> {
             .watchdog
             .start(move || work.queue_after(watchdog.look()))?;
         instance.watchdog.queue_after(INTERVAL);
+        // Only the watchdog gets a command past a lost interrupt. Without it, commands poll.
+        card.use_events(true);
 
         // SAFETY: The instance owns the registration, and the caller drops that in time.
         instance.registration = Some(unsafe { device.register(crate::this_module()) }?);
@@ -178,6 +192,7 @@ impl<F: Family> Drop for Instance<F> {
         card.begin_closing();
         self.watchdog.queue();
         self.registration = None;
+        self.card().use_events(false);
         self.watchdog.stop();
     }
 }

@@ -209,6 +209,17 @@ lost_interrupt() {
 	noticed lost_interrupts within 3 "a transfer" verbs_victim transfer
 }
 
+interrupts_stop() {
+	start_victim
+	inject lose-interrupts all
+	within 5 unbind unbind_card
+	! logged 'timed out' || fail "a command has timed out, though the card answered it"
+	victim_is_cut_off
+	expect_released
+	inject lose-interrupts none
+	bind_card
+}
+
 lost_doorbells() {
 	start_victim
 	inject lose-doorbells on
@@ -322,6 +333,7 @@ scenario "The asynchronous EQ overruns" survives eq-overrun
 scenario "MSI-X messages never arrive" without_msix
 scenario "No interrupt arrives at all" without_interrupts
 scenario "One interrupt is lost" lost_interrupt
+scenario "Interrupts stop for good, and the card is unbound" interrupts_stop
 scenario "A command completes that was never issued" noticed stray_events survives event-burst 16 0x0a 0 0 0
 scenario "A completion lies outside its ring" wild_completion
 scenario "A multicast entry is nonsense" nonsense_group

@@ -83,9 +83,7 @@ impl<F: Family> Handler for Line<F> {
     }
 }
 
-/// Working EQs. While they live, commands report their outcome as events.
-///
-/// The fields are in the order of teardown.
+/// Working EQs. The fields are in the order of teardown.
 pub(crate) struct Interrupts<F: Family> {
     vectors: KVec<irq::Registration<Vector<F>>>,
     line: Option<irq::Registration<Line<F>>>,
@@ -186,7 +184,6 @@ impl<F: Family> Interrupts<F> {
         }
 
         // An EQ is born armed. Only a second interrupt shows that the driver can arm it.
-        hca.card.use_events(true);
         hca.card.test_interrupt()?;
         hca.card.test_interrupt()?;
         Ok(this)
@@ -272,8 +269,10 @@ impl<F: Family> Interrupts<F> {
         self.queues[ASYNCHRONOUS].number()
     }
 
-    /// Serves each queue in which an event has been waiting since the last call.
-    pub(crate) fn rescue(&self) {
+    /// Serves each queue in which an event has been waiting since the last call. Returns whether
+    /// there was one.
+    pub(crate) fn rescue(&self) -> bool {
+        let mut any = false;
         for queue in self.queues.iter().filter(|queue| queue.is_stalled()) {
             self.card.counters.count(Counter::LostInterrupts);
             ratelimited!(dev_warn!(
@@ -282,7 +281,9 @@ impl<F: Family> Interrupts<F> {
                 queue.number()
             ));
             queue.serve();
+            any = true;
         }
+        any
     }
 
     /// Does for the kernel's CQs what a failed card no longer does. Returns whether any has work.
@@ -314,11 +315,5 @@ impl<F: Family> Interrupts<F> {
             if self.line.is_some() { "INTx" } else { "MSI-X" }
         )?;
         self.queues.iter().try_for_each(|queue| queue.show(f))
-    }
-}
-
-impl<F: Family> Drop for Interrupts<F> {
-    fn drop(&mut self) {
-        self.card.use_events(false);
     }
 }
