@@ -66,6 +66,10 @@ impl Counters {
         self.0[Kind::ALL.len() + counter as usize].add(1, Relaxed);
     }
 
+    pub(crate) fn get(&self, counter: Counter) -> u64 {
+        self.0[Kind::ALL.len() + counter as usize].load(Relaxed)
+    }
+
     pub(crate) fn count_event(&self, kind: Kind) {
         self.0[kind as usize].add(1, Relaxed);
     }

@@ -3,6 +3,7 @@
 //! A registered device, from one reset of its card to the next, and the watchdog over it.
 
 use crate::{
+    counters::Counter,
     params,
     transport::{card::Card, command::CLOSING_TIMEOUT, family::Family},
     verbs::Device,
@@ -153,8 +154,6 @@ impl<F: Family> Instance<F> {
             .watchdog
             .start(move || work.queue_after(watchdog.look()))?;
         instance.watchdog.queue_after(INTERVAL);
-        // Only the watchdog gets a command past a lost interrupt. Without it, commands poll.
-        card.use_events(true);
 
         // SAFETY: The instance owns the registration, and the caller drops that in time.
         instance.registration = Some(unsafe { device.register(crate::this_module()) }?);
@@ -192,7 +191,12 @@ impl<F: Family> Drop for Instance<F> {
         card.begin_closing();
         self.watchdog.queue();
         self.registration = None;
-        self.card().use_events(false);
         self.watchdog.stop();
+
+        // Nothing rescues the last commands. A sound card gets them by event, as from the C driver.
+        let card = self.card();
+        if card.counters.get(Counter::LostInterrupts) != 0 {
+            card.use_events(false);
+        }
     }
 }

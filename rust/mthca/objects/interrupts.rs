@@ -83,7 +83,9 @@ impl<F: Family> Handler for Line<F> {
     }
 }
 
-/// Working EQs. The fields are in the order of teardown.
+/// Working EQs. While they live, commands can report their outcome as events.
+///
+/// The fields are in the order of teardown.
 pub(crate) struct Interrupts<F: Family> {
     vectors: KVec<irq::Registration<Vector<F>>>,
     line: Option<irq::Registration<Line<F>>>,
@@ -184,6 +186,7 @@ impl<F: Family> Interrupts<F> {
         }
 
         // An EQ is born armed. Only a second interrupt shows that the driver can arm it.
+        hca.card.use_events(true);
         hca.card.test_interrupt()?;
         hca.card.test_interrupt()?;
         Ok(this)
@@ -315,5 +318,11 @@ impl<F: Family> Interrupts<F> {
             if self.line.is_some() { "INTx" } else { "MSI-X" }
         )?;
         self.queues.iter().try_for_each(|queue| queue.show(f))
+    }
+}
+
+impl<F: Family> Drop for Interrupts<F> {
+    fn drop(&mut self) {
+        self.card.use_events(false);
     }
 }
