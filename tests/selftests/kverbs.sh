@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The kernel verbs, between two QPs of one adapter. IB_TEST_NODE says whose.
+# IB_TEST_SRQ=none says that it has no shared receive queues.
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/lib.sh"
@@ -19,9 +20,11 @@ run_case() {
 	on "$NODE" kverbs "$1" "${IB_TEST_SEED:-1}"
 }
 
-shared_queue() {
-	[[ ${CARD[$NODE]} != *generation=1* ]] || skip "the adapter has no SRQs"
-	run_case srq
+no_shared_queue() {
+	local eopnotsupp=95
+
+	(run_case srq) && fail "the adapter has made one"
+	expect_match "the kernel's log" "$(on "$NODE" dmesg)" "ib_kverbs: rig_init:.* is -$eopnotsupp,"
 }
 
 lossy() {
@@ -41,7 +44,11 @@ check "RC sends, writes and reads move exact data" run_case rc
 check "so they do when packets are lost and repeated" lossy
 check "UC sends and writes move exact data" run_case uc
 check "UD sends move exact data" run_case ud
-check "an SRQ carries data, and reports its limit and last request" shared_queue
+if [[ ${IB_TEST_SRQ-} == none ]]; then
+	check "an SRQ is refused as unsupported" no_shared_queue
+else
+	check "an SRQ carries data, and reports its limit and last request" run_case srq
+fi
 check "unsignaled requests free their entries" run_case unsignaled
 check "draining an RC QP flushes each request once, in order" run_case drain-rc
 check "so does draining a UD QP" run_case drain-ud
