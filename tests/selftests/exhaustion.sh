@@ -16,14 +16,10 @@ set_up() {
 }
 
 exhausts() {
-	local pins usage count
+	local count
 
-	pins=$(pinned_pages)
-	usage=$(card_usage)
 	count=$(verbs_greed "$1")
 	note "$1: $count"
-	wait_for prints "$usage" card_usage
-	wait_for prints "$pins" pinned_pages
 }
 
 # The profile asks for more context memory than any card or guest has.
@@ -40,7 +36,7 @@ oversized_profile() {
 }
 
 for kind in QPs CQs regions "locked memory"; do
-	check "running out of $kind gives ENOMEM, and others go on" exhausts "$kind"
+	check "running out of $kind gives ENOMEM, and others go on" gives_back exhausts "$kind"
 done
 check "a process cannot name another's objects" verbs_greed "foreign handles"
 check "a profile that does not fit gives ENOMEM, and a smaller one works" oversized_profile

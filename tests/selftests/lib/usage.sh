@@ -16,6 +16,17 @@ card_usage() {
 		"$(lab stat node1 multicast-members) members"
 }
 
+# gives_back COMMAND [ARG...]: fails if it leaves a page pinned or anything on the card.
+gives_back() {
+	local pins usage
+
+	pins=$(pinned_pages)
+	usage=$(card_usage)
+	"$@"
+	wait_for prints "$usage" card_usage
+	wait_for prints "$pins" pinned_pages
+}
+
 # Prints "NAME COUNT" for each kmalloc cache, and for the pages that are neither
 # free nor held by a process, a file or a cache of objects.
 kernel_memory() {

@@ -2,7 +2,7 @@
 /*
  * Malformed commands that libmthca would never write: mthca_commands [CASE]
  *
- * Each case spoils one field of a command that is first shown to work.
+ * Each case spoils a command that is first shown to work.
  */
 
 #include <rdma/ib_user_verbs.h>
@@ -132,6 +132,36 @@ static void first_index_past_the_table(void)
 	SPOIL(driver.arm_db_index, (256 << 10) / 8, EINVAL);
 }
 
+static void set_make_it_fail(bool value)
+{
+	FILE *file = MUST(fopen("/proc/self/make-it-fail", "w"));
+
+	fprintf(file, "%d", value);
+	EXPECT(fclose(file), 0);
+}
+
+/* The caller has arranged that a marked task gets no new DMA address. */
+static void unmappable_doorbell(void)
+{
+	struct create_cq new_page;
+	struct ibv_pd *pd;
+
+	set_up();
+	pd = MUST(ibv_alloc_pd(context));
+	new_page = good;
+	new_page.driver.arm_db_page = (uintptr_t)pages;
+	new_page.driver.arm_db_index = 2 * RECORDS_PER_PAGE;
+
+	set_make_it_fail(true);
+	/* Regions use up the addresses that the IOMMU has cached. */
+	for (int regions = 0; ibv_reg_mr(pd, pages, PAGE, 0); regions++)
+		MUST(regions < 10000);
+	EXPECT(try_create_cq(&good, sizeof(good)), 0);
+	EXPECT(try_create_cq(&new_page, sizeof(new_page)), ENOMEM);
+	set_make_it_fail(false);
+	EXPECT(try_create_cq(&new_page, sizeof(new_page)), 0);
+}
+
 static void foreign_domain(void)
 {
 	set_up();
@@ -154,6 +184,7 @@ int main(int argc __attribute__((unused)), char **argv)
 		{ "unwritable-response", unwritable_response },
 		{ "doorbell-records", doorbell_records },
 		{ "first-index-past-the-table", first_index_past_the_table },
+		{ "unmappable-doorbell", unmappable_doorbell },
 		{ "foreign-domain", foreign_domain },
 		{ "large-mapping", large_mapping },
 	};
