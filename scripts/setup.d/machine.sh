@@ -6,7 +6,7 @@
 
 MACHINE_PACKAGES=(
 	systemd systemd-sysv udev kmod rdma-core ibverbs-utils infiniband-diags opensm iproute2
-	ibverbs-providers librdmacm1t64 pciutils procps e2fsprogs
+	ibverbs-providers librdmacm1t64 pciutils procps e2fsprogs ifupdown iputils-ping
 	dkms gcc libc6-dev make bc bison flex libelf-dev libssl-dev libdw-dev openssl pahole xz-utils
 	rustc rust-src bindgen python3
 )
