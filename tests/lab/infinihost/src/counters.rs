@@ -16,6 +16,7 @@ pub const COUNTERS: &[Help] = help! {
     "commands" "" "firmware commands received; commands.NAME counts one kind";
     "doorbell-commands" "" "those that came through the doorbell page";
     "resets" "" "writes to the reset register";
+    "power-ups" "" "returns from D3hot, each of which loses the card's state";
     "reset-wait" "" "host milliseconds from the last reset to the next access to a BAR";
     "register-reads" "" "reads of any BAR";
     "register-writes" "" "writes to any BAR";
@@ -82,6 +83,7 @@ impl Card {
             "commands" => counters.commands.values().sum(),
             "doorbell-commands" => counters.doorbell_commands,
             "resets" => counters.resets,
+            "power-ups" => self.bus.function.power_ups(),
             "reset-wait" => counters.reset_wait.as_millis() as u64,
             "register-reads" => counters.register_reads,
             "register-writes" => counters.register_writes,

@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 
 use crate::block::{Block, Defined};
-use crate::bus::Conduct;
 use crate::card::Card;
 use crate::firmware::{Outcome, Refusal, Reply, Request, Status, ensure};
 use crate::region::{Buffer, Ring};
@@ -231,7 +230,9 @@ impl Card {
             1 => {
                 event = Event::about(kind::EQ_OVERRUN, number.into());
                 self.counters.eq_overruns += 1;
-                self.bus.misbehave(Conduct::Misleading);
+                if !self.faults.allows_eq_overruns {
+                    self.bus.complain(format!("EQ {number} has overrun"));
+                }
             }
             _ => {}
         }

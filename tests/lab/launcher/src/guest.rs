@@ -7,6 +7,7 @@ use crate::console;
 use crate::options::Options;
 use crate::power;
 use crate::qemu::{self, Sockets};
+use crate::waker::Waker;
 use control::{Frame, Kind};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
@@ -38,9 +39,11 @@ impl Guest {
             cards,
         };
         let log = File::create(options.logs.join(format!("{}.log", node.name)))?;
+        let waker = options.suspend.map(|sleep| Waker::start(node, sleep));
         watch_console(
             UnixListener::bind(&sockets.console)?,
             log,
+            waker.transpose()?,
             index,
             events.clone(),
         );
@@ -100,13 +103,20 @@ impl Drop for Guest {
     }
 }
 
-fn watch_console(listener: UnixListener, mut log: File, index: usize, events: Sender<Event>) {
+fn watch_console(
+    listener: UnixListener,
+    mut log: File,
+    waker: Option<Waker>,
+    index: usize,
+    events: Sender<Event>,
+) {
     thread::spawn(move || -> io::Result<()> {
         for line in BufReader::new(listener.accept()?.0).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
             // A full disk must not hide an alarm.
             let _ = writeln!(log, "{line}");
             let message = console::message(&line);
+            waker.iter().for_each(|waker| waker.notice(message));
             if console::is_alarm(message) {
                 let _ = events.send(Event::Alarm(index, message.to_owned()));
             } else if message == console::LAST_LINE {

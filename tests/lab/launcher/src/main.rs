@@ -12,6 +12,7 @@ mod power;
 mod qemu;
 mod request;
 mod run;
+mod waker;
 
 use control::Frame;
 use options::Options;

@@ -51,6 +51,8 @@ pub struct Options {
     pub icount: bool,
     pub no_load: bool,
     pub timeout: Option<Duration>,
+    /// If set, guests can suspend, and are woken after this time.
+    pub suspend: Option<Duration>,
     /// More words for the kernel's command line.
     pub append: Vec<String>,
     /// More arguments for QEMU.
@@ -123,6 +125,9 @@ impl Options {
                 Long("no-load") => this.no_load = true,
                 Long("timeout") => {
                     this.timeout = Some(Duration::from_secs(parser.value()?.parse()?))
+                }
+                Long("suspend") => {
+                    this.suspend = Some(Duration::from_secs(parser.value()?.parse()?))
                 }
                 Long("append") => this.append.push(parser.value()?.string()?),
                 Long("qemu") => this.qemu.push(parser.value()?.string()?),

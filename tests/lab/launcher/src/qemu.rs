@@ -3,6 +3,7 @@
 //! The QEMU command line of an x86 guest.
 
 use crate::options::{Node, Options};
+use crate::waker;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -38,6 +39,9 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
     ];
     if options.iommu {
         words.push("intel_iommu=on iommu.strict=1".to_owned());
+    }
+    if options.suspend.is_some() {
+        words.push("lab_suspend=1".to_owned());
     }
     words.extend_from_slice(&options.append);
     words.join(" ")
@@ -83,7 +87,27 @@ pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool
     add("-initrd", &kernel("initramfs.cpio"));
     add("-append", &kernel_command_line(options, node));
 
-    add("-device", "virtio-serial-pci,max_ports=4");
+    // Linux resets a virtio device on resume, which ends a 9p mount, unless the device says that
+    // it keeps its state. QEMU's can say so only behind a port.
+    let mut functions = 0..;
+    let mut virtio = |device: &str| match options.suspend.and(functions.next()) {
+        Some(function) => format!(
+            "{device},bus=virtio,addr=0.{function},multifunction=on,x-pcie-pm-no-soft-reset=on"
+        ),
+        None => device.to_owned(),
+    };
+    if options.suspend.is_some() {
+        add(
+            "-device",
+            "pcie-root-port,id=virtio,chassis=64,addr=1e,hotplug=off",
+        );
+        add(
+            "-serial",
+            &format!("unix:{}", waker::socket(node).display()),
+        );
+    }
+
+    add("-device", &virtio("virtio-serial-pci,max_ports=4"));
     add(
         "-chardev",
         &format!("socket,id=console,path={}", sockets.console.display()),
@@ -99,28 +123,28 @@ pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool
         add("-device", "virtconsole,chardev=terminal");
     }
 
-    for image in [
-        &options.system,
-        &options.kernel.join("modules.erofs"),
-        &node.layer,
+    for (id, image) in [
+        ("system", &options.system),
+        ("modules", &options.kernel.join("modules.erofs")),
+        ("layer", &node.layer),
     ] {
+        let image = image.display();
         add(
             "-drive",
-            &format!("if=virtio,format=raw,readonly=on,file={}", image.display()),
+            &format!("if=none,id={id},format=raw,readonly=on,file={image}"),
         );
+        add("-device", &virtio(&format!("virtio-blk-pci,drive={id}")));
     }
-    let share = "local,security_model=none,multidevs=remap";
-    add(
-        "-virtfs",
-        &format!(
-            "{share},readonly=on,mount_tag=script,path={}",
-            options.share.display()
-        ),
-    );
-    if let Some(output) = &options.output {
+    let output = options.output.iter().map(|path| ("output", "off", path));
+    for (id, read_only, path) in [("script", "on", &options.share)].into_iter().chain(output) {
+        let (share, path) = ("local,security_model=none,multidevs=remap", path.display());
         add(
-            "-virtfs",
-            &format!("{share},mount_tag=output,path={}", output.display()),
+            "-fsdev",
+            &format!("{share},id={id},readonly={read_only},path={path}"),
+        );
+        add(
+            "-device",
+            &virtio(&format!("virtio-9p-pci,fsdev={id},mount_tag={id}")),
         );
     }
 

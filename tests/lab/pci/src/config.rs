@@ -33,7 +33,7 @@ pub struct Bar {
 /// A capability in the first 256 bytes.
 #[derive(Clone, Debug)]
 pub enum Capability {
-    /// Power management, version 2.
+    /// Power management, version 2. The function is reset as it returns from D3hot.
     PowerManagement,
     /// Vital product data that holds only a product name.
     VitalProductData(&'static str),
@@ -65,6 +65,8 @@ const STATUS_INTERRUPT: u32 = 1 << 19;
 const STATUS_CAPABILITIES: u32 = 1 << 20;
 const FIRST_BAR: usize = 0x10;
 const FIRST_CAPABILITY: usize = 0x34;
+const BARS: std::ops::Range<usize> = FIRST_BAR / 4..FIRST_BAR / 4 + 6;
+const D3HOT: u32 = 0x3;
 const VPD_DONE: u32 = 1 << 31;
 
 impl Description {
@@ -92,10 +94,13 @@ struct Register {
     writable: u32,
 }
 
+#[derive(Clone)]
 pub(crate) struct Space {
     registers: [Register; 64],
     /// The offset of the capability, and its data.
     vpd: Option<(usize, Vec<u8>)>,
+    /// The offset of the register that holds the power state.
+    power: Option<usize>,
     /// The register, shift and mask of the read request size, and the size that 0 stands for.
     read_request: (usize, u32, u32, u32),
 }
@@ -105,6 +110,7 @@ impl Space {
         let mut space = Self {
             registers: [Register::default(); 64],
             vpd: None,
+            power: None,
             read_request: (0, 0, 0, 512),
         };
         let identity = (u32::from(description.device) << 16) | u32::from(description.vendor);
@@ -149,7 +155,8 @@ impl Space {
     fn add_capability(&mut self, at: usize, capability: &Capability, next: u32) {
         let (id, control, writable) = match *capability {
             Capability::PowerManagement => {
-                self.define(at + 4, 0, 0x3);
+                self.define(at + 4, 0, D3HOT);
+                self.power = Some(at + 4);
                 (0x01, 0x0002, 0)
             }
             Capability::VitalProductData(name) => {
@@ -223,12 +230,20 @@ impl Space {
         self.registers[index].value ^= VPD_DONE;
     }
 
+    pub(crate) fn is_in_d3hot(&self) -> bool {
+        self.power.is_some_and(|at| self.get(at) == D3HOT)
+    }
+
+    pub(crate) fn take_bars_from(&mut self, other: &Self) {
+        self.registers[BARS].copy_from_slice(&other.registers[BARS]);
+    }
+
     pub(crate) fn is_bus_master(&self) -> bool {
-        self.get(COMMAND) & COMMAND_MASTER != 0
+        self.get(COMMAND) & COMMAND_MASTER != 0 && !self.is_in_d3hot()
     }
 
     pub(crate) fn decodes(&self, bar: u8) -> bool {
-        self.get(COMMAND) & COMMAND_MEMORY != 0 && self.bar_address(bar) != 0
+        self.get(COMMAND) & COMMAND_MEMORY != 0 && self.bar_address(bar) != 0 && !self.is_in_d3hot()
     }
 
     pub(crate) fn bar_address(&self, bar: u8) -> u64 {
@@ -248,6 +263,7 @@ impl Space {
 
     pub(crate) fn drives_intx(&self) -> bool {
         self.get(COMMAND) & (STATUS_INTERRUPT | COMMAND_INTX_DISABLE) == STATUS_INTERRUPT
+            && !self.is_in_d3hot()
     }
 }
 

@@ -10,7 +10,7 @@ mod dma;
 mod interrupts;
 mod server;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use config::{Bar, Capability, Description};
@@ -44,6 +44,7 @@ struct Shared {
     memory: Mutex<dma::AddressSpace>,
     interrupts: Mutex<interrupts::Interrupts>,
     absent: AtomicBool,
+    power_ups: AtomicU64,
 }
 
 /// Locks `mutex`. Its data stays consistent even if a holder panicked.
@@ -59,6 +60,7 @@ impl Function {
             memory: Mutex::default(),
             interrupts: Mutex::default(),
             absent: AtomicBool::new(false),
+            power_ups: AtomicU64::new(0),
             description,
         }))
     }
@@ -124,6 +126,11 @@ impl Function {
     pub fn reset_config(&self) {
         *lock(&self.0.config) = config::Space::new(&self.0.description);
         self.update_intx();
+    }
+
+    /// How often the guest has brought the function back from D3hot.
+    pub fn power_ups(&self) -> u64 {
+        self.0.power_ups.load(Ordering::SeqCst)
     }
 
     /// Takes the function off the bus, or puts it back. While absent it reads as all ones,

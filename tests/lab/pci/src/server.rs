@@ -4,6 +4,7 @@
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::{io, thread};
 
 use vfio_bindings::bindings::vfio::{
@@ -91,13 +92,29 @@ impl<D: Device> Backend<D> {
     /// QEMU routes by its own copy of the BARs, so it delivers accesses that a function which
     /// has reset itself would not claim.
     fn decodes(&mut self, bar: u8, offset: u64) -> bool {
-        let decodes = lock(&self.function.0.config).decodes(bar);
-        if !decodes {
-            self.device.violation(format!(
-                "access to BAR{bar} + {offset:#x} before the PCI header was restored"
-            ));
+        let when = match &*lock(&self.function.0.config) {
+            config if config.decodes(bar) => return true,
+            config if config.is_in_d3hot() => "in D3hot",
+            _ => "before the PCI header was restored",
+        };
+        self.device
+            .violation(format!("access to BAR{bar} + {offset:#x} {when}"));
+        false
+    }
+
+    fn configure(&mut self, offset: usize, data: &[u8]) {
+        let mut config = lock(&self.function.0.config);
+        let asleep = config.is_in_d3hot().then(|| config.clone());
+        config.write(offset, data);
+        let woken = asleep.filter(|_| !config.is_in_d3hot());
+        drop(config);
+        if let Some(before) = woken {
+            self.power_cycle();
+            // QEMU answers reads of the BARs itself, so Linux sees no need to write them again.
+            lock(&self.function.0.config).take_bars_from(&before);
+            self.function.0.power_ups.fetch_add(1, Ordering::SeqCst);
         }
-        decodes
+        self.function.update_intx();
     }
 
     fn power_cycle(&mut self) {
@@ -125,8 +142,7 @@ impl<D: Device> ServerBackend for Backend<D> {
             return Ok(());
         }
         if region == VFIO_PCI_CONFIG_REGION_INDEX {
-            lock(&self.function.0.config).write(offset as usize, data);
-            self.function.update_intx();
+            self.configure(offset as usize, data);
         } else if self.decodes(region as u8, offset) {
             self.device.write(region as u8, offset, data);
         }

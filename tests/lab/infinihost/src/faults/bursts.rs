@@ -29,7 +29,7 @@ pub struct Burst {
 }
 
 /// A word that is often one of `live`, or nearly, and otherwise of any magnitude.
-fn random_word(rng: &mut Rng, live: &[u32]) -> u32 {
+pub(super) fn random_word(rng: &mut Rng, live: &[u32]) -> u32 {
     let (choice, any) = (rng.u64(..) as usize, rng.u32(..) >> rng.u32(..32));
     let live = live.get(choice % live.len().max(1)).copied().unwrap_or(any);
     match rng.u8(..8) {
@@ -159,8 +159,9 @@ impl Card {
         };
         let mut words: [u32; 8] = std::array::from_fn(|_| random_word(rng, &[]));
         words[0] = random_word(rng, &self.qps_using_cq(cq));
-        words[6] = rng.u32(..1024) * 64;
-        words[6] = random_word(rng, &words[6..7]);
+        let mut addresses = self.wqes_at_hand(words[0]);
+        addresses.push(rng.u32(..1024) * 64);
+        words[6] = random_word(rng, &addresses);
         words[7] = random_word(rng, &[0x0400_0000, 0x0a80_0000, 0xfe00_0000, 0xff00_0000]);
         self.forge_completion(cq, &Block::from_words(&words));
         true

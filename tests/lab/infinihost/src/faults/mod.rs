@@ -3,6 +3,7 @@
 //! What `lab inject` does to a card.
 
 mod bursts;
+mod completions;
 
 use std::collections::VecDeque;
 use std::str::FromStr;
@@ -19,6 +20,7 @@ use crate::cq::Failure;
 use crate::eq::{Event, kind};
 use crate::{firmware, number};
 use bursts::{Burst, Source};
+use completions::Tampering;
 
 /// The faults. Armed ones outlast a reset, so they can be aimed at a probe.
 ///
@@ -42,7 +44,10 @@ pub const FAULTS: &[Help] = help! {
     "random-events" "SEED COUNT" "post events of any type but 0x08, as the EQs have room";
     "completion" "CQN|newest WORD..." "write any entry, of up to eight words, to a CQ";
     "random-completions" "SEED COUNT" "write random entries to live CQs, as they have room";
+    "garble-completions" "SEED COUNT" "change fields of the next COUNT real entries of ordinary QPs, but not the QP or WQE";
+    "receive-length" "BYTES [QPN]" "report this length for the next good receive of that QP, or of any ordinary one";
     "eq-overrun" "" "fill the asynchronous EQ with ECC events until it overruns";
+    "allow-eq-overruns" "on|off" "do not count an overrun of an EQ as a violation";
     "cq-overrun" "CQN|newest" "put a CQ in error";
     "qp-error" "QPN|newest" "put a QP in error, with a fatal event";
     "srq-error" "SRQN|newest" "put an SRQ in error";
@@ -116,6 +121,8 @@ pub struct Faults {
     pub reregister: Reregister,
     pub lost_interrupts: Loss,
     pub loses_doorbells: bool,
+    pub allows_eq_overruns: bool,
+    completions: Tampering,
     commands: Vec<(Target, Mishap)>,
     random_replies: Option<(Rng, u64)>,
     bursts: VecDeque<Burst>,
@@ -135,6 +142,8 @@ impl Faults {
             reregister: Reregister::Never,
             lost_interrupts: Loss::Next(0),
             loses_doorbells: false,
+            allows_eq_overruns: false,
+            completions: Tampering::default(),
             commands: Vec::new(),
             random_replies: None,
             bursts: VecDeque::new(),
@@ -146,6 +155,7 @@ impl Faults {
         let entries = self.bursts.iter().map(|burst| burst.left);
         replies
             .chain(entries)
+            .chain([self.completions.pending()])
             .fold(self.commands.len() as u64, u64::saturating_add)
     }
 
@@ -291,7 +301,15 @@ impl Card {
             ("random-completions", [seed, count]) => {
                 self.start_burst(cx, Source::RandomCompletions(seeded(seed)?), number(count)?);
             }
+            ("garble-completions", [seed, count]) => {
+                faults.completions.garbling = Some((seeded(seed)?, number(count)?))
+            }
+            ("receive-length", [bytes, qp @ ..]) if qp.len() < 2 => {
+                let qp = qp.first().map(|qp| number(qp)).transpose()?;
+                faults.completions.lengths.push((qp, number(bytes)?));
+            }
             ("eq-overrun", []) => self.overrun_eq()?,
+            ("allow-eq-overruns", [state]) => faults.allows_eq_overruns = switch(state)?,
             ("cq-overrun", [number]) => self.fail_cq(cq(number)?, Failure::Overrun),
             ("qp-error", [number]) => {
                 self.fail_qp(
@@ -350,7 +368,9 @@ impl Card {
             .get(&kind::PORT_CHANGE)
             .zip(events.asynchronous())
             .ok_or("the card has no such EQ")?;
+        let allowed = std::mem::replace(&mut self.faults.allows_eq_overruns, true);
         (0..eq.ring.size).for_each(|_| self.post_event(number, Event::about(kind::ECC, 0)));
+        self.faults.allows_eq_overruns = allowed;
         Ok(())
     }
 }

@@ -63,7 +63,9 @@ impl<'a, 'b> Host<'a, 'b> {
             Side::Send => self.queues.context.send_cq(),
             Side::Receive => self.queues.context.receive_cq(),
         };
-        if self.card.complete(cq, entry, solicited).is_err() {
+        let mut entry = entry.clone();
+        self.card.tamper(self.queues.number, &mut entry);
+        if self.card.complete(cq, &entry, solicited).is_err() {
             self.card.chip.doomed_qps.push(self.queues.number);
         }
     }

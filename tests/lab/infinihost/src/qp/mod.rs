@@ -120,6 +120,19 @@ impl Card {
         self.qps_where(|context| context.srq() == Some(srq))
     }
 
+    /// The addresses of a QP's last send WQE and of its next receive WQE, as far as it has any.
+    pub fn wqes_at_hand(&self, number: u32) -> Vec<u32> {
+        let Some(Qp { queues, .. }) = self.chip.qps.get(&number).map(Box::as_ref) else {
+            return Vec::new();
+        };
+        let receives = match &queues.receives {
+            Receives::Own(queue) => Some(queue),
+            Receives::Shared(srq) => self.chip.srqs.get(srq).map(|srq| &srq.queue),
+        };
+        let next = receives.and_then(ReceiveQueue::next_address);
+        queues.send.last.into_iter().chain(next).collect()
+    }
+
     /// RST2INIT: the card learns of a QP.
     pub fn start_qp(&mut self, cx: &mut Context<'_>, request: &Request) -> Outcome {
         let number = request.modifier;

@@ -80,6 +80,13 @@ impl ReceiveQueue {
         Ok(())
     }
 
+    pub fn next_address(&self) -> Option<u32> {
+        match &self.posted {
+            Posted::Rung(entries) => entries.front().map(|&(address, _)| address),
+            Posted::Counted { next, .. } => Some(*next),
+        }
+    }
+
     /// The number of entries that are posted and not yet taken.
     pub fn waiting(&self, card: &mut Card) -> Result<usize, Denied> {
         Ok(match self.posted {

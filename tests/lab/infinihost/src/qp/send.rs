@@ -51,7 +51,7 @@ pub struct SendQueue {
     ring: Option<SendRing>,
     /// Mem-free: how many entries have been announced, and the address of the last.
     counter: u16,
-    last: Option<u32>,
+    pub last: Option<u32>,
     /// Announced and not yet taken.
     posted: VecDeque<Link>,
 }

@@ -117,10 +117,14 @@ impl Guest {
             (0x24, 1),
             (0x04, 6),
         ] {
-            self.client
-                .region_write(CONFIG, at, &value.to_le_bytes())
-                .unwrap();
+            self.configure(at, value);
         }
+    }
+
+    pub fn configure(&mut self, at: u64, value: u32) {
+        self.client
+            .region_write(CONFIG, at, &value.to_le_bytes())
+            .unwrap();
     }
 
     pub fn reset(&mut self) {

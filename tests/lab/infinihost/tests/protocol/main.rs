@@ -154,6 +154,42 @@ fn a_burst_waits_for_room() {
 }
 
 #[test]
+fn an_eq_overrun_is_a_violation_unless_it_was_asked_for() {
+    let mut guest = Guest::started("mt25204");
+    guest.inject("eq-overrun").unwrap();
+    assert_eq!((guest.stat("eq-overruns"), guest.violations()), (1, vec![]));
+    guest.store(EQ_BUFFER + 32 * 127 + 28, &[0x80]);
+    guest.write(0, 0x72008, &[1]);
+    guest.inject("qp-error newest").unwrap();
+    guest.expect_violation("EQ 1 has overrun");
+    guest.run(&command(0x77, 0, 0));
+    assert_eq!(guest.violations().len(), 2);
+}
+
+#[test]
+fn garbled_completions_keep_their_qp_and_wqe() {
+    let mut guest = Guest::started("mt25204");
+    guest.inject("garble-completions 1 2").unwrap();
+    (0..3).for_each(|index| guest.post_send(UAR, index));
+    let entry = |index: u64| {
+        [0, 24, 4, 8, 12, 16, 20, 28].map(|at| guest.load(CQ_BUFFER + 32 * index + at))
+    };
+    assert_eq!(entry(0)[..2], [QP, 0x200]);
+    assert_ne!(entry(0)[2..], entry(2)[2..]);
+    assert_eq!(guest.stat("faults-pending"), 0);
+}
+
+#[test]
+fn d3hot_loses_the_state_of_the_card() {
+    let mut guest = Guest::started("mt25204");
+    guest.configure(0x44, 3);
+    assert_eq!((guest.read(0x80698), guest.stat("bus-master")), (!0, 0));
+    guest.expect_violation("in D3hot");
+    guest.configure(0x44, 0);
+    assert_eq!((guest.stat("objects"), guest.stat("power-ups")), (0, 1));
+}
+
+#[test]
 fn a_fault_strikes_the_command_that_it_names() {
     let mut guest = Guest::started("mt25204");
     guest.inject("fail-command 2 9").unwrap();
