@@ -45,15 +45,22 @@ each_port() {
 	fi
 }
 
-# Port events, since they are far cheaper for ib_core than reregister events.
+# The Rust driver merges port events, so it gets events of a QP, which it counts. The C driver
+# counts nothing, and gets port events.
 asynchronous_queue_wraps() {
-	local count wraps
+	local count wraps before
 
 	count=$((10 * $(lab stat node1 async-eq-entries) + 7))
 	wraps=$(lab stat node1 eq-wraps)
-	events_clear
-	lab inject node1 event-burst "$count" 0x09 1 0 0 $((1 << 28))
-	PATIENCE=300 wait_for prints "$count" event_count PORT_ERR 1
+	if [[ $(mthca_language) == rust ]]; then
+		before=$(port_attribute hw_counters/event_established)
+		lab inject node1 event-burst "$count" 0x02 0 1
+		PATIENCE=300 wait_for prints $((before + count)) port_attribute hw_counters/event_established
+	else
+		events_clear
+		lab inject node1 event-burst "$count" 0x09 1 0 0 $((1 << 28))
+		PATIENCE=300 wait_for prints "$count" event_count PORT_ERR 1
+	fi
 	(($(lab stat node1 eq-wraps) >= wraps + 10))
 	expect_eq "events still in the card" "$(lab stat node1 faults-pending)" 0
 }
