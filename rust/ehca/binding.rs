@@ -133,7 +133,8 @@ impl Binding {
         for port in adapter.ports() {
             builder = builder.port(rdma::Port::infiniband(port.tables))?;
         }
-        // SAFETY: The registration is dropped with the result, as the caller guarantees.
+        // SAFETY: The registration is dropped with the result, as the caller guarantees. The pages
+        // of a resource that firmware will not free are never freed.
         let builder = unsafe { builder.dma_device(device) };
         let registration = builder.register(device, adapter.clone())?;
 

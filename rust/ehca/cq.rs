@@ -206,16 +206,16 @@ fn deliver(
         }
         RequestId::Receive(serial) => {
             let mut queue = qp.receive.as_ref()?.lock();
-            let (posted, id) = queue.complete(serial)?;
+            let (_, id) = queue.complete(serial)?;
             if let Some(completion) = id.and_then(|id| completions.push(id)) {
-                report_receive(completion, cqe, posted.length, adapter, qp);
+                report_receive(completion, cqe, adapter, qp);
             }
         }
         RequestId::Shared { srq, ticket } => {
             let queue = qp.srq.as_ref().filter(|queue| queue.token == srq)?;
-            queue.complete(ticket, |id, length| {
+            queue.complete(ticket, |id| {
                 if let Some(completion) = completions.push_shared(&qp.consumer, id) {
-                    report_receive(completion, cqe, length, adapter, qp);
+                    report_receive(completion, cqe, adapter, qp);
                 }
             })?;
         }
@@ -230,9 +230,7 @@ fn deliver(
 fn discard(adapter: &Adapter, cqe: &Cqe) {
     adapter.firmware.counters.stray_completions.bump();
     if let Some(RequestId::Shared { srq, ticket }) = RequestId::decode(cqe.request_id()) {
-        adapter
-            .srqs
-            .with(srq, |srq| srq.complete(ticket, |_, _| {}));
+        adapter.srqs.with(srq, |srq| srq.complete(ticket, |_| {}));
     }
 }
 
@@ -244,17 +242,9 @@ fn report_send(completion: Completion<'_>, cqe: &Cqe, posted: &Posted) {
     }
 }
 
-fn report_receive(
-    completion: Completion<'_>,
-    cqe: &Cqe,
-    room: u32,
-    adapter: &Adapter,
-    qp: &QueuePair,
-) {
+fn report_receive(completion: Completion<'_>, cqe: &Cqe, adapter: &Adapter, qp: &QueuePair) {
     let is_write = cqe.is_rdma_write() && !qp.is_datagram();
-    // Consumers take the length on trust. That of an RDMA write is not about their buffer.
-    let overlong = (!is_write && cqe.byte_count() > room).then_some(Failure::LocalLength);
-    if let Some(failure) = cqe.failure().or(overlong) {
+    if let Some(failure) = cqe.failure() {
         return completion.failed(status(failure), cqe.status());
     }
     completion.received(Received {

@@ -13,7 +13,7 @@ use crate::{
     logic::ledger::{Pool, PoolSlot, RequestId, Ticket},
     registry::{Published, Token},
     resource::{Kind, Resource},
-    work_queue::{total_length, Shape, Side, WqeRing},
+    work_queue::{Shape, Side, WqeRing},
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{Qpn, ReceiveRequests, RequestIds, SrqAttributes, SrqEvent, SrqHandle, SrqInit, WrId};
@@ -85,7 +85,9 @@ impl SharedQueue {
             limit: 0,
         };
         let receives = Receives {
-            ids: init.handle.receive_ids(slots.len())?,
+            // SAFETY: Slots are filled and emptied only under `receives`, and emptied for the
+            // adapter's CQEs.
+            ids: unsafe { init.handle.receive_ids(slots.len()) }?,
             pool: Pool::new(slots),
             ring,
         };
@@ -129,7 +131,7 @@ impl SharedQueue {
                 ring.write(id, Header::receive(), request.segments())?;
                 requests.accept(ids, ticket.index())?;
                 ring.commit();
-                pool.take_vacancy(total_length(request.segments()));
+                pool.take_vacancy();
             }
             Ok(())
         };
@@ -138,18 +140,11 @@ impl SharedQueue {
         result
     }
 
-    /// Hands the request that has this ticket, and its length, to `report`, if it is outstanding.
-    pub(crate) fn complete(
-        &self,
-        ticket: Ticket,
-        report: impl FnOnce(WrId<'_>, u32),
-    ) -> Option<()> {
+    /// Hands the request that has this ticket to `report`, if it is outstanding.
+    pub(crate) fn complete(&self, ticket: Ticket, report: impl FnOnce(WrId<'_>)) -> Option<()> {
         let mut receives = self.receives.lock();
-        let length = receives.pool.release(ticket)?;
-        receives
-            .ids
-            .take(ticket.index())
-            .map(|id| report(id, length))
+        receives.pool.release(ticket)?;
+        receives.ids.take(ticket.index()).map(report)
     }
 
     /// Handles an event, if it is one that such a queue can have. May sleep.

@@ -179,21 +179,18 @@ impl WorkQueue {
         self.ledger.outstanding()
     }
 
-    /// Whether the request that [`Self::post`] gave this number is outstanding.
+    /// Whether the request that [`Self::commit`] gave this number is outstanding.
     pub(crate) fn is_outstanding(&self, serial: u64) -> bool {
         self.ledger.contains(serial)
     }
 
-    /// Adds a request, and returns its serial number. [`Self::submit`] must follow.
-    ///
-    /// `accept` files the consumer's identifier in the given slot, and says whether there is one.
-    pub(crate) fn post(
-        &mut self,
+    /// Writes the WQE of a request. [`Self::commit`] adds it to the queue.
+    pub(crate) fn write(
+        &self,
         header: Header,
         segments: &[Segment],
         opcode: CompletionOpcode,
-        accept: impl FnOnce(&RequestIds, usize) -> Result<bool>,
-    ) -> Result<u64> {
+    ) -> Result<Posted> {
         if self.mode == Mode::Closed {
             return Err(EINVAL);
         }
@@ -204,16 +201,33 @@ impl WorkQueue {
             Side::Receive => RequestId::Receive(serial),
         };
         self.ring.write(id, header, segments)?;
-        let slot = (serial % u64::from(self.ring.capacity)) as u16;
-        let slot = accept(&self.ids, slot.into())?.then_some(slot);
-        self.ring.commit();
-        self.ledger.push(Posted {
-            slot,
+        Ok(Posted {
+            slot: None,
             opcode,
             has_immediate,
             length: total_length(segments),
-        });
+        })
+    }
+
+    /// Adds the request that was written last, and returns its serial number. [`Self::submit`]
+    /// must follow.
+    ///
+    /// `accept` files the consumer's identifier in the given slot, and says whether there is one.
+    pub(crate) fn commit(
+        &mut self,
+        written: Posted,
+        accept: impl FnOnce(&RequestIds, usize) -> Result<bool>,
+    ) -> Result<u64> {
+        let serial = self.ledger.vacancy().ok_or(ENOMEM)?;
+        let slot = self.slot(serial);
+        let slot = accept(&self.ids, slot.into())?.then_some(slot);
+        self.ring.commit();
+        self.ledger.push(Posted { slot, ..written });
         Ok(serial)
+    }
+
+    fn slot(&self, serial: u64) -> u16 {
+        (serial % u64::from(self.ring.capacity)) as u16
     }
 
     /// Sets the posted requests on their way.
@@ -241,8 +255,9 @@ impl WorkQueue {
 
     /// Takes the request that a completion names, if it is outstanding and a consumer's.
     pub(crate) fn complete(&mut self, serial: u64) -> Option<(Posted, Option<WrId<'_>>)> {
-        // Every receive completes, so none may be passed over.
-        if self.ring.side == Side::Receive && self.ledger.contains(serial.wrapping_sub(1)) {
+        // Only unsignaled sends may be passed over.
+        let mut older = (0..serial).rev().take_while(|&n| self.ledger.contains(n));
+        if older.any(|n| self.ids.is_awaited(self.slot(n).into())) {
             return None;
         }
         let posted = self.ledger.complete(serial)?;

@@ -22,6 +22,7 @@ use kernel::{
     sync::{Arc, Mutex},
     time::Delta,
 };
+use rdma::Identity;
 use support::{new_work, pci::Function, work::Work};
 
 /// How often a card that does not come back is tried, and how far apart.
@@ -34,7 +35,7 @@ enum State {
     Down {
         failures: u32,
     },
-    /// The platform or the unbinding has the function.
+    /// The platform or the unbinding has the function, or the machine is asleep.
     Released,
 }
 
@@ -44,6 +45,7 @@ struct Shared {
     state: Mutex<KBox<State>>,
     recovery: Arc<Work>,
     counters: Arc<Counters>,
+    identity: Identity,
     function: Arc<Function>,
     chip: Chip,
 }
@@ -55,8 +57,8 @@ impl Shared {
         // SAFETY: The instance goes into `state`, which `Adapter::drop` empties for good.
         *state = State::Up(unsafe {
             match self.chip.mode() {
-                Mode::Tavor => Instance::<Tavor>::start(&card, &self.recovery),
-                Mode::MemFree => Instance::<MemFree>::start(&card, &self.recovery),
+                Mode::Tavor => Instance::<Tavor>::start(&card, &self.recovery, &self.identity),
+                Mode::MemFree => Instance::<MemFree>::start(&card, &self.recovery, &self.identity),
             }
         }?);
         Ok(())
@@ -109,8 +111,9 @@ impl Adapter {
             pdev.dma_set_mask_and_coherent(DmaMask::new::<64>())?;
             pdev.dma_set_max_seg_size(SZ_1G as u32);
         }
-        // SAFETY: Only `Shared` and what is in its `state` refer to the function, and nothing
-        // refers to those once the adapter is dropped: here on failure, or else at unbind.
+        // SAFETY: Only `Shared`, what is in its `state` and the device's objects refer to the
+        // function. Dropping the adapter, here on failure or else at unbind, drops the first two,
+        // and with them the registration, which destroys even the objects that clients leak.
         let function = unsafe { Function::enable(pdev, c"ib_mthca") }
             .inspect_err(|_| dev_err!(pdev, "cannot enable the adapter and reserve its BARs\n"))?;
         function.clear_master();
@@ -119,10 +122,12 @@ impl Adapter {
         let state = KBox::new(State::Released, GFP_KERNEL)?;
         let recovery = Arc::pin_init(new_work!("mthca::recovery"), GFP_KERNEL)?;
         let counters = Arc::new(Counters::new(), GFP_KERNEL)?;
+        let identity = Identity::new()?;
         let shared = pin_init!(Shared {
             state <- new_mutex!(state, "mthca::Adapter"),
             recovery,
             counters,
+            identity,
             function,
             chip,
         });

@@ -15,7 +15,7 @@ use kernel::{
     sync::Arc,
     time::{Delta, Instant, Monotonic},
 };
-use rdma::Registration;
+use rdma::{Identity, Registration};
 use support::{new_work, work::Work};
 
 /// How often the watchdog looks at a working card.
@@ -124,6 +124,7 @@ impl<F: Family> Instance<F> {
     pub(crate) unsafe fn start(
         card: &Arc<Card>,
         recovery: &Arc<Work>,
+        identity: &Identity,
     ) -> Result<KBox<dyn Running>> {
         let device = Device::<F>::new(card)?;
 
@@ -156,7 +157,7 @@ impl<F: Family> Instance<F> {
         instance.watchdog.queue_after(INTERVAL);
 
         // SAFETY: The instance owns the registration, and the caller drops that in time.
-        instance.registration = Some(unsafe { device.register(crate::this_module()) }?);
+        instance.registration = Some(unsafe { device.register(crate::this_module(), identity) }?);
         if card.has_failed() {
             return Err(EIO);
         }

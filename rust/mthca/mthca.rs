@@ -104,6 +104,14 @@ impl Recovery for Driver {
         adapter.resume();
     }
 
+    fn suspend(adapter: Pin<&Adapter>) {
+        adapter.release();
+    }
+
+    fn wake(adapter: Pin<&Adapter>) {
+        adapter.resume();
+    }
+
     fn shutdown(adapter: Pin<&Adapter>) {
         adapter.halt();
     }

@@ -21,7 +21,7 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 use mad::{AttributeId, NodeInfo, PortNumber};
-use rdma::{Builder, NodeDescription, Port, Registration, Tables};
+use rdma::{Builder, Identity, NodeDescription, Port, Registration, Tables};
 
 /// An adapter that is ready to be registered. The fields are in the order of teardown.
 pub(crate) struct Device<F: Family> {
@@ -74,12 +74,14 @@ impl<F: Family> Device<F> {
     pub(crate) unsafe fn register(
         self: &Arc<Self>,
         module: &'static ThisModule,
+        identity: &Identity,
     ) -> Result<Registration<Self>> {
         let (dev, limits) = (self.hca.card.device(), &self.hca.limits);
         let description = *self.description.lock();
         let mut builder = Builder::new(module, c"mthca%d", self.node.node_guid())
             .node_description(description)
             .completion_vectors(self.interrupts.completion_vectors() as u16)
+            .identity(identity)
             .events(&self.ports.events)
             .multicast()
             .user_verbs()
@@ -95,7 +97,8 @@ impl<F: Family> Device<F> {
                 pkeys: limits.pkeys,
             }))?;
         }
-        // SAFETY: By this function's requirement, the registration ends while `dev` is bound.
+        // SAFETY: By this function's requirement, the registration ends while `dev` is bound. An
+        // object that the card will not give back ends its bus mastering.
         unsafe { builder.dma_device(dev) }.register(dev, self.clone())
     }
 

@@ -2,13 +2,13 @@
 
 //! What lets a handle to a CQ, QP or SRQ safely outlive it.
 //!
-//! The atomics here and in `completion.rs` are `core`'s, which are inlined where the kernel's are
-//! calls into C. No C code touches them, so the two memory models never meet.
+//! The atomics of this crate are `core`'s, which are inlined where the kernel's are calls into C.
+//! No C code touches them, so the two memory models never meet.
 
 use crate::bindings;
 use core::{
     ptr,
-    sync::atomic::{AtomicPtr, AtomicU32, Ordering},
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering},
 };
 use kernel::{
     prelude::*,
@@ -17,30 +17,44 @@ use kernel::{
 };
 
 /// Set while the object is not yet complete, and once its destruction has begun.
-pub(crate) const CLOSED: u32 = 1 << 31;
+const CLOSED: u64 = 1 << 63;
 /// Set while a CQ's consumer is not ready to hear of completions.
-pub(crate) const MUTED: u32 = 1 << 30;
-/// The number of handlers that are running.
-const VISITORS: u32 = MUTED - 1;
+const MUTED: u64 = 1 << 62;
+/// One of the calls of [`Anchor::visit`] that are running.
+const VISITOR: u64 = 1 << 36;
+/// The number of calls of [`Anchor::notify`] that are still to be served.
+const NOTICES: u64 = VISITOR - 1;
 
 /// The index of a QP's send queue in [`Anchor::cqs`].
 pub(crate) const SEND: usize = 0;
 /// The index of a QP's or an SRQ's receive queue in [`Anchor::cqs`].
 pub(crate) const RECEIVE: usize = 1;
 
+/// What decides which completions a QP can have. Other objects have the default.
+#[derive(Default)]
+pub(crate) struct QpRules {
+    /// The SRQ from which it receives.
+    pub(crate) srq: Option<Arc<Anchor>>,
+    /// Whether every send request completes, whatever its flags.
+    pub(crate) signal_all: bool,
+    /// The length below which no receive succeeds: that of a GRH on a datagram QP.
+    pub(crate) least_length: u32,
+    /// Whether its domain has ever had a region that peers may write.
+    pub(crate) writable: Option<Arc<AtomicBool>>,
+}
+
 /// The part of an object that its handles share.
 ///
 /// # Invariants
 ///
-/// `object` is live whenever `state` lacks [`CLOSED`], and for as long as a visitor that saw it so
+/// `object` is live whenever `state` lacks [`CLOSED`], and for as long as a caller that saw it so
 /// is counted in `state`. `cqs` are null except in a live QP.
 pub struct Anchor {
-    state: AtomicU32,
+    state: AtomicU64,
     object: *mut c_void,
     /// Where each work queue completes. The address of an element identifies that work queue.
     pub(crate) cqs: [AtomicPtr<bindings::ib_cq>; 2],
-    /// The SRQ from which a QP receives.
-    pub(crate) srq: Option<Arc<Anchor>>,
+    pub(crate) rules: QpRules,
 }
 
 // SAFETY: `object` is used only as the invariants allow, and the core's handlers run on any CPU.
@@ -50,12 +64,12 @@ unsafe impl Sync for Anchor {}
 
 impl Anchor {
     /// Creates the closed anchor of an object that is under construction.
-    pub(crate) fn new<H>(object: *mut H, srq: Option<Arc<Self>>) -> Result<Arc<Self>> {
+    pub(crate) fn new<H>(object: *mut H, rules: QpRules) -> Result<Arc<Self>> {
         let anchor = Self {
-            state: AtomicU32::new(CLOSED | MUTED),
+            state: AtomicU64::new(CLOSED | MUTED),
             object: object.cast(),
             cqs: Default::default(),
-            srq,
+            rules,
         };
         Ok(Arc::new(anchor, GFP_KERNEL)?)
     }
@@ -86,18 +100,36 @@ impl Anchor {
             cq.store(ptr::null_mut(), Ordering::Relaxed);
         }
         let mut state = self.state.fetch_or(CLOSED, Ordering::Acquire);
-        while state & VISITORS != 0 {
+        while state & !(CLOSED | MUTED) != 0 {
             fsleep(Delta::from_micros(50));
             state = self.state.load(Ordering::Acquire);
         }
     }
 
-    /// Calls `visitor` with the live object, unless [`CLOSED`] or a bit of `unless` is set.
-    #[inline]
-    pub(crate) fn visit<H>(&self, unless: u32, visitor: impl FnOnce(*mut H)) {
-        if self.state.fetch_add(1, Ordering::Acquire) & (CLOSED | unless) == 0 {
+    /// Calls `visitor` with the object, if that is live.
+    pub(crate) fn visit<H>(&self, visitor: impl FnOnce(*mut H)) {
+        if self.state.fetch_add(VISITOR, Ordering::Acquire) & CLOSED == 0 {
             visitor(self.object());
         }
-        self.state.fetch_sub(1, Ordering::Release);
+        self.state.fetch_sub(VISITOR, Ordering::Release);
+    }
+
+    /// Calls `handler` with the object, if that is live and not muted, but never twice at once:
+    /// a caller that finds another at work leaves its call to that one.
+    #[inline]
+    pub(crate) fn notify<H>(&self, handler: impl Fn(*mut H)) {
+        let mut state = self.state.fetch_add(1, Ordering::AcqRel);
+        if state & NOTICES != 0 {
+            return;
+        }
+        loop {
+            if state & (CLOSED | MUTED) == 0 {
+                handler(self.object());
+            }
+            state = self.state.fetch_sub(1, Ordering::AcqRel);
+            if state & NOTICES == 1 {
+                return;
+            }
+        }
     }
 }

@@ -9,6 +9,9 @@
 
 #include "shims.c"
 
+/* Exported, but declared only in a header that is private to ib_core. */
+void rdma_restrack_del(struct rdma_restrack_entry *res);
+
 /* Constants that bindgen cannot work out from their macros. */
 enum {
 	RUST_RDMA_FW_VERSION_NAME_MAX = IB_FW_VERSION_NAME_MAX,

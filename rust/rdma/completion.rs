@@ -1,24 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work completions, and the identifiers that tie them to requests.
-//!
-//! For most of the kernel's consumers a request's identifier is a pointer, through which the core
-//! makes a call when the request completes. So a driver never sees the number. It goes from the
-//! request into the work queue's [`RequestIds`], and from there, once, into a completion on that
-//! queue's own CQ.
+//! Work completions, and what a consumer may trust in them.
 
 use crate::{
     anchor::{Anchor, RECEIVE},
     bindings,
     qp::QpHandle,
-    Lid, Qpn,
+    request_ids::{Posted, WrId},
+    Lid, Opcode, Qpn,
 };
 use core::{
     marker::PhantomData,
     ptr,
-    sync::atomic::{AtomicPtr, AtomicU64, Ordering},
+    sync::atomic::{AtomicPtr, Ordering},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::prelude::*;
 
 c_enum! {
     /// How a request ended.
@@ -90,99 +86,18 @@ c_enum! {
     }
 }
 
-/// Identifies a work queue by the address of its element of [`Anchor::cqs`].
-pub(crate) type QueueKey = *const AtomicPtr<bindings::ib_cq>;
-
-/// Marks a free slot. As a pointer it is an error code, and as an index absurd; a request that
-/// bore it anyway would merely never complete.
-const VACANT: u64 = -4093_i64 as u64;
-
-/// The identifiers of the requests that are outstanding on one work queue.
-///
-/// [`QpHandle::send_ids`], [`QpHandle::receive_ids`] and [`SrqHandle::receive_ids`] make them, and
-/// [`Requests::accept`] fills them. Posting and polling need no common lock for their sake.
-///
-/// [`SrqHandle::receive_ids`]: crate::SrqHandle::receive_ids
-/// [`Requests::accept`]: crate::Requests::accept
-///
-/// # Invariants
-///
-/// `queue` points into `_anchor`, and `owner` is that anchor's object. Each slot holds `VACANT`
-/// or the identifier of a request that was accepted for that queue.
-pub struct RequestIds {
-    slots: KVVec<AtomicU64>,
-    queue: QueueKey,
-    owner: *mut c_void,
-    _anchor: Arc<Anchor>,
-}
-
-// SAFETY: `queue` points to an atomic that `_anchor` keeps alive, and `owner` is not dereferenced.
-unsafe impl Send for RequestIds {}
-// SAFETY: As above.
-unsafe impl Sync for RequestIds {}
-
-impl RequestIds {
-    pub(crate) fn new<const SIDE: usize>(anchor: &Arc<Anchor>, count: usize) -> Result<Self> {
-        let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
-        for _ in 0..count {
-            slots.push_within_capacity(AtomicU64::new(VACANT))?;
-        }
-        Ok(Self {
-            slots,
-            queue: &anchor.cqs[SIDE],
-            owner: anchor.object(),
-            _anchor: anchor.clone(),
+impl CompletionOpcode {
+    /// Returns how a request completes, if that is a send whose operation this crate knows.
+    #[inline]
+    fn of(posted: Posted) -> Option<Self> {
+        Some(match posted.opcode()? {
+            Opcode::Send | Opcode::SendWithImmediate => Self::Send,
+            Opcode::Write | Opcode::WriteWithImmediate => Self::Write,
+            Opcode::Read => Self::Read,
+            Opcode::CompareSwap => Self::CompareSwap,
+            Opcode::FetchAdd => Self::FetchAdd,
         })
     }
-
-    #[inline]
-    pub(crate) fn store(&self, queue: QueueKey, index: usize, id: u64) -> Result {
-        if queue != self.queue {
-            return Err(EINVAL);
-        }
-        let slot = self.slots.get(index).ok_or(EINVAL)?;
-        slot.store(id, Ordering::Release);
-        Ok(())
-    }
-
-    /// Empties slot `index`, and returns what it held.
-    ///
-    /// Any index will do, even one from a confused adapter. The slot of an unsignaled request
-    /// stays full until it is used again, so check that a send is still outstanding.
-    #[inline]
-    pub fn take(&self, index: usize) -> Option<WrId<'_>> {
-        let id = self.slots.get(index)?.swap(VACANT, Ordering::Acquire);
-        (id != VACANT).then_some(WrId { id, ids: self })
-    }
-
-    /// Empties slot `index`, which is cheaper than taking what it holds.
-    #[inline]
-    pub fn forget(&self, index: usize) {
-        if let Some(slot) = self.slots.get(index) {
-            slot.store(VACANT, Ordering::Relaxed);
-        }
-    }
-
-    /// Returns whether slot `index` holds an identifier.
-    #[inline]
-    pub fn holds(&self, index: usize) -> bool {
-        let slot = self.slots.get(index);
-        slot.is_some_and(|slot| slot.load(Ordering::Relaxed) != VACANT)
-    }
-
-    /// Empties every slot, as a move to the Reset state calls for.
-    pub fn clear(&self) {
-        for slot in self.slots.iter() {
-            slot.store(VACANT, Ordering::Relaxed);
-        }
-    }
-}
-
-/// The right to complete one request. It can be neither made up nor copied; dropping it is
-/// harmless.
-pub struct WrId<'a> {
-    id: u64,
-    ids: &'a RequestIds,
 }
 
 /// The consumer's array of completions, which [`Verbs::poll_cq`](crate::Verbs::poll_cq) fills.
@@ -259,49 +174,54 @@ impl Completions<'_> {
     /// Returns [`None`], and drops the identifier, if there is no room, if the QP is being
     /// destroyed, or if that queue does not complete on the CQ that is being polled.
     #[inline]
-    pub fn push(&mut self, id: WrId<'_>) -> Option<Completion<'_>> {
+    pub fn push<'a>(&'a mut self, id: WrId<'a>) -> Option<Completion<'a>> {
         // SAFETY: By the invariants of `RequestIds`.
         let cq = unsafe { &*id.ids.queue };
-        self.append(cq, id.ids.owner.cast(), id.id)
+        self.append(cq, id.ids.owner.cast(), &id.ids.anchor, id)
     }
 
     /// Starts the completion of a request that `qp` has taken from its shared receive queue.
     ///
     /// Returns [`None`] as [`Self::push`] does, and also if the request is not from that SRQ.
     #[inline]
-    pub fn push_shared(&mut self, qp: &QpHandle, id: WrId<'_>) -> Option<Completion<'_>> {
-        if !ptr::eq(&qp.0.srq.as_ref()?.cqs[RECEIVE], id.ids.queue) {
+    pub fn push_shared<'a>(&'a mut self, qp: &'a QpHandle, id: WrId<'_>) -> Option<Completion<'a>> {
+        if !ptr::eq(&qp.0.rules.srq.as_ref()?.cqs[RECEIVE], id.ids.queue) {
             return None;
         }
-        self.append(&qp.0.cqs[RECEIVE], qp.0.object(), id.id)
+        self.append(&qp.0.cqs[RECEIVE], qp.0.object(), &qp.0, id)
     }
 
     #[inline]
-    fn append(
-        &mut self,
+    fn append<'a>(
+        &'a mut self,
         cq: &AtomicPtr<bindings::ib_cq>,
         qp: *mut bindings::ib_qp,
-        id: u64,
-    ) -> Option<Completion<'_>> {
+        anchor: &'a Anchor,
+        id: WrId<'_>,
+    ) -> Option<Completion<'a>> {
         // A match proves that the QP's destruction had not begun when polling did. To keep it
         // alive from there on is the consumer's task, as under any driver.
         if self.is_full() || cq.load(Ordering::Relaxed) != self.cq {
             return None;
         }
-        // SAFETY: There is room for this entry. Its status makes it a failure, of which a
-        // consumer reads nothing more, until `Completion` says otherwise.
+        // SAFETY: There is room for this entry. It is a failure until `Completion` says otherwise,
+        // with each field that a consumer may read of one.
         let raw = unsafe {
             let raw = self.next;
-            (*raw).__bindgen_anon_1.wr_id = id;
+            (*raw).__bindgen_anon_1.wr_id = id.id;
             (*raw).qp = qp;
             (*raw).status = CompletionStatus::General as u32;
+            (*raw).opcode = CompletionOpcode::Send as u32;
             (*raw).vendor_err = 0;
+            (*raw).byte_len = 0;
+            (*raw).wc_flags = 0;
             raw
         };
         self.next = raw.wrapping_add(1);
         Some(Completion {
             raw,
-            _borrow: PhantomData,
+            posted: id.posted,
+            qp: anchor,
         })
     }
 }
@@ -333,31 +253,71 @@ pub struct Received {
 
 /// A completion whose outcome is still to be told. Left untold, it is a general error.
 ///
+/// Consumers take a success on trust, so one that does not fit the request becomes an error:
+///
+/// - that of another operation than was posted, or of a send that was not signaled;
+/// - that of a read or a receive of more bytes than its segments hold;
+/// - that of a datagram without room for a GRH.
+///
+/// The length of an RDMA write with immediate data is not about the receive's segments. It may
+/// exceed them only if the QP's domain has had a region that peers may write, since a consumer
+/// without one does not look at the opcode.
+///
 /// # Invariants
 ///
 /// `raw` is valid for writing during `'a`.
 #[must_use]
 pub struct Completion<'a> {
     raw: *mut bindings::ib_wc,
-    _borrow: PhantomData<&'a mut bindings::ib_wc>,
+    posted: Posted,
+    qp: &'a Anchor,
 }
 
 impl Completion<'_> {
     /// Reports a successful send request. `length` matters for reads and atomic operations.
     #[inline]
     pub fn sent(self, opcode: CompletionOpcode, length: u32) {
-        self.succeeded(opcode, length, 0);
+        self.finish_send(opcode, length, 0);
     }
 
     /// Reports a successful send or write that carried immediate data.
     #[inline]
     pub fn sent_with_immediate(self, opcode: CompletionOpcode) {
-        self.succeeded(opcode, 0, bindings::IB_WC_WITH_IMM);
+        self.finish_send(opcode, 0, bindings::IB_WC_WITH_IMM);
+    }
+
+    #[inline]
+    fn finish_send(self, opcode: CompletionOpcode, length: u32, flags: u32) {
+        let most = match opcode {
+            CompletionOpcode::Read => self.posted.length(),
+            CompletionOpcode::CompareSwap | CompletionOpcode::FetchAdd => size_of::<u64>() as u32,
+            _ => u32::MAX,
+        };
+        if CompletionOpcode::of(self.posted) != Some(opcode) || !self.posted.is_signaled(self.qp) {
+            self.refuse(CompletionStatus::General, length);
+        } else if length > most {
+            self.refuse(CompletionStatus::LocalLength, length);
+        } else {
+            self.succeed(opcode, length, flags);
+        }
     }
 
     /// Reports a successful receive request.
     #[inline]
     pub fn received(self, message: Received) {
+        let (rules, length) = (&self.qp.rules, message.length);
+        let fits = length >= rules.least_length && length <= self.posted.length();
+        let fits = match (self.posted.is_receive(), message.opcode, &rules.writable) {
+            (true, CompletionOpcode::Receive, _) => fits,
+            (true, CompletionOpcode::ReceiveWriteImmediate, Some(writable)) => {
+                fits || writable.load(Ordering::Relaxed)
+            }
+            _ => return self.refuse(CompletionStatus::General, length),
+        };
+        if !fits {
+            return self.refuse(CompletionStatus::LocalLength, length);
+        }
+
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
         let flags = flag(message.has_grh, bindings::IB_WC_GRH)
             | flag(message.immediate.is_some(), bindings::IB_WC_WITH_IMM)
@@ -365,30 +325,35 @@ impl Completion<'_> {
         // SAFETY: By the invariants.
         unsafe {
             (*self.raw).ex.imm_data = u32::from_ne_bytes(message.immediate.unwrap_or_default());
-            (*self.raw).src_qp = message.source_qpn.0;
+            (*self.raw).src_qp = message.source_qpn.0 & 0xff_ffff;
             (*self.raw).slid = message.source_lid.0.into();
             (*self.raw).pkey_index = message.pkey_index;
-            (*self.raw).sl = message.sl;
-            (*self.raw).dlid_path_bits = message.path_bits;
+            (*self.raw).sl = message.sl & 0xf;
+            (*self.raw).dlid_path_bits = message.path_bits & 0x7f;
         }
-        self.succeeded(message.opcode, message.length, flags);
+        self.succeed(message.opcode, length, flags);
     }
 
     /// Reports a failed or flushed request.
     #[inline]
     pub fn failed(self, status: CompletionStatus, vendor_error: u32) {
-        // A success would have the consumer read fields that nobody has written.
-        if status != CompletionStatus::Success {
-            // SAFETY: By the invariants.
-            unsafe {
+        let opcode = match self.posted.is_receive() {
+            true => Some(CompletionOpcode::Receive),
+            false => CompletionOpcode::of(self.posted),
+        };
+        // SAFETY: By the invariants.
+        unsafe {
+            // A success would have the consumer read fields that nobody has written.
+            if status != CompletionStatus::Success {
                 (*self.raw).status = status as u32;
-                (*self.raw).vendor_err = vendor_error;
             }
+            (*self.raw).opcode = opcode.unwrap_or(CompletionOpcode::Send) as u32;
+            (*self.raw).vendor_err = vendor_error;
         }
     }
 
     #[inline]
-    fn succeeded(self, opcode: CompletionOpcode, length: u32, flags: u32) {
+    fn succeed(self, opcode: CompletionOpcode, length: u32, flags: u32) {
         // SAFETY: By the invariants.
         unsafe {
             (*self.raw).status = CompletionStatus::Success as u32;
@@ -396,5 +361,19 @@ impl Completion<'_> {
             (*self.raw).byte_len = length;
             (*self.raw).wc_flags = flags as c_int;
         }
+    }
+
+    /// Reports a failure in place of a success that cannot be true.
+    #[inline]
+    fn refuse(self, status: CompletionStatus, length: u32) {
+        #[cold]
+        #[inline(never)]
+        fn log(status: CompletionStatus, length: u32) {
+            support::ratelimited!(pr_warn!(
+                "a completion of {length} bytes does not fit its request, and fails as {status:?}\n"
+            ));
+        }
+        self.failed(status, 0);
+        log(status, length);
     }
 }

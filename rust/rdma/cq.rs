@@ -3,10 +3,12 @@
 //! Completion queues.
 
 use crate::{
-    anchor::{Anchor, MUTED},
+    anchor::{Anchor, QpRules},
     bindings,
+    calls::{on_data_path, Call},
     completion::Completions,
-    object::{self, Cq},
+    device::Device,
+    object::{self, Cq, Release},
     user::User,
     Verbs,
 };
@@ -34,17 +36,22 @@ pub enum Notify {
 
 /// Tells a completion queue's consumer what has happened.
 ///
-/// It may be kept anywhere and used in any context. It does nothing before the queue's creation
-/// has succeeded, or after its destruction has begun. Consumers may poll from their handlers, so
-/// hold no lock that [`Verbs::poll_cq`] takes.
+/// It may be kept anywhere. It does nothing before the queue's creation has succeeded, or after
+/// its destruction has begun.
+///
+/// Use it in any context but from within a verb, whose caller may hold the locks that its handlers
+/// take. Consumers may poll from their handlers, so hold no lock that [`Verbs::poll_cq`] takes.
 #[derive(Clone)]
 pub struct CqHandle(Arc<Anchor>);
 
 impl CqHandle {
     /// Reports a completion for which the queue was armed.
+    ///
+    /// The consumer's handler never runs twice at once, as the core requires. If it is running,
+    /// this returns at once, and the handler is called again when it has finished.
     #[inline]
     pub fn completed(&self) {
-        self.0.visit(MUTED, |cq: *mut bindings::ib_cq| {
+        self.0.notify(|cq: *mut bindings::ib_cq| {
             // SAFETY: The CQ is live, and its consumer ready, or it would still be muted.
             unsafe {
                 if let Some(handler) = (*cq).comp_handler {
@@ -56,7 +63,7 @@ impl CqHandle {
 
     /// Reports that the queue has overrun, or has failed in another way.
     pub fn failed(&self) {
-        self.0.visit(0, |cq: *mut bindings::ib_cq| {
+        self.0.visit(|cq: *mut bindings::ib_cq| {
             // SAFETY: The CQ is live, and these fields were set before its creation.
             unsafe {
                 let mut event = bindings::ib_event {
@@ -89,7 +96,7 @@ pub(crate) fn install<T: Verbs>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_cq = Cq::<T>::SIZE;
     ops.create_cq = Some(create::<T>);
     ops.pre_destroy_cq = Some(silence::<T>);
-    ops.destroy_cq = Some(destroy::<T>);
+    ops.destroy_cq = Some(object::destroy_operation::<T, _>);
     ops.poll_cq = Some(poll::<T>);
     ops.req_notify_cq = Some(arm::<T>);
 }
@@ -102,9 +109,9 @@ unsafe extern "C" fn create<T: Verbs>(
     wanted: *const bindings::ib_cq_init_attr,
     bundle: *mut bindings::uverbs_attr_bundle,
 ) -> c_int {
-    // SAFETY: The CQ is for a device of `T`, and the core lends us `wanted` for the call.
-    let (provider, wanted) = unsafe { (object::provider::<T, _>(cq), &*wanted) };
     from_result(|| {
+        // SAFETY: The CQ is for a device of `T`, and the core lends us `wanted` for the call.
+        let (provider, wanted) = unsafe { (Call::<T>::enter(cq)?, &*wanted) };
         // SAFETY: The device is valid, and this field is set before registration.
         let vectors = unsafe { (*(*cq).device).num_comp_vectors };
         if wanted.flags != 0 {
@@ -116,7 +123,7 @@ unsafe extern "C" fn create<T: Verbs>(
         // SAFETY: The request is null or for a device of `T`, and `layout.rs` asserts that its
         // user data comes first.
         let user = unsafe { User::from_raw(bundle.cast()) }?;
-        let anchor = Anchor::new(cq, None)?;
+        let anchor = Anchor::new(cq, QpRules::default())?;
         let init = CqInit {
             entries: wanted.cqe,
             vector: wanted.comp_vector,
@@ -124,10 +131,10 @@ unsafe extern "C" fn create<T: Verbs>(
         };
         let (data, entries) = provider.create_cq(init, user)?;
         // SAFETY: The core allocated `size_ib_cq` bytes, has not yet shown them to anyone, and
-        // calls `destroy` before it frees them.
+        // calls `destroy_cq` before it frees them.
         unsafe {
             (*cq).cqe = entries.try_into().unwrap_or(c_int::MAX);
-            Cq::<T>::fill(cq, anchor, data);
+            Cq::<T>::fill::<T>(cq, anchor, data);
             Cq::<T>::from_raw(cq).extra.open();
         }
         Ok(0)
@@ -140,25 +147,29 @@ unsafe extern "C" fn create<T: Verbs>(
 ///
 /// The core calls this as `pre_destroy_cq` of a device registered for `T`.
 unsafe extern "C" fn silence<T: Verbs>(cq: *mut bindings::ib_cq) -> c_int {
-    // SAFETY: The CQ is a live one of `T`.
-    unsafe { Cq::<T>::from_raw(cq) }.extra.close();
+    // SAFETY: The CQ is one of `T`, and is live while it is held.
+    unsafe {
+        if let Some(_held) = Device::from_raw((*cq).device).hold(object::entry(cq), false) {
+            Cq::<T>::from_raw(cq).extra.close();
+        }
+    }
     0
 }
 
-/// # Safety
-///
-/// The core calls this as `destroy_cq` of a device registered for `T`.
-unsafe extern "C" fn destroy<T: Verbs>(
-    cq: *mut bindings::ib_cq,
-    _udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: The CQ is a live one of `T`. Once it is silent, nothing else uses it.
-    let (provider, (_, data)) = unsafe {
-        silence::<T>(cq);
-        (object::provider::<T, _>(cq), Cq::<T>::take(cq))
-    };
-    provider.destroy_cq(data);
-    0
+impl<T: Verbs> Release<T> for bindings::ib_cq {
+    unsafe fn release(provider: &T, this: *mut Self) {
+        // SAFETY: The CQ is a live one of `T`. Once it is silent, nothing else uses it.
+        let (_, data) = unsafe {
+            Cq::<T>::from_raw(this).extra.close();
+            Cq::<T>::take(this)
+        };
+        provider.destroy_cq(data);
+    }
+
+    unsafe fn untrack(this: *mut Self) {
+        // SAFETY: By the caller's guarantee.
+        unsafe { bindings::rdma_restrack_del(&raw mut (*this).res) };
+    }
 }
 
 /// # Safety
@@ -169,10 +180,13 @@ unsafe extern "C" fn poll<T: Verbs>(
     capacity: c_int,
     array: *mut bindings::ib_wc,
 ) -> c_int {
-    // SAFETY: The CQ is a live one of `T`.
-    let (provider, cq) = unsafe { (object::provider::<T, _>(raw), Cq::<T>::from_raw(raw)) };
-    // SAFETY: The arguments are those of `poll_cq`.
-    unsafe { Completions::collect(raw, array, capacity, |out| provider.poll_cq(cq, out)) }
+    // SAFETY: The arguments are those of `poll_cq`, for a CQ of `T`.
+    unsafe {
+        on_data_path(raw, EINVAL.to_errno(), |provider: &T| {
+            let cq = Cq::<T>::from_raw(raw);
+            Completions::collect(raw, array, capacity, |out| provider.poll_cq(cq, out))
+        })
+    }
 }
 
 /// # Safety
@@ -182,14 +196,17 @@ unsafe extern "C" fn arm<T: Verbs>(
     cq: *mut bindings::ib_cq,
     flags: bindings::ib_cq_notify_flags,
 ) -> c_int {
-    // SAFETY: The CQ is a live one of `T`.
-    let (provider, cq) = unsafe { (object::provider::<T, _>(cq), Cq::<T>::from_raw(cq)) };
     let notify = match flags & bindings::IB_CQ_SOLICITED_MASK {
         bindings::IB_CQ_SOLICITED => Notify::Solicited,
         _ => Notify::Next,
     };
-    from_result(|| {
-        let missed = provider.arm_cq(cq, notify)?;
-        Ok((missed && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into())
-    })
+    // SAFETY: The arguments are those of `req_notify_cq`, for a CQ of `T`.
+    unsafe {
+        on_data_path(cq, EINVAL.to_errno(), |provider: &T| {
+            from_result(|| {
+                let missed = provider.arm_cq(Cq::<T>::from_raw(cq), notify)?;
+                Ok((missed && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into())
+            })
+        })
+    }
 }

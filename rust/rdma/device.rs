@@ -3,8 +3,8 @@
 //! The core's device, and what this crate keeps for it.
 
 use crate::{
-    bindings, iwarp::QpTable, management::TrapAgents, port::PortInfo, sysfs::Tables, Pkey,
-    PortNumber, Provider,
+    agent::Agents, bindings, calls::Calls, inventory::Inventory, iwarp::QpTable, port::PortInfo,
+    sysfs::Tables, Pkey, PortNumber, Provider,
 };
 use kernel::{device, error::to_result, prelude::*, sync::Mutex, types::Opaque};
 
@@ -20,7 +20,7 @@ pub(crate) struct State {
     pub(crate) connectable: Option<Pin<KBox<QpTable>>>,
     pub(crate) sysfs: Tables,
     #[pin]
-    pub(crate) traps: TrapAgents,
+    pub(crate) agents: Agents,
     #[pin]
     pub(crate) description_lock: Mutex<()>,
 }
@@ -29,16 +29,19 @@ pub(crate) struct State {
 ///
 /// # Invariants
 ///
-/// A reference to a `Device` exists only while its registration holds `provider` and `state`.
+/// `provider` and `state` are valid until [`Self::retire`] has returned. After that, a reference
+/// to a `Device` exists only in a late verb, which uses nothing but `calls` and `inventory`.
 #[repr(C)]
 pub struct Device {
     pub(crate) raw: Opaque<bindings::ib_device>,
     pub(crate) provider: *const c_void,
     pub(crate) state: *const State,
+    pub(crate) calls: Calls,
+    pub(crate) inventory: Inventory,
 }
 
-// SAFETY: The core synchronises access to its part. The rest never changes, and points to data
-// that is `Sync`.
+// SAFETY: The core synchronises access to its part. The pointers never change, and lead to data
+// that is `Sync`. The rest has its own locking.
 unsafe impl Sync for Device {}
 
 impl Device {
@@ -46,8 +49,8 @@ impl Device {
     ///
     /// # Safety
     ///
-    /// A [`Registration`](crate::Registration) made `raw`, and lasts for `'a`. That holds in each
-    /// callback, since the core makes none once unregistration has returned.
+    /// A [`Registration`](crate::Registration) made `raw`, whose memory lasts for `'a`. So does the
+    /// registration, unless the caller keeps to what the invariants allow a late verb.
     #[inline]
     pub(crate) unsafe fn from_raw<'a>(raw: *const bindings::ib_device) -> &'a Self {
         // SAFETY: By the caller's guarantee; the core's part is the first field.

@@ -3,12 +3,13 @@
 //! Events of whole devices and of ports.
 //!
 //! `ib_dispatch_event()` queues work that uses the device without holding a reference. An event
-//! that comes too early finds no tables, and one that comes too late finds freed memory.
+//! that comes too early finds no tables, and one that comes too late finds freed memory. That
+//! work reads the port's tables from the adapter again, and unregistration waits for all of it.
 
 use crate::{bindings, device::Device, PortNumber};
 use core::ptr::NonNull;
 use kernel::{prelude::*, sync::Arc};
-use support::{new_irq_lock, sync::IrqLock};
+use support::{new_irq_lock, new_work, sync::IrqLock, work::Work};
 
 c_enum! {
     /// Something that has happened to a port.
@@ -73,27 +74,75 @@ impl<'a> EventHandle<'a> {
 /// The number of kinds of [`PortEvent`].
 const KINDS: usize = 7;
 
-enum Gate {
-    /// There is no device. The next will read the state of its ports afresh.
-    Shut,
-    /// A device is being registered. The backlog has each event once, at its latest place.
-    Opening {
-        backlog: KVec<(PortNumber, PortEvent)>,
-        last_port: usize,
-        fatal: bool,
-    },
-    /// This device is registered, and will shut the gate before that ends.
-    Open(NonNull<Device>),
+/// How many port events may wait in the core before further ones are held back and merged.
+const WINDOW: usize = 16;
+
+/// The events of one device.
+struct Queue {
+    /// Set once it is registered. It will shut the gate before that ends.
+    device: Option<NonNull<Device>>,
+    last_port: usize,
+    /// What is held back: each event once, at its latest place.
+    backlog: KVec<(PortNumber, PortEvent)>,
+    /// Whether the device has failed during its registration.
+    fatal: bool,
+    /// The port events with which the core may not have finished.
+    in_core: usize,
 }
 
 // SAFETY: `Device` is `Sync`, and the pointer is only ever used as a shared reference.
-unsafe impl Send for Gate {}
+unsafe impl Send for Queue {}
+
+impl Queue {
+    fn handle(&self) -> Option<EventHandle<'_>> {
+        // SAFETY: The gate is open, and the lock around `self` keeps it so.
+        Some(unsafe { EventHandle::new(self.device?.as_ref()) })
+    }
+
+    /// Dispatches the backlog if the core is ready for it, and has `pacer` wait for the core.
+    fn release(&mut self, pacer: &Work) {
+        let ready = self.in_core < WINDOW && !self.backlog.is_empty();
+        if let Some(handle) = self.handle().filter(|_| ready) {
+            for &(port, event) in self.backlog.iter() {
+                handle.port(port, event);
+            }
+            self.in_core += self.backlog.len();
+            self.backlog.clear();
+            pacer.queue();
+        }
+    }
+}
+
+#[pin_data]
+struct Gate {
+    /// [`None`] while there is no device. The next will read the state of its ports afresh.
+    #[pin]
+    queue: IrqLock<Option<Queue>>,
+    #[pin]
+    pacer: Work,
+}
+
+impl Gate {
+    /// Waits until the core has dealt with the events so far, and gives it those held back.
+    fn pace(&self) {
+        let dispatched = self.queue.lock().as_ref().map_or(0, |queue| queue.in_core);
+        // SAFETY: This only sleeps, and we are not running on the core's workqueue.
+        unsafe { bindings::rust_rdma_flush_events() };
+        if let Some(queue) = &mut *self.queue.lock() {
+            queue.in_core -= dispatched;
+            queue.release(&self.pacer);
+        }
+    }
+}
 
 /// Dispatches events on whichever device is registered with it, from any context at any time.
 ///
 /// Create it before the interrupt handler that needs it, and hand it to [`Builder::events`].
 /// Events that arrive during registration are delivered at its end; those that arrive while there
 /// is no device are dropped. It serves one device at a time, and any number in turn.
+///
+/// While the core is 16 port events behind, later ones wait here, where an event replaces an equal
+/// one. So clients always hear the last word, and a flood cannot hold unregistration up.
 ///
 /// [`Builder::events`]: crate::Builder::events
 ///
@@ -108,58 +157,61 @@ unsafe impl Send for Gate {}
 /// }
 /// ```
 #[derive(Clone)]
-pub struct Events(Arc<IrqLock<Gate>>);
+pub struct Events(Arc<Gate>);
 
 impl Events {
     /// Creates a dispatcher without a device.
     pub fn new() -> Result<Self> {
-        Ok(Self(Arc::pin_init(new_irq_lock!(Gate::Shut), GFP_KERNEL)?))
+        let gate = pin_init!(Gate {
+            queue <- new_irq_lock!(None, "rdma::Events"),
+            pacer <- new_work!("rdma::pacer"),
+        });
+        Arc::pin_init(gate, GFP_KERNEL).map(Self)
     }
 
     /// Reports an event of a port, if the device has such a port.
     pub fn port(&self, port: PortNumber, event: PortEvent) {
-        match &mut *self.0.lock() {
-            Gate::Shut => {}
-            Gate::Opening { last_port, .. } if usize::from(port.0) > *last_port => {}
-            Gate::Opening { backlog, .. } => {
-                backlog.retain(|kept| *kept != (port, event));
-                // There is room for every event of every port up to the last.
-                let _ = backlog.push_within_capacity((port, event));
-            }
-            // SAFETY: The gate is open, and the lock keeps it so.
-            Gate::Open(device) => unsafe { EventHandle::new(device.as_ref()) }.port(port, event),
+        let mut queue = self.0.queue.lock();
+        let exists = |queue: &&mut Queue| usize::from(port.0) <= queue.last_port;
+        if let Some(queue) = Option::as_mut(&mut queue).filter(exists) {
+            queue.backlog.retain(|kept| *kept != (port, event));
+            // There is room for every event of every port up to the last.
+            let _ = queue.backlog.push_within_capacity((port, event));
+            queue.release(&self.0.pacer);
         }
     }
 
     /// Reports that the device has failed for good.
     pub fn fatal(&self) {
-        match &mut *self.0.lock() {
-            Gate::Shut => {}
-            Gate::Opening { fatal, .. } => *fatal = true,
-            // SAFETY: The gate is open, and the lock keeps it so.
-            Gate::Open(device) => unsafe { EventHandle::new(device.as_ref()) }.fatal(),
+        if let Some(queue) = &mut *self.0.queue.lock() {
+            match queue.handle() {
+                Some(handle) => handle.fatal(),
+                None => queue.fatal = true,
+            }
         }
     }
 
     /// Starts to keep events for a device with this many ports. Fails if there is one already.
     pub(crate) fn claim(self, ports: usize) -> Result<Claim> {
-        let backlog = KVec::with_capacity(KINDS * (ports + 1), GFP_KERNEL)?;
-        let mut gate = self.0.lock();
-        if !matches!(*gate, Gate::Shut) {
-            return Err(EBUSY);
-        }
-        *gate = Gate::Opening {
-            backlog,
+        let fresh = Queue {
+            device: None,
             last_port: ports,
+            backlog: KVec::with_capacity(KINDS * (ports + 1), GFP_KERNEL)?,
             fatal: false,
+            in_core: 0,
         };
-        drop(gate);
-        Ok(Claim(self))
+        match &mut *self.0.queue.lock() {
+            Some(_) => return Err(EBUSY),
+            queue => *queue = Some(fresh),
+        }
+        let (gate, claim) = (self.0.clone(), Claim(self.0));
+        claim.0.pacer.start(move || gate.pace())?;
+        Ok(claim)
     }
 }
 
 /// A registration's hold on an [`Events`]. Dropping it shuts the gate.
-pub(crate) struct Claim(Events);
+pub(crate) struct Claim(Arc<Gate>);
 
 impl Claim {
     /// Delivers the backlog, and lets later events through.
@@ -171,21 +223,19 @@ impl Claim {
     ///
     /// `self` is dropped before the unregistration of the handle's device begins.
     pub(crate) unsafe fn open(&self, handle: EventHandle<'_>) {
-        let mut gate = self.0 .0.lock();
-        if let Gate::Opening { backlog, fatal, .. } = &*gate {
-            for &(port, event) in backlog.iter() {
-                handle.port(port, event);
-            }
-            if *fatal {
+        if let Some(queue) = &mut *self.0.queue.lock() {
+            queue.device = Some(handle.0.into());
+            queue.release(&self.0.pacer);
+            if queue.fatal {
                 handle.fatal();
             }
         }
-        *gate = Gate::Open(handle.0.into());
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        *self.0 .0.lock() = Gate::Shut;
+        self.0.pacer.stop();
+        *self.0.queue.lock() = None;
     }
 }

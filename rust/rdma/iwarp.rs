@@ -2,11 +2,7 @@
 
 //! Connection management for iWARP, which is the provider's task and not the core's.
 
-use crate::{
-    bindings,
-    object::{self, Qp},
-    NetdevBinding, Verbs,
-};
+use crate::{bindings, calls::Call, object::Qp, NetdevBinding, Verbs};
 use core::{
     net::SocketAddr,
     ptr::{self, NonNull},
@@ -28,6 +24,9 @@ pub(crate) use table::QpTable;
 ///
 /// Each step of a connection's life is a handle of its own, whose methods are the events that the
 /// core expects at that step: it stops the kernel on any other.
+///
+/// A QP cannot be destroyed while it has an [`Attempt`] or a [`Connection`]. So its destruction
+/// begins with a move to the Error state, on which [`Verbs::modify_qp`] must have them dropped.
 pub trait IwarpCm: Verbs + NetdevBinding {
     /// The data of a listening endpoint. Dropping it stops the listening.
     type Listening: Send + 'static;
@@ -86,7 +85,11 @@ impl ConnectionParameters<'_> {
     fn event(&self, event: bindings::iw_cm_event_type) -> bindings::iw_cm_event {
         bindings::iw_cm_event {
             event,
-            private_data: self.private_data.as_ptr().cast_mut().cast(),
+            // Consumers test the pointer, not the length, and an empty slice's is not null.
+            private_data: match self.private_data {
+                [] => ptr::null_mut(),
+                data => data.as_ptr().cast_mut().cast(),
+            },
             private_data_len: self.private_data.len().try_into().unwrap_or(u8::MAX),
             ord: self.outbound_reads.try_into().unwrap_or(u8::MAX),
             ird: self.inbound_reads.try_into().unwrap_or(u8::MAX),
@@ -295,20 +298,17 @@ unsafe fn with_qp<T: IwarpCm>(
     f: impl FnOnce(&T, &Qp<T>, &ConnectionParameters<'_>) -> Result,
 ) -> c_int {
     // SAFETY: By the caller's guarantee. We hold the QP from `get_qp` to `put_qp`.
-    unsafe {
+    from_result(|| unsafe {
+        let provider = Call::<T>::enter(id)?;
         let qp = get_qp((*id).device, (*parameters).qpn as c_int);
         if qp.is_null() {
-            return EINVAL.to_errno();
+            return Err(EINVAL);
         }
         let parameters = ConnectionParameters::load(&*parameters);
-        let result = f(
-            object::provider::<T, _>(id),
-            Qp::<T>::from_raw(qp),
-            &parameters,
-        );
+        let result = f(&provider, Qp::<T>::from_raw(qp), &parameters);
         put_qp(qp);
-        result.map_or_else(Error::to_errno, |()| 0)
-    }
+        result.map(|()| 0)
+    })
 }
 
 /// Takes back the box that an identifier holds for the provider.
@@ -329,13 +329,13 @@ unsafe fn take_data<D>(id: *mut bindings::iw_cm_id) -> Result<D> {
 ///
 /// The core calls this as `iw_create_listen` of a device registered for `T`.
 unsafe extern "C" fn listen<T: IwarpCm>(raw: *mut bindings::iw_cm_id, backlog: c_int) -> c_int {
-    // SAFETY: The identifier is a live one of `T`.
-    let (provider, id) = unsafe { (object::provider::<T, _>(raw), Id::get(raw)) };
-    let listener = Listener {
-        id,
-        _provider: core::marker::PhantomData,
-    };
     from_result(|| {
+        // SAFETY: The identifier is a live one of `T`.
+        let (provider, id) = unsafe { (Call::<T>::enter(raw)?, Id::get(raw)) };
+        let listener = Listener {
+            id,
+            _provider: core::marker::PhantomData,
+        };
         let data = provider.listen(listener, backlog.max(0) as u32)?;
         let data = KBox::into_raw(KBox::new(data, GFP_KERNEL)?);
         // SAFETY: The field is the provider's.
@@ -402,10 +402,10 @@ unsafe extern "C" fn reject<T: IwarpCm>(
     // `Listener::request` unless a failed `accept` has used it up.
     let (provider, request, data) = unsafe {
         (
-            object::provider::<T, _>(id),
+            Call::<T>::enter(id),
             take_data(id),
             private_data(data, length.into()),
         )
     };
-    from_result(|| provider.reject(request?, data).map(|()| 0))
+    from_result(|| provider?.reject(request?, data).map(|()| 0))
 }

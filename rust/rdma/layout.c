@@ -26,6 +26,15 @@ static void __used layout(void)
 	AT(ib_device, node_type);
 	AT(ib_device, phys_port_cnt);
 	AT(ib_device, attrs);
+	AT(ib_device, unregistration_lock);
+	SIZE(ib_client);
+	AT(ib_client, add);
+	AT(ib_client, remove);
+	AT(ib_pd, res);
+	AT(ib_cq, res);
+	AT(ib_qp, res);
+	AT(ib_srq, res);
+	AT(ib_mr, res);
 	SIZE(ib_device_ops);
 	AT(ib_device_ops, owner);
 	AT(ib_device_ops, driver_id);

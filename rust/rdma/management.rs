@@ -5,13 +5,7 @@
 use crate::{
     address::AddressVector, bindings, device::Device, Grh, Lid, Mad, PortNumber, Provider, Qpn,
 };
-use core::ptr::{self, NonNull};
-use kernel::{
-    error::{from_err_ptr, to_result},
-    prelude::*,
-    sync::{new_mutex, Mutex},
-};
-use mad::Class;
+use kernel::prelude::*;
 
 /// The device's subnet management and performance agents.
 ///
@@ -147,163 +141,9 @@ unsafe extern "C" fn process<T: MadProcessing>(
                 ..AddressVector::default()
             };
             // A trap is a datagram, and its sender repeats it until it is repressed.
-            let _ = device.state().traps.forward(device, mad, to);
+            let _ = device.state().agents.forward(device, mad, to);
             bindings::IB_MAD_RESULT_CONSUMED
         }
     };
     (bindings::IB_MAD_RESULT_SUCCESS | result) as c_int
-}
-
-/// A client of the MAD layer that only sends.
-///
-/// # Invariants
-///
-/// `raw` is a registered agent on QP `qpn` of `port`.
-struct Agent {
-    raw: NonNull<bindings::ib_mad_agent>,
-    port: PortNumber,
-    qpn: u32,
-}
-
-// SAFETY: An agent may be used and unregistered by any task.
-unsafe impl Send for Agent {}
-
-impl Agent {
-    fn register(device: &Device, port: PortNumber, kind: bindings::ib_qp_type) -> Result<Self> {
-        // SAFETY: The device is registered; without a request, no other pointer is needed.
-        let raw = from_err_ptr(unsafe {
-            bindings::ib_register_mad_agent(
-                device.as_raw(),
-                port.0.into(),
-                kind,
-                ptr::null_mut(),
-                0,
-                Some(Self::sent),
-                None,
-                ptr::null_mut(),
-                0,
-            )
-        })?;
-        Ok(Self {
-            raw: NonNull::new(raw).ok_or(ENODEV)?,
-            port,
-            qpn: (kind == bindings::IB_QPT_GSI).into(),
-        })
-    }
-
-    fn send(&self, mad: &Mad, mut to: bindings::rdma_ah_attr) -> Result {
-        let agent = self.raw.as_ptr();
-        // SAFETY: The agent is registered, and the two lengths add up to one datagram.
-        let buffer = from_err_ptr(unsafe {
-            bindings::ib_create_send_mad(
-                agent,
-                self.qpn,
-                0,
-                0,
-                bindings::IB_MGMT_MAD_HDR as c_int,
-                bindings::IB_MGMT_MAD_DATA as c_int,
-                bindings::GFP_KERNEL,
-                bindings::IB_MGMT_BASE_VERSION as u8,
-            )
-        })?;
-        // SAFETY: The agent keeps its QP and PD alive. The buffer is ours until it is posted, and
-        // from then on `sent` releases it.
-        unsafe {
-            (*buffer).mad.cast::<Mad>().copy_from_nonoverlapping(mad, 1);
-            let sleepable = bindings::RDMA_CREATE_AH_SLEEPABLE;
-            from_err_ptr(bindings::rdma_create_ah(
-                (*(*agent).qp).pd,
-                &mut to,
-                sleepable,
-            ))
-            .and_then(|ah| {
-                (*buffer).ah = ah;
-                to_result(bindings::ib_post_send_mad(buffer, ptr::null_mut()))
-            })
-            .inspect_err(|_| Self::release(buffer))
-        }
-    }
-
-    /// # Safety
-    ///
-    /// The MAD layer calls this when it has finished with a buffer that [`Self::send`] posted.
-    unsafe extern "C" fn sent(
-        _agent: *mut bindings::ib_mad_agent,
-        completion: *mut bindings::ib_mad_send_wc,
-    ) {
-        // SAFETY: By the caller's guarantee.
-        unsafe { Self::release((*completion).send_buf) };
-    }
-
-    /// # Safety
-    ///
-    /// The caller owns `buffer`, and its address handle if it has one.
-    unsafe fn release(buffer: *mut bindings::ib_mad_send_buf) {
-        // SAFETY: By the caller's guarantee.
-        unsafe {
-            if !(*buffer).ah.is_null() {
-                bindings::rdma_destroy_ah_user((*buffer).ah, 0, ptr::null_mut());
-            }
-            bindings::ib_free_send_mad(buffer);
-        }
-    }
-}
-
-impl Drop for Agent {
-    fn drop(&mut self) {
-        // SAFETY: By the invariants. This waits for the sends that are under way.
-        unsafe { bindings::ib_unregister_mad_agent(self.raw.as_ptr()) };
-    }
-}
-
-/// The agents through which a device's traps reach the subnet manager.
-#[pin_data]
-pub(crate) struct TrapAgents {
-    #[pin]
-    agents: Mutex<KVec<Agent>>,
-}
-
-impl TrapAgents {
-    pub(crate) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { agents <- new_mutex!(KVec::new()) })
-    }
-
-    /// Registers an agent on each special QP of a registered device.
-    ///
-    /// # Safety
-    ///
-    /// [`Self::stop`] is called before the device's unregistration begins.
-    pub(crate) unsafe fn start(&self, device: &Device) -> Result {
-        let mut agents = KVec::new();
-        for port in device.state().ports.iter() {
-            for (flag, kind) in [
-                (bindings::RDMA_CORE_CAP_IB_SMI, bindings::IB_QPT_SMI),
-                (bindings::RDMA_CORE_CAP_IB_SA, bindings::IB_QPT_GSI),
-            ] {
-                if port.kind.has(flag) {
-                    agents.push(Agent::register(device, port.number, kind)?, GFP_KERNEL)?;
-                }
-            }
-        }
-        *self.agents.lock() = agents;
-        Ok(())
-    }
-
-    /// Unregisters the agents. That waits for the MAD layer, so the lock is not held meanwhile.
-    pub(crate) fn stop(&self) {
-        let agents = core::mem::take(&mut *self.agents.lock());
-        drop(agents);
-    }
-
-    fn forward(&self, device: &Device, trap: &Mad, to: AddressVector) -> Result {
-        // Posting a directed-route MAD would call `process_mad` again, under our lock.
-        if to.lid == Lid(0) || trap.class() == Class::SUBNET_DIRECTED_ROUTE {
-            return Err(EINVAL);
-        }
-        let qpn = u32::from(trap.class() != Class::SUBNET_LID_ROUTED);
-        let agents = self.agents.lock();
-        let mut candidates = agents.iter();
-        let agent = candidates.find(|agent| agent.port == to.port && agent.qpn == qpn);
-        agent.ok_or(ENODEV)?.send(trap, to.to_raw(device))
-    }
 }

@@ -4,11 +4,12 @@
 
 use crate::{
     bindings,
-    object::{self, Object, Pd},
+    calls::Call,
+    object::{self, Object, Pd, Release},
     user::User,
     UserVerbs, Verbs,
 };
-use core::{marker::PhantomData, mem::MaybeUninit, ptr::NonNull};
+use core::{marker::PhantomData, mem::MaybeUninit, ptr::NonNull, sync::atomic::Ordering};
 use kernel::{alloc::flags::__GFP_ZERO, error::from_err_ptr, page::PAGE_SIZE, prelude::*};
 
 c_flags! {
@@ -238,27 +239,36 @@ impl ExactSizeIterator for Blocks<'_> {}
 type Mr<T> = Object<bindings::ib_mr, Option<UserMemory>, <T as Verbs>::Mr>;
 
 /// Allocates a region and has `create` fill it. Returns it, or an error, as the core expects.
-fn create<T: Verbs>(
-    pd: &Pd<T>,
-    create: impl FnOnce() -> Result<(Option<UserMemory>, (T::Mr, Keys))>,
+///
+/// # Safety
+///
+/// The core is creating a region in `pd`, on a device registered for `T`.
+unsafe fn create<T: Verbs>(
+    pd: *mut bindings::ib_pd,
+    access: c_int,
+    create: impl FnOnce(&T, &Pd<T>, AccessFlags) -> Result<(Option<UserMemory>, (T::Mr, Keys))>,
 ) -> *mut bindings::ib_mr {
-    let result = KBox::<Mr<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO)
-        .map_err(Error::from)
-        .and_then(|place| Ok((place, create()?)));
-    match result {
-        Ok((place, (memory, (data, keys)))) => {
-            let mr = KBox::into_raw(place).cast::<bindings::ib_mr>();
-            // SAFETY: The allocation is ours, and of the right size; a zeroed header is valid.
-            unsafe {
-                (*mr).device = pd.device().as_raw();
-                (*mr).lkey = keys.local;
-                (*mr).rkey = keys.remote;
-                Mr::<T>::fill(mr, memory, data);
-            }
-            mr
+    let attempt = || {
+        // SAFETY: The PD is one of `T`, and live during the call.
+        let (provider, pd) = unsafe { (Call::<T>::enter(pd)?, Pd::<T>::from_raw(pd)) };
+        let access = AccessFlags(access as u32);
+        let place = KBox::<Mr<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
+        let (memory, (data, keys)) = create(&provider, pd, access)?;
+        if access.contains(Access::RemoteWrite) {
+            pd.extra.store(true, Ordering::Relaxed);
         }
-        Err(error) => error.to_ptr(),
-    }
+        let mr = KBox::into_raw(place).cast::<bindings::ib_mr>();
+        // SAFETY: The allocation is ours, and of the right size; a zeroed header is valid. Only
+        // `destroy` frees it.
+        unsafe {
+            (*mr).device = pd.device().as_raw();
+            (*mr).lkey = keys.local;
+            (*mr).rkey = keys.remote;
+            Mr::<T>::fill::<T>(mr, memory, data);
+        }
+        Ok(mr)
+    };
+    attempt().unwrap_or_else(Error::to_ptr)
 }
 
 /// Adds the kernel's operations on memory regions to `ops`.
@@ -281,14 +291,9 @@ unsafe extern "C" fn create_dma<T: Verbs>(
     pd: *mut bindings::ib_pd,
     access: c_int,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The PD is a live one of `T`.
-    let (provider, pd) = unsafe { (object::provider::<T, _>(pd), Pd::<T>::from_raw(pd)) };
-    create::<T>(pd, || {
-        Ok((
-            None,
-            provider.create_dma_mr(pd, AccessFlags(access as u32))?,
-        ))
-    })
+    let region = |provider: &T, pd: &Pd<T>, access| Ok((None, provider.create_dma_mr(pd, access)?));
+    // SAFETY: By the caller's guarantee.
+    unsafe { create::<T>(pd, access, region) }
 }
 
 extern "C" fn refuse_user(
@@ -315,9 +320,7 @@ unsafe extern "C" fn create_user<T: UserVerbs>(
     dmah: *mut bindings::ib_dmah,
     udata: *mut bindings::ib_udata,
 ) -> *mut bindings::ib_mr {
-    // SAFETY: The PD is a live one of `T`.
-    let (provider, pd) = unsafe { (object::provider::<T, _>(pd), Pd::<T>::from_raw(pd)) };
-    create::<T>(pd, || {
+    let region = |provider: &T, pd: &Pd<T>, flags| {
         // SAFETY: The request is for a device of `T`.
         let user = unsafe { User::from_raw(udata) }?.ok_or(EOPNOTSUPP)?;
         if !dmah.is_null() {
@@ -339,11 +342,13 @@ unsafe extern "C" fn create_user<T: UserVerbs>(
         let mut memory = UserMemory {
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             iova,
-            access: AccessFlags(access as u32),
+            access: flags,
         };
         let region = provider.create_user_mr(pd, &mut memory, user)?;
         Ok((Some(memory), region))
-    })
+    };
+    // SAFETY: By the caller's guarantee.
+    unsafe { create::<T>(pd, access, region) }
 }
 
 /// # Safety
@@ -354,14 +359,27 @@ unsafe extern "C" fn destroy<T: Verbs>(
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: `create` allocated and filled the object, and the core does not use it again.
-    let (provider, (memory, data), _place) = unsafe {
-        (
-            object::provider::<T, _>(mr),
-            Mr::<T>::take(mr),
-            KBox::<MaybeUninit<Mr<T>>>::from_raw(mr.cast()),
-        )
-    };
-    provider.destroy_mr(data);
-    drop(memory);
+    unsafe {
+        object::destroy::<T, _>(mr);
+        drop(KBox::<MaybeUninit<Mr<T>>>::from_raw(mr.cast()));
+    }
     0
+}
+
+impl<T: Verbs> Release<T> for bindings::ib_mr {
+    unsafe fn release(provider: &T, this: *mut Self) {
+        // SAFETY: By the caller's guarantee.
+        let (memory, data) = unsafe { Mr::<T>::take(this) };
+        provider.destroy_mr(data);
+        drop(memory);
+    }
+
+    unsafe fn untrack(this: *mut Self) {
+        // SAFETY: By the caller's guarantee. The header is kept for good, since only the module's
+        // code could free it.
+        unsafe {
+            bindings::rdma_restrack_del(&raw mut (*this).res);
+            bindings::rust_rdma_not_leak(this.cast());
+        }
+    }
 }

@@ -2,9 +2,16 @@
 
 //! The objects that the core allocates: its own header first, then the driver's data.
 
-use crate::{anchor::Anchor, bindings, device::Device, qp::QpExtra, Provider, Verbs};
-use core::ops::Deref;
-use kernel::{sync::Arc, types::Opaque};
+use crate::{
+    anchor::Anchor,
+    bindings,
+    device::Device,
+    inventory::{Entry, Reclaim},
+    qp::QpExtra,
+    Provider, Verbs,
+};
+use core::{mem::offset_of, ops::Deref, sync::atomic::AtomicBool};
+use kernel::{prelude::*, sync::Arc, types::Opaque};
 
 /// The data of a kind of object that a provider does not have.
 pub enum Unsupported {}
@@ -20,13 +27,14 @@ pub enum Unsupported {}
 #[repr(C)]
 pub struct Object<H, X, D> {
     header: Opaque<H>,
+    entry: Opaque<Entry>,
     /// What this crate keeps for the object.
     pub(crate) extra: X,
     data: D,
 }
 
 /// A protection domain.
-pub type Pd<T> = Object<bindings::ib_pd, (), <T as Verbs>::Pd>;
+pub type Pd<T> = Object<bindings::ib_pd, Arc<AtomicBool>, <T as Verbs>::Pd>;
 /// A completion queue.
 pub type Cq<T> = Object<bindings::ib_cq, Arc<Anchor>, <T as Verbs>::Cq>;
 /// A queue pair.
@@ -70,15 +78,84 @@ headers!(
     iw_cm_id
 );
 
-/// Returns the provider of the device that `header` belongs to.
+impl Header for bindings::ib_device {
+    #[inline]
+    unsafe fn device(this: *const Self) -> *mut bindings::ib_device {
+        this.cast_mut()
+    }
+}
+
+/// The header of a kind of object that `T` can have.
+pub(crate) trait Release<T: Provider>: Header + Sized {
+    /// Whether [`Self::release`] may sleep.
+    const SLEEPS: bool = true;
+
+    /// Hands the object's data back to the provider.
+    ///
+    /// # Safety
+    ///
+    /// [`Object::fill`] has completed the object for `T`, and no verb uses its data from now on.
+    unsafe fn release(provider: &T, this: *mut Self);
+
+    /// Takes an object that outlives its device out of the core's resource tracking, whose tables
+    /// go with the device.
+    ///
+    /// # Safety
+    ///
+    /// The core has completed the object.
+    unsafe fn untrack(_this: *mut Self) {}
+}
+
+/// Where the inventory's entry is in any object with this header.
+const fn entry_offset<H>() -> usize {
+    offset_of!(Object<H, (), ()>, entry)
+}
+
+/// Returns an object's entry in the inventory.
+#[inline]
+pub(crate) fn entry<H>(header: *mut H) -> *mut Entry {
+    header.wrapping_byte_add(entry_offset::<H>()).cast()
+}
+
+/// Does what each `destroy_` operation must, also if it comes late.
 ///
 /// # Safety
 ///
-/// The core has initialised `header` for a device that stays registered for `T` during `'a`.
+/// [`Object::fill`] has completed the object for `T`, and its client is destroying it.
 #[inline]
-pub(crate) unsafe fn provider<'a, T: Provider, H: Header>(header: *const H) -> &'a T {
+pub(crate) unsafe fn destroy<T: Provider, H: Release<T>>(header: *mut H) {
+    // SAFETY: A device's memory outlasts its objects. Having removed this one from the inventory,
+    // we own its data, and the provider is there while we count as running.
+    unsafe {
+        let device = Device::from_raw(H::device(header));
+        if let Some(_running) = device.hold(entry(header), true) {
+            H::release(device.provider(), header);
+        }
+    }
+}
+
+/// # Safety
+///
+/// The core calls this as the operation that destroys an `H`, of a device registered for `T`.
+pub(crate) unsafe extern "C" fn destroy_operation<T: Provider, H: Release<T>>(
+    header: *mut H,
+    _udata: *mut bindings::ib_udata,
+) -> c_int {
     // SAFETY: By the caller's guarantee.
-    unsafe { Device::from_raw(H::device(header)).provider() }
+    unsafe { destroy::<T, H>(header) };
+    0
+}
+
+/// # Safety
+///
+/// As [`Reclaim::run`] says, for an object of `T` with this header.
+unsafe fn reclaim<T: Provider, H: Release<T>>(entry: *const Entry) {
+    // SAFETY: By the caller's guarantee.
+    unsafe {
+        let header = entry.byte_sub(entry_offset::<H>()).cast_mut().cast::<H>();
+        H::untrack(header);
+        H::release(Device::from_raw(H::device(header)).provider(), header);
+    }
 }
 
 impl<H: Header, X, D> Object<H, X, D> {
@@ -88,18 +165,31 @@ impl<H: Header, X, D> Object<H, X, D> {
     /// a multiple of its alignment.
     pub(crate) const SIZE: usize = size_of::<Self>();
 
-    /// Completes an object.
+    /// Completes an object, and enters it in its device's inventory.
     ///
     /// # Safety
     ///
     /// `header` starts an allocation of [`Self::SIZE`] bytes, to whose rest nothing else refers.
+    /// The caller is a verb of `T`, whose `release` takes this type. [`destroy`] is called before
+    /// the allocation is freed.
     #[inline]
-    pub(crate) unsafe fn fill(header: *mut H, extra: X, data: D) {
+    pub(crate) unsafe fn fill<T: Provider>(header: *mut H, extra: X, data: D)
+    where
+        H: Release<T>,
+    {
         let this = header.cast::<Self>();
-        // SAFETY: Both fields lie within the allocation, and are ours alone.
+        let reclaim = &const {
+            Reclaim {
+                run: reclaim::<T, H>,
+                sleeps: H::SLEEPS,
+            }
+        };
+        // SAFETY: The fields lie within the allocation, and are ours alone.
         unsafe {
             (&raw mut (*this).extra).write(extra);
             (&raw mut (*this).data).write(data);
+            let device = Device::from_raw(H::device(header));
+            device.inventory.add(entry(header), reclaim);
         }
     }
 
@@ -139,7 +229,7 @@ impl<H: Header, X, D> Object<H, X, D> {
     /// Returns the device that the object belongs to.
     #[inline]
     pub fn device(&self) -> &Device {
-        // SAFETY: The object is live, and its device stays registered until it is destroyed.
+        // SAFETY: An object is lent only to a verb for which the registration waits.
         unsafe { Device::from_raw(H::device(self.as_raw())) }
     }
 }

@@ -6,6 +6,7 @@ use crate::{
     bindings, iwarp, management, netdev, verbs, IwarpCm, MadProcessing, NetDevice, NetdevBinding,
     PortNumber, Provider, Verbs,
 };
+use core::marker::PhantomData;
 use kernel::{fmt, prelude::*};
 
 c_enum! {
@@ -194,6 +195,8 @@ pub struct Port<T> {
     pub(crate) tables: Tables,
     pub(crate) install: fn(&mut bindings::ib_device_ops),
     pub(crate) netdev: Option<netdev::Lookup<T>>,
+    /// `install` is for exactly this type: a subtype may implement the traits differently.
+    _provider: PhantomData<fn(T) -> T>,
 }
 
 impl<T: Provider> Port<T> {
@@ -203,6 +206,7 @@ impl<T: Provider> Port<T> {
             tables,
             install,
             netdev: None,
+            _provider: PhantomData,
         }
     }
 

@@ -4,6 +4,7 @@
 
 use crate::{
     bindings,
+    calls::Call,
     device::Device,
     query::{DeviceAttributes, PortAttributes, PortModify},
     sysfs::Attribute,
@@ -71,6 +72,17 @@ pub(crate) fn install<T: Provider>(ops: &mut bindings::ib_device_ops) {
     ops.get_link_layer = Some(link_layer);
 }
 
+/// Returns whether `device` is one of this module's.
+///
+/// # Safety
+///
+/// `device` is registered, by any driver.
+pub(crate) unsafe fn is_ours(device: *const bindings::ib_device) -> bool {
+    // SAFETY: By the caller's guarantee, the table is complete and does not change.
+    let theirs = unsafe { (*device).ops.get_port_immutable };
+    theirs.is_some_and(|theirs| core::ptr::eq(theirs as *const (), port_immutable as *const ()))
+}
+
 /// # Safety
 ///
 /// The core calls this as `query_device` of a device registered for `T`.
@@ -79,9 +91,9 @@ unsafe extern "C" fn query_device<T: Provider>(
     out: *mut bindings::ib_device_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The device is `T`'s, and the core lends us `out` for the call.
-    let (provider, out) = unsafe { (Device::from_raw(device).provider::<T>(), &mut *out) };
     from_result(|| {
+        // SAFETY: The device is `T`'s, and the core lends us `out` for the call.
+        let (provider, out) = unsafe { (Call::<T>::enter(device)?, &mut *out) };
         // SAFETY: `udata` is null or valid.
         kernel::error::to_result(unsafe { bindings::rust_rdma_no_udata_io(udata) })?;
         provider.query_device()?.store(out);
@@ -97,11 +109,10 @@ unsafe extern "C" fn query_port<T: Provider>(
     port: u32,
     out: *mut bindings::ib_port_attr,
 ) -> c_int {
-    // SAFETY: The device is ours, and the core lends us `out` for the call.
-    let (device, out) = unsafe { (Device::from_raw(device), &mut *out) };
-    // SAFETY: The device is `T`'s.
-    let provider = unsafe { device.provider::<T>() };
     from_result(|| {
+        // SAFETY: The device is `T`'s, and the core lends us `out` for the call.
+        let (provider, out) = unsafe { (Call::<T>::enter(device)?, &mut *out) };
+        let device = provider.device;
         let port = device.port(port)?;
         provider.query_port(port.number)?.store(port, out);
         Ok(0)
@@ -117,11 +128,10 @@ unsafe extern "C" fn query_gid<T: Provider>(
     index: c_int,
     out: *mut bindings::ib_gid,
 ) -> c_int {
-    // SAFETY: The device is ours, and the core lends us `out` for the call.
-    let (device, out) = unsafe { (Device::from_raw(device), &mut *out) };
-    // SAFETY: The device is `T`'s.
-    let provider = unsafe { device.provider::<T>() };
     from_result(|| {
+        // SAFETY: The device is `T`'s, and the core lends us `out` for the call.
+        let (provider, out) = unsafe { (Call::<T>::enter(device)?, &mut *out) };
+        let device = provider.device;
         let port = device.port(port)?;
         let index = u16::try_from(index)?;
         if index >= port.tables.gids {
@@ -141,12 +151,10 @@ unsafe extern "C" fn query_pkey<T: Provider>(
     index: u16,
     out: *mut u16,
 ) -> c_int {
-    // SAFETY: The device is ours.
-    let device = unsafe { Device::from_raw(device) };
-    // SAFETY: The device is `T`'s.
-    let provider = unsafe { device.provider::<T>() };
     from_result(|| {
-        let port = device.port(port)?;
+        // SAFETY: The device is `T`'s.
+        let provider = unsafe { Call::<T>::enter(device) }?;
+        let port = provider.device.port(port)?;
         if index >= port.tables.pkeys {
             return Err(EINVAL);
         }
@@ -166,11 +174,10 @@ unsafe extern "C" fn modify_port<T: Provider>(
     mask: c_int,
     change: *mut bindings::ib_port_modify,
 ) -> c_int {
-    // SAFETY: The device is ours, and the core lends us `change` for the call.
-    let (device, change) = unsafe { (Device::from_raw(device), &*change) };
-    // SAFETY: The device is `T`'s.
-    let provider = unsafe { device.provider::<T>() };
     from_result(|| {
+        // SAFETY: The device is `T`'s, and the core lends us `change` for the call.
+        let (provider, change) = unsafe { (Call::<T>::enter(device)?, &*change) };
+        let device = provider.device;
         let change = PortModify::load(mask as u32, change);
         provider.modify_port(device.port(port)?.number, &change)?;
         Ok(0)
@@ -185,11 +192,10 @@ unsafe extern "C" fn modify_device<T: Provider>(
     mask: c_int,
     change: *mut bindings::ib_device_modify,
 ) -> c_int {
-    // SAFETY: The device is ours, and the core lends us `change` for the call.
-    let (device, change) = unsafe { (Device::from_raw(device), &*change) };
-    // SAFETY: The device is `T`'s.
-    let provider = unsafe { device.provider::<T>() };
     from_result(|| {
+        // SAFETY: The device is `T`'s, and the core lends us `change` for the call.
+        let (provider, change) = unsafe { (Call::<T>::enter(device)?, &*change) };
+        let device = provider.device;
         if mask as u32 != bindings::IB_DEVICE_MODIFY_NODE_DESC {
             return Err(EOPNOTSUPP);
         }
@@ -209,9 +215,9 @@ unsafe extern "C" fn firmware_version<T: Provider>(
     out: *mut c_char,
 ) {
     // SAFETY: The device is `T`'s.
-    let provider = unsafe { Device::from_raw(device).provider::<T>() };
+    let provider = unsafe { Call::<T>::enter(device) };
     let mut text = [0; bindings::RUST_RDMA_FW_VERSION_NAME_MAX as usize];
-    if let Some(mut writer) = NullTerminatedFormatter::new(&mut text) {
+    if let (Ok(provider), Some(mut writer)) = (provider, NullTerminatedFormatter::new(&mut text)) {
         // A version that does not fit ends with the last piece that does.
         let _ = provider.firmware_version(&mut writer);
     }
@@ -250,6 +256,9 @@ unsafe extern "C" fn link_layer(
 ) -> bindings::rdma_link_layer {
     // SAFETY: The device is ours.
     let device = unsafe { Device::from_raw(device) };
+    let Ok(_running) = device.calls.enter() else {
+        return bindings::IB_LINK_LAYER_UNSPECIFIED;
+    };
     let mut layers = device.state().ports.iter().map(|it| it.kind.link_layer());
     match device.port(port) {
         Ok(port) => port.kind.link_layer() as u32,

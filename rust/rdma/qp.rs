@@ -3,15 +3,17 @@
 //! Queue pairs.
 
 use crate::{
-    anchor::{Anchor, RECEIVE, SEND},
+    anchor::{Anchor, QpRules, RECEIVE, SEND},
     bindings,
-    completion::RequestIds,
+    calls::{on_data_path, Call},
     cq,
-    object::{self, Cq, Object, Pd, Qp, Srq},
+    multicast::Memberships,
+    object::{self, Cq, Object, Pd, Qp, Release, Srq},
     qp_attributes::QpModify,
     request::Requests,
+    request_ids::RequestIds,
     user::User,
-    PortNumber, Qpn, Verbs,
+    Grh, PortNumber, Qpn, Verbs,
 };
 use core::sync::atomic::Ordering;
 use kernel::{error::from_result, prelude::*, sync::Arc};
@@ -133,25 +135,34 @@ pub struct QpCreated {
 
 /// Tells a queue pair's consumer what has happened.
 ///
-/// It may be kept anywhere and used in any context. It does nothing before the queue pair's
-/// creation has succeeded, or after its destruction has begun.
+/// It may be kept anywhere. It does nothing before the queue pair's creation has succeeded, or
+/// after its destruction has begun.
 #[derive(Clone)]
 pub struct QpHandle(pub(crate) Arc<Anchor>);
 
 impl QpHandle {
     /// Allocates `count` slots for the identifiers of this queue pair's send requests.
-    pub fn send_ids(&self, count: usize) -> Result<RequestIds> {
+    ///
+    /// # Safety
+    ///
+    /// The caller makes the promise that [`RequestIds`] describes.
+    pub unsafe fn send_ids(&self, count: usize) -> Result<RequestIds> {
         RequestIds::new::<SEND>(&self.0, count)
     }
 
     /// Allocates `count` slots for the identifiers of this queue pair's receive requests.
-    pub fn receive_ids(&self, count: usize) -> Result<RequestIds> {
+    ///
+    /// # Safety
+    ///
+    /// The caller makes the promise that [`RequestIds`] describes.
+    pub unsafe fn receive_ids(&self, count: usize) -> Result<RequestIds> {
         RequestIds::new::<RECEIVE>(&self.0, count)
     }
 
-    /// Reports an event. Hold no lock that posting or polling takes.
+    /// Reports an event, in any context but from within a verb. Hold no lock that posting or
+    /// polling takes.
     pub fn report(&self, event: QpEvent) {
-        self.0.visit(0, |qp: *mut bindings::ib_qp| {
+        self.0.visit(|qp: *mut bindings::ib_qp| {
             // SAFETY: The QP is live, and these fields were set before its creation.
             unsafe {
                 let mut event = bindings::ib_event {
@@ -171,7 +182,8 @@ impl QpHandle {
 pub struct QpExtra {
     anchor: Arc<Anchor>,
     kind: QpType,
-    signal_all: bool,
+    /// Only an unreliable datagram QP can join any.
+    pub(crate) groups: Option<Memberships>,
 }
 
 impl<D> Object<bindings::ib_qp, QpExtra, D> {
@@ -188,7 +200,7 @@ pub(crate) fn install<T: Verbs>(ops: &mut bindings::ib_device_ops) {
     ops.create_qp = Some(create::<T>);
     ops.modify_qp = Some(modify::<T>);
     ops.query_qp = Some(query::<T>);
-    ops.destroy_qp = Some(destroy::<T>);
+    ops.destroy_qp = Some(object::destroy_operation::<T, _>);
     ops.post_send = Some(post_send::<T>);
     ops.post_recv = Some(post_receive::<T>);
 }
@@ -201,9 +213,9 @@ unsafe extern "C" fn create<T: Verbs>(
     wanted: *mut bindings::ib_qp_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The QP is for a device of `T`, and the core lends us `wanted` for the call.
-    let (provider, pd, wanted) = unsafe { (object::provider::<T, _>(qp), (*qp).pd, &mut *wanted) };
     from_result(|| {
+        // SAFETY: The QP is for a device of `T`, and the core lends us `wanted` for the call.
+        let (provider, pd, wanted) = unsafe { (Call::<T>::enter(qp)?, (*qp).pd, &mut *wanted) };
         let kind = QpType::from_raw(wanted.qp_type).ok_or(EOPNOTSUPP)?;
         if wanted.create_flags != 0 || !wanted.rwq_ind_tbl.is_null() {
             return Err(EOPNOTSUPP);
@@ -230,10 +242,16 @@ unsafe extern "C" fn create<T: Verbs>(
             Some(_) => Some(pd.device().port(wanted.port_num)?.number),
             None => None,
         };
-        let extra = QpExtra {
-            anchor: Anchor::new(qp, srq.map(|srq| srq.extra.clone()))?,
-            kind,
+        let rules = QpRules {
+            srq: srq.map(|srq| srq.extra.clone()),
             signal_all: wanted.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+            least_length: u32::from(kind.is_datagram()) * size_of::<Grh>() as u32,
+            writable: matches!(kind, QpType::Rc | QpType::Uc).then(|| pd.extra.clone()),
+        };
+        let extra = QpExtra {
+            anchor: Anchor::new(qp, rules)?,
+            kind,
+            groups: (kind == QpType::Ud).then(Memberships::new).transpose()?,
         };
         let init = QpInit {
             kind,
@@ -243,7 +261,7 @@ unsafe extern "C" fn create<T: Verbs>(
             receive_cq,
             srq,
             capacity: QpCapacity::load(&wanted.cap),
-            signal_all: extra.signal_all,
+            signal_all: extra.anchor.rules.signal_all,
             handle: QpHandle(extra.anchor.clone()),
         };
         let (data, created) = provider.create_qp(init, user)?;
@@ -254,19 +272,19 @@ unsafe extern "C" fn create<T: Verbs>(
         extra.anchor.cqs[SEND].store(wanted.send_cq, Ordering::Relaxed);
         extra.anchor.cqs[RECEIVE].store(wanted.recv_cq, Ordering::Relaxed);
         // SAFETY: The core allocated `size_ib_qp` bytes, has not yet shown them to anyone, and
-        // calls `destroy` before it frees them.
+        // calls `destroy_qp` before it frees them.
         unsafe {
             (*qp).qp_num = number.0;
-            Qp::<T>::fill(qp, extra, data);
+            Qp::<T>::fill::<T>(qp, extra, data);
             Qp::<T>::from_raw(qp).extra.anchor.open();
         }
         if let Some(table) = &pd.device().state().connectable {
-            // SAFETY: The QP is complete, and `destroy` removes it. The core frees a QP whose
+            // SAFETY: The QP is complete, and `release` removes it. The core frees a QP whose
             // creation has failed without using it.
             unsafe {
                 table
                     .insert(qp)
-                    .inspect_err(|_| _ = destroy::<T>(qp, udata))
+                    .inspect_err(|_| object::destroy::<T, _>(qp))
             }?;
         }
         Ok(0)
@@ -282,9 +300,9 @@ unsafe extern "C" fn modify<T: Verbs>(
     mask: c_int,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The QP is a live one of `T`.
-    let (provider, qp) = unsafe { (object::provider::<T, _>(qp), Qp::<T>::from_raw(qp)) };
     from_result(|| {
+        // SAFETY: The QP is one of `T`, and live during the call.
+        let (provider, qp) = unsafe { (Call::<T>::enter(qp)?, Qp::<T>::from_raw(qp)) };
         // SAFETY: The core lends us `change` for the call, and has resolved the paths in `mask`.
         let change = unsafe { QpModify::load(qp.device(), qp.qp_type(), &*change, mask as u32) }?;
         provider.modify_qp(qp, &change)?;
@@ -301,14 +319,14 @@ unsafe extern "C" fn query<T: Verbs>(
     _mask: c_int,
     init: *mut bindings::ib_qp_init_attr,
 ) -> c_int {
-    // SAFETY: The QP is a live one of `T`.
-    let (provider, qp) = unsafe { (object::provider::<T, _>(qp), Qp::<T>::from_raw(qp)) };
     from_result(|| {
+        // SAFETY: The QP is one of `T`, and live during the call.
+        let (provider, qp) = unsafe { (Call::<T>::enter(qp)?, Qp::<T>::from_raw(qp)) };
         let attributes = provider.query_qp(qp)?.to_raw(qp.device());
         let created = bindings::ib_qp_init_attr {
             cap: attributes.cap,
             qp_type: qp.qp_type() as u32,
-            sq_sig_type: match qp.extra.signal_all {
+            sq_sig_type: match qp.extra.anchor.rules.signal_all {
                 true => bindings::IB_SIGNAL_ALL_WR,
                 false => bindings::IB_SIGNAL_REQ_WR,
             },
@@ -323,24 +341,44 @@ unsafe extern "C" fn query<T: Verbs>(
     })
 }
 
-/// # Safety
-///
-/// The core calls this as `destroy_qp` of a device registered for `T`.
-unsafe extern "C" fn destroy<T: Verbs>(
-    raw: *mut bindings::ib_qp,
-    _udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: The QP is a live one of `T`.
-    let (provider, qp) = unsafe { (object::provider::<T, _>(raw), Qp::<T>::from_raw(raw)) };
-    if let Some(table) = &qp.device().state().connectable {
-        // SAFETY: The QP is live.
-        unsafe { table.remove(raw) };
+impl<T: Verbs> Release<T> for bindings::ib_qp {
+    unsafe fn release(provider: &T, this: *mut Self) {
+        // SAFETY: The QP is a live one of `T`.
+        let qp = unsafe { Qp::<T>::from_raw(this) };
+        if let Some(groups) = &qp.extra.groups {
+            // SAFETY: These are the QP's groups, and we have the provider.
+            unsafe { groups.leave_all(this) };
+        }
+        if let Some(table) = &qp.device().state().connectable {
+            // The connection manager lets go only when the provider has ended the connection.
+            // SAFETY: The QP is live.
+            unsafe { table.remove(this, || move_to_error(provider, qp)) };
+        }
+        qp.extra.anchor.close();
+        // SAFETY: Neither the core nor a handle uses the QP any more.
+        provider.destroy_qp(unsafe { Qp::<T>::take(this) }.1);
     }
-    qp.extra.anchor.close();
-    // SAFETY: Neither the core nor a handle uses the QP any more.
-    let (_, data) = unsafe { Qp::<T>::take(raw) };
-    provider.destroy_qp(data);
-    0
+
+    unsafe fn untrack(this: *mut Self) {
+        // SAFETY: By the caller's guarantee.
+        unsafe { bindings::rdma_restrack_del(&raw mut (*this).res) };
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn move_to_error<T: Verbs>(provider: &T, qp: &Qp<T>) {
+    let error = bindings::ib_qp_attr {
+        qp_state: bindings::IB_QPS_ERR,
+        ..Default::default()
+    };
+    // SAFETY: The mask names no path.
+    let change =
+        unsafe { QpModify::load(qp.device(), qp.qp_type(), &error, bindings::IB_QP_STATE) };
+    if let Err(error) = change.and_then(|change| provider.modify_qp(qp, &change)) {
+        let device: &kernel::device::Device = qp.device().as_ref();
+        dev_warn!(device, "cannot end a QP's connection: {:?}\n", error);
+    }
 }
 
 /// # Safety
@@ -351,13 +389,14 @@ unsafe extern "C" fn post_send<T: Verbs>(
     first: *const bindings::ib_send_wr,
     bad: *mut *const bindings::ib_send_wr,
 ) -> c_int {
-    // SAFETY: The QP is a live one of `T`.
-    let (provider, qp) = unsafe { (object::provider::<T, _>(qp), Qp::<T>::from_raw(qp)) };
-    let queue = &qp.extra.anchor.cqs[SEND];
-    // SAFETY: The arguments are those of `post_send`.
+    // SAFETY: The arguments are those of `post_send`, for a QP of `T`.
     unsafe {
-        Requests::post(first, bad, queue, Some(qp.qp_type()), |requests| {
-            provider.post_send(qp, requests)
+        on_data_path(qp, 0, |provider: &T| {
+            let qp = Qp::<T>::from_raw(qp);
+            let queue = &qp.extra.anchor.cqs[SEND];
+            Requests::post(first, bad, queue, Some(qp.qp_type()), |requests| {
+                provider.post_send(qp, requests)
+            })
         })
     }
 }
@@ -370,13 +409,14 @@ unsafe extern "C" fn post_receive<T: Verbs>(
     first: *const bindings::ib_recv_wr,
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The QP is a live one of `T`.
-    let (provider, qp) = unsafe { (object::provider::<T, _>(qp), Qp::<T>::from_raw(qp)) };
-    let queue = &qp.extra.anchor.cqs[RECEIVE];
-    // SAFETY: The arguments are those of `post_recv`.
+    // SAFETY: The arguments are those of `post_recv`, for a QP of `T`.
     unsafe {
-        Requests::post(first, bad, queue, None, |requests| {
-            provider.post_receive(qp, requests)
+        on_data_path(qp, 0, |provider: &T| {
+            let qp = Qp::<T>::from_raw(qp);
+            let queue = &qp.extra.anchor.cqs[RECEIVE];
+            Requests::post(first, bad, queue, None, |requests| {
+                provider.post_receive(qp, requests)
+            })
         })
     }
 }

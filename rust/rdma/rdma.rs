@@ -26,8 +26,11 @@
 //! # What is trusted
 //!
 //! The types keep a provider from handing the core a pointer that is wrong or stale. They cannot
-//! know what an adapter does: a provider must make its hardware let go of memory before the verb
-//! that destroys it returns, and must report only those completions that really took place.
+//! know what an adapter does, so the two ways in which a provider vouches for one are `unsafe`:
+//! [`Builder::dma_device`], and making a [`RequestIds`], without which nothing can complete.
+//!
+//! The core's clients are not trusted to destroy their objects, or to stop calling, when a device
+//! is unregistered: see [`Registration`].
 //!
 //! C header: `include/rdma/ib_verbs.h`
 
@@ -35,16 +38,21 @@
 mod macros;
 
 mod address;
+mod agent;
 mod anchor;
 mod bindings;
+mod calls;
 mod completion;
 mod cq;
 mod device;
 mod event;
+mod identity;
+mod inventory;
 mod iwarp;
 mod layout;
 mod management;
 mod memory;
+mod multicast;
 mod netdev;
 mod object;
 mod port;
@@ -54,22 +62,24 @@ mod qp_attributes;
 mod query;
 mod registration;
 mod request;
+mod request_ids;
 mod srq;
 mod sysfs;
+mod tombstone;
 mod user;
 mod verbs;
 
 pub use address::{AddressVector, GlobalRoute, Rate};
-pub use completion::{
-    Completion, CompletionOpcode, CompletionStatus, Completions, Received, RequestIds, WrId,
-};
+pub use completion::{Completion, CompletionOpcode, CompletionStatus, Completions, Received};
 pub use cq::{CqHandle, CqInit, Notify};
 pub use device::Device;
 pub use event::{EventHandle, Events, PortEvent};
+pub use identity::Identity;
 pub use iwarp::{Attempt, Connection, ConnectionParameters, IwarpCm, Listener};
 pub use mad::{Gid, Grh, Guid, Lid, Mad, Pkey, PortNumber, Qkey, Qpn};
 pub use management::{MadOrigin, MadOutcome, MadProcessing, MadRequest};
 pub use memory::{Access, AccessFlags, Blocks, Keys, UserMemory};
+pub use multicast::Multicast;
 pub use netdev::{GidType, NetDevice, NetdevBinding};
 pub use object::{Ah, Context, Cq, Object, Pd, Qp, Srq, Unsupported};
 pub use port::{LinkLayer, NodeType, Port, PortKind, RoceVersion, Tables};
@@ -85,10 +95,11 @@ pub use request::{
     Atomic, Datagram, Opcode, ReceiveRequest, ReceiveRequests, Remote, Requests, Segment, SendFlag,
     SendFlags, SendRequest, SendRequests,
 };
+pub use request_ids::{RequestIds, WrId};
 pub use srq::{SharedReceiveQueues, SrqAttributes, SrqEvent, SrqHandle, SrqInit, SrqModify};
 pub use sysfs::Attribute;
 pub use user::{DriverId, User, UserData, UserMapping, UserVerbs};
-pub use verbs::{Multicast, Verbs};
+pub use verbs::Verbs;
 
 /// The prefix of this crate's own log messages.
 const __LOG_PREFIX: &[u8] = b"rdma\0";

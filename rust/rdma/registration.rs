@@ -3,15 +3,18 @@
 //! Describing a device to the core, and keeping it registered.
 
 use crate::{
+    agent::Agents,
     bindings,
     device::{Device, State},
     event::{Claim, EventHandle, Events},
+    identity::{Identity, Namespace, Place},
+    inventory::Inventory,
     iwarp::QpTable,
-    management::{self, TrapAgents},
+    management, multicast,
     port::{NodeType, Port, PortInfo, PortKind},
     provider::{self, NodeDescription},
-    srq, sysfs, user, verbs, Guid, MadProcessing, Multicast, PortNumber, Provider,
-    SharedReceiveQueues, UserVerbs,
+    srq, sysfs, user, Guid, MadProcessing, Multicast, PortNumber, Provider, SharedReceiveQueues,
+    UserVerbs,
 };
 use core::ptr::{self, NonNull};
 use kernel::{
@@ -53,6 +56,7 @@ pub struct Builder<T> {
     vectors: u16,
     dma_device: Option<ARef<device::Device>>,
     events: Option<Events>,
+    identity: Option<Identity>,
     ports: KVec<Port<T>>,
     mad_processing: Option<Install>,
     multicast: Option<Install>,
@@ -75,6 +79,7 @@ impl<T: Provider> Builder<T> {
             vectors: 1,
             dma_device: None,
             events: None,
+            identity: None,
             ports: KVec::new(),
             mad_processing: None,
             multicast: None,
@@ -108,6 +113,8 @@ impl<T: Provider> Builder<T> {
     /// # Safety
     ///
     /// `device` stays bound to the caller's driver until the [`Registration`] has been dropped.
+    /// The adapter reaches only the memory that requests and regions name, and lets go of an
+    /// object's memory before the verb that destroys the object returns.
     pub unsafe fn dma_device(mut self, device: &device::Device) -> Self {
         self.dma_device = Some(device.into());
         self
@@ -116,6 +123,13 @@ impl<T: Provider> Builder<T> {
     /// Connects `events` to the device for as long as that is registered.
     pub fn events(mut self, events: &Events) -> Self {
         self.events = Some(events.clone());
+        self
+    }
+
+    /// Has the device take the place of the last one that was registered with `identity`. If its
+    /// name has been taken meanwhile, it gets a new one.
+    pub fn identity(mut self, identity: &Identity) -> Self {
+        self.identity = Some(identity.clone());
         self
     }
 
@@ -143,7 +157,7 @@ impl<T: Provider> Builder<T> {
     where
         T: Multicast,
     {
-        self.multicast = Some(verbs::install_multicast::<T>);
+        self.multicast = Some(multicast::install::<T>);
         self
     }
 
@@ -182,23 +196,23 @@ impl<T: Provider> Builder<T> {
             ports,
             connectable,
             sysfs: sysfs::Tables::new::<T>()?,
-            traps <- TrapAgents::new(),
+            agents <- Agents::new(self.forward_traps),
             description_lock <- new_mutex!(()),
         });
         let state = KBox::pin_init(state, GFP_KERNEL)?;
 
-        // SAFETY: The device is dropped before the provider and the state, here as in the
-        // registration.
-        let allocation = unsafe { self.allocate(parent, node_type, &provider, &state) }?;
-        self.bind_netdevs(parent, allocation.device(), &provider)?;
-        let dma_device = self
-            .dma_device
-            .as_deref()
-            .map_or(ptr::null_mut(), raw_device);
-        // SAFETY: The device is complete, and `check_name` has vetted the name as a format.
-        to_result(unsafe {
-            bindings::ib_register_device(allocation.raw(), self.name.as_char_ptr(), dma_device)
-        })?;
+        let register = |place: Option<&Place>| {
+            // SAFETY: The device is dropped before the provider and the state, here as in the
+            // registration.
+            let allocation = unsafe { self.allocate(parent, node_type, place, &provider, &state) }?;
+            self.bind_netdevs(parent, allocation.device(), &provider)?;
+            self.publish(parent, &allocation, place)?;
+            Ok(allocation)
+        };
+        let allocation = match &self.identity {
+            Some(identity) => identity.pass_on(register),
+            None => register(None),
+        }?;
 
         let registration = Registration {
             claim,
@@ -206,19 +220,39 @@ impl<T: Provider> Builder<T> {
             allocation,
             state,
             provider,
+            identity: self.identity,
             _dma_device: self.dma_device,
         };
-        if self.forward_traps {
-            // SAFETY: Dropping the registration stops the agents first.
-            unsafe { registration.state.traps.start(registration.device()) }.inspect_err(
-                |error| dev_err!(parent, "the MAD layer has not started: {:?}\n", error),
-            )?;
-        }
+        registration.state.agents.check()?;
         if let Some(claim) = &registration.claim {
             // SAFETY: Dropping the registration drops the claim first.
             unsafe { claim.open(registration.events()) };
         }
         Ok(registration)
+    }
+
+    /// Registers a complete device, by its old name if it has one and that is free.
+    fn publish(
+        &self,
+        parent: &device::Device,
+        device: &Allocation,
+        place: Option<&Place>,
+    ) -> Result {
+        let dma_device = self.dma_device.as_deref();
+        let dma_device = dma_device.map_or(ptr::null_mut(), raw_device);
+        let register = |name| {
+            // SAFETY: The device is complete, and both names are harmless as formats: one is
+            // escaped, and `check_name` has vetted the other. The core refuses a name before it
+            // does anything.
+            unsafe { bindings::ib_register_device(device.raw(), name, dma_device) }
+        };
+        if let Some(name) = place.map(Place::name_format).transpose()? {
+            match to_result(register(name.as_ptr())) {
+                Err(ENFILE) => dev_warn!(parent, "another device has taken this one's name\n"),
+                result => return result,
+            }
+        }
+        to_result(register(self.name.as_char_ptr()))
     }
 
     /// Makes sure that the name is harmless as a format for one integer.
@@ -297,14 +331,19 @@ impl<T: Provider> Builder<T> {
         &self,
         parent: &device::Device,
         node_type: NodeType,
+        place: Option<&Place>,
         provider: &T,
         state: &State,
     ) -> Result<Allocation> {
-        // SAFETY: The size is at least that of the core's device.
-        let raw = unsafe { bindings::rust_rdma_alloc_device(size_of::<Device>()) };
+        let namespace = place.map_or(ptr::null_mut(), Place::namespace);
+        // SAFETY: The size is at least that of the core's device, and `place` holds the namespace
+        // until the device is registered.
+        let raw = unsafe { bindings::rust_rdma_alloc_device(size_of::<Device>(), namespace) };
         let device = NonNull::new(raw.cast::<Device>()).ok_or(ENOMEM)?;
-        // SAFETY: The allocation is zeroed, of the right size, and known to nobody else.
+        // SAFETY: The allocation is zeroed, of the right size, and known to nobody else. It does
+        // not move, and the inventory has nothing to drop.
         let ops = unsafe {
+            pin_init::raw_init(&raw mut (*device.as_ptr()).inventory, Inventory::new());
             (*device.as_ptr()).provider = ptr::from_ref(provider).cast();
             (*device.as_ptr()).state = state;
             (*bindings::rust_rdma_device_dev(raw)).parent = raw_device(parent);
@@ -396,6 +435,23 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         // SAFETY: The device was never registered, or its registration has just ended.
+        let leaked = unsafe { self.device().retire() };
+        if leaked != 0 {
+            let device: &device::Device = self.device().as_ref();
+            dev_warn!(
+                device,
+                "destroyed {leaked} objects that clients had leaked\n"
+            );
+            // Their headers point to the device, and their buffers may still be mapped. No code of
+            // ours will run when the last is destroyed, so both devices are kept for good.
+            // SAFETY: The first device is valid, and the second valid or null.
+            unsafe {
+                kernel::bindings::get_device(raw_device(device));
+                kernel::bindings::get_device((*self.raw()).dma_device);
+                bindings::rust_rdma_not_leak(self.raw().cast());
+            }
+        }
+        // SAFETY: The device is not registered, and this is the driver's last use of it.
         unsafe { bindings::ib_dealloc_device(self.raw()) };
     }
 }
@@ -424,9 +480,13 @@ impl PortFlags {
 
 /// A registered device. Dropping it unregisters the device.
 ///
-/// That sleeps until the core's clients have destroyed all their objects, for which they call the
-/// provider. Some wait for their requests to complete: a provider whose adapter is dead must flush
-/// those itself. The provider can then be registered again.
+/// That sleeps while the core's clients destroy their objects, for which they call the provider.
+/// Some wait for their requests to complete: a provider whose adapter is dead must flush those
+/// itself. Whatever they leak is then destroyed in their place, so that nothing of the provider's
+/// is left in any object, and no verb reaches it again. It can then be registered anew.
+///
+/// A client may still use what it has leaked, even once the module is gone. A post is accepted and
+/// never completes, destruction succeeds, and every other verb fails.
 #[must_use]
 pub struct Registration<T> {
     // The fields are dropped in this order, after the device has been unregistered.
@@ -435,6 +495,7 @@ pub struct Registration<T> {
     allocation: Allocation,
     state: Pin<KBox<State>>,
     provider: Arc<T>,
+    identity: Option<Identity>,
     _dma_device: Option<ARef<device::Device>>,
 }
 
@@ -459,8 +520,11 @@ impl<T> Registration<T> {
 impl<T> Drop for Registration<T> {
     fn drop(&mut self) {
         self.claim = None;
-        self.state.traps.stop();
-        // SAFETY: The device is registered, and neither events nor agents use it any more.
+        let namespace = Namespace::of(self.device());
+        // SAFETY: The device is registered, and no event uses it any more.
         unsafe { bindings::ib_unregister_device(self.allocation.raw()) };
+        if let Some(identity) = &self.identity {
+            identity.remember(self.device(), namespace);
+        }
     }
 }

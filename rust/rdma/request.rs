@@ -4,9 +4,9 @@
 
 use crate::{
     bindings,
-    completion::{QueueKey, RequestIds},
     object::Ah,
     qp::QpType,
+    request_ids::{Posted, QueueKey, RequestIds},
     Qkey, Qpn, Verbs,
 };
 use core::{marker::PhantomData, slice};
@@ -116,8 +116,8 @@ pub struct Datagram<'a, T: Verbs> {
 ///
 /// # Invariants
 ///
-/// `next` is null or starts a list that is valid for `'a`, and that was posted to the work queue
-/// `queue`. If `datagrams`, each element is part of an `ib_ud_wr`.
+/// `next` is null or starts a list that was posted to the work queue `queue`. Each element is valid
+/// until it is accepted, or `'a` ends. `datagrams` says whether that queue's QP sends datagrams.
 pub struct Requests<'a, W, T> {
     next: *const W,
     queue: QueueKey,
@@ -132,31 +132,51 @@ pub type ReceiveRequests<'a> = Requests<'a, bindings::ib_recv_wr, ()>;
 
 /// An element of a list of requests.
 pub trait Link {
-    /// Returns the next element, or null.
-    fn next(&self) -> *const Self;
-    /// Returns the consumer's identifier.
-    fn id(&self) -> u64;
+    /// Returns the next element or null, the consumer's identifier, and what the request asks for.
+    ///
+    /// # Safety
+    ///
+    /// A consumer is posting the request.
+    unsafe fn read(&self) -> (*const Self, u64, Posted);
 }
 
-macro_rules! links {
-    ($($request:ident),+) => {$(
-        impl Link for bindings::$request {
-            #[inline]
-            fn next(&self) -> *const Self {
-                self.next
-            }
-
-            #[inline]
-            fn id(&self) -> u64 {
-                // SAFETY: Both members of the union are plain data.
-                unsafe { self.__bindgen_anon_1.wr_id }
-            }
-        }
-    )+};
+/// Returns how many bytes a list holds. No message is so long that the limit matters.
+#[inline]
+fn total_length(segments: &[Segment]) -> u32 {
+    match segments {
+        [only] => only.length,
+        _ => segments
+            .iter()
+            .fold(0, |sum, segment| sum.saturating_add(segment.length)),
+    }
 }
-links!(ib_send_wr, ib_recv_wr);
 
-impl<'a, W: Link, T> Requests<'a, W, T> {
+impl Link for bindings::ib_send_wr {
+    #[inline]
+    unsafe fn read(&self) -> (*const Self, u64, Posted) {
+        let length = match self.opcode {
+            bindings::IB_WR_RDMA_READ => {
+                // SAFETY: The list is as valid as the request.
+                total_length(unsafe { segments(self.sg_list, self.num_sge) })
+            }
+            _ => 0,
+        };
+        let posted = Posted::send(self.opcode, self.send_flags, length);
+        // SAFETY: Both members of the union are plain data.
+        (self.next, unsafe { self.__bindgen_anon_1.wr_id }, posted)
+    }
+}
+
+impl Link for bindings::ib_recv_wr {
+    #[inline]
+    unsafe fn read(&self) -> (*const Self, u64, Posted) {
+        let posted = Posted::receive(total_length(ReceiveRequest(self).segments()));
+        // SAFETY: Both members of the union are plain data.
+        (self.next, unsafe { self.__bindgen_anon_1.wr_id }, posted)
+    }
+}
+
+impl<W: Link, T> Requests<'_, W, T> {
     /// Has `post` work through a list, and tells the consumer how far it came.
     ///
     /// # Safety
@@ -188,20 +208,28 @@ impl<'a, W: Link, T> Requests<'a, W, T> {
     }
 
     #[inline]
-    fn first(&self) -> Option<&'a W> {
-        // SAFETY: By the invariants.
+    fn first(&self) -> Option<&W> {
+        // SAFETY: By the invariants; accepting the request ends the borrow.
         unsafe { self.next.as_ref() }
+    }
+
+    /// Returns whether every request has been accepted.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.next.is_null()
     }
 
     /// Takes on the first request, whose identifier goes into slot `index` of `ids`.
     ///
-    /// Do this before the adapter can see the request. Fails if there is no request or no such
-    /// slot, or if `ids` belongs to another work queue.
+    /// Do this before the adapter can see the request, and after the last look at it: from now on
+    /// it may complete, and be freed. Fails if there is no request or no such slot, or if `ids`
+    /// belongs to another work queue.
     #[inline]
     pub fn accept(&mut self, ids: &RequestIds, index: usize) -> Result {
-        let request = self.first().ok_or(EINVAL)?;
-        ids.store(self.queue, index, request.id())?;
-        self.next = request.next();
+        // SAFETY: By the invariants.
+        let (next, id, posted) = unsafe { self.first().ok_or(EINVAL)?.read() };
+        ids.store(self.queue, index, id, posted)?;
+        self.next = next;
         Ok(())
     }
 
@@ -223,10 +251,10 @@ impl<'a, W: Link, T> Requests<'a, W, T> {
     }
 }
 
-impl<'a, T: Verbs> SendRequests<'a, T> {
+impl<T: Verbs> SendRequests<'_, T> {
     /// Returns the first request that has not been accepted.
     #[inline]
-    pub fn peek(&self) -> Option<SendRequest<'a, T>> {
+    pub fn peek(&self) -> Option<SendRequest<'_, T>> {
         // INVARIANT: The request is an element of our list.
         self.first().map(|_| SendRequest {
             raw: self.next,
@@ -236,10 +264,10 @@ impl<'a, T: Verbs> SendRequests<'a, T> {
     }
 }
 
-impl<'a> ReceiveRequests<'a> {
+impl ReceiveRequests<'_> {
     /// Returns the first request that has not been accepted.
     #[inline]
-    pub fn peek(&self) -> Option<ReceiveRequest<'a>> {
+    pub fn peek(&self) -> Option<ReceiveRequest<'_>> {
         self.first().map(ReceiveRequest)
     }
 }
@@ -284,12 +312,13 @@ impl<'a> ReceiveRequest<'a> {
 ///
 /// # Invariants
 ///
-/// `raw` is valid for `'a`, and was posted to a QP of `T`. It is part of an `ib_ud_wr` if
-/// `datagram`, and otherwise of the structure that its opcode calls for.
+/// `raw` is valid for `'a`, and was posted to a QP of exactly `T`, which sends datagrams if
+/// `datagram`. A send on such a QP is part of an `ib_ud_wr`. On any other QP, a request is part of
+/// the structure that its opcode calls for.
 pub struct SendRequest<'a, T> {
     raw: *const bindings::ib_send_wr,
     datagram: bool,
-    _borrow: PhantomData<&'a T>,
+    _borrow: PhantomData<(&'a (), *mut T)>,
 }
 
 impl<'a, T: Verbs> SendRequest<'a, T> {
@@ -364,11 +393,14 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
         })
     }
 
-    /// Returns the destination of a request on a datagram QP, be it an ordinary or a special one.
+    /// Returns the destination of a send on a datagram QP, be it an ordinary or a special one.
+    ///
+    /// Other operations have none: `ib_drain_sq()` posts an RDMA write to a QP of any type.
     #[inline]
     pub fn datagram(&self) -> Option<Datagram<'a, T>> {
-        self.datagram.then(|| {
-            // SAFETY: By the invariants.
+        let send = matches!(self.opcode()?, Opcode::Send | Opcode::SendWithImmediate);
+        (send && self.datagram).then(|| {
+            // SAFETY: By the invariants, and the opcode.
             let request = unsafe { &*self.raw.cast::<bindings::ib_ud_wr>() };
             Datagram {
                 // SAFETY: A consumer names a live address handle of the QP's device.

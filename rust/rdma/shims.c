@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Functions for the inline functions and macros that the rdma crate needs. */
 
+#include <linux/kmemleak.h>
 #include <linux/netdevice.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
@@ -10,9 +11,56 @@
 #pragma GCC diagnostic ignored "-Wmissing-prototypes"
 #pragma GCC diagnostic ignored "-Wmissing-declarations"
 
-struct ib_device *rust_rdma_alloc_device(size_t size)
+struct ib_device *rust_rdma_alloc_device(size_t size, struct net *net)
 {
-	return _ib_alloc_device(size, &init_net);
+	return _ib_alloc_device(size, net ?: &init_net);
+}
+
+struct net *rust_rdma_device_maybe_get_net(struct ib_device *device)
+{
+	return maybe_get_net(rdma_dev_net(device));
+}
+
+void rust_rdma_put_net(struct net *net)
+{
+	put_net(net);
+}
+
+struct mutex *rust_rdma_client_mutex(void)
+{
+	static DEFINE_MUTEX(rdma_client_mutex);
+
+	return &rdma_client_mutex;
+}
+
+void rust_rdma_flush_events(void)
+{
+	flush_workqueue(ib_wq);
+}
+
+void rust_rdma_synchronize_rcu_tasks(void)
+{
+	synchronize_rcu_tasks();
+}
+
+void rust_rdma_not_leak(const void *memory)
+{
+	kmemleak_not_leak(memory);
+}
+
+void rust_rdma_hlist_add_head(struct hlist_node *node, struct hlist_head *head)
+{
+	hlist_add_head(node, head);
+}
+
+void rust_rdma_hlist_del_init(struct hlist_node *node)
+{
+	hlist_del_init(node);
+}
+
+bool rust_rdma_hlist_unhashed(const struct hlist_node *node)
+{
+	return hlist_unhashed(node);
 }
 
 struct device *rust_rdma_device_dev(struct ib_device *device)

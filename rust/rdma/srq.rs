@@ -3,11 +3,12 @@
 //! Shared receive queues.
 
 use crate::{
-    anchor::{Anchor, RECEIVE},
+    anchor::{Anchor, QpRules, RECEIVE},
     bindings,
-    completion::RequestIds,
-    object::{self, Pd, Srq},
+    calls::{on_data_path, Call},
+    object::{self, Pd, Release, Srq},
     request::{ReceiveRequests, Requests},
+    request_ids::RequestIds,
     user::User,
     Verbs,
 };
@@ -88,20 +89,25 @@ c_enum! {
 
 /// Tells a shared receive queue's consumer what has happened.
 ///
-/// It may be kept anywhere and used in any context. It does nothing before the queue's creation
-/// has succeeded, or after its destruction has begun.
+/// It may be kept anywhere. It does nothing before the queue's creation has succeeded, or after
+/// its destruction has begun.
 #[derive(Clone)]
 pub struct SrqHandle(Arc<Anchor>);
 
 impl SrqHandle {
     /// Allocates `count` slots for the identifiers of this queue's requests.
-    pub fn receive_ids(&self, count: usize) -> Result<RequestIds> {
+    ///
+    /// # Safety
+    ///
+    /// The caller makes the promise that [`RequestIds`] describes.
+    pub unsafe fn receive_ids(&self, count: usize) -> Result<RequestIds> {
         RequestIds::new::<RECEIVE>(&self.0, count)
     }
 
-    /// Reports an event. Hold no lock that posting or polling takes.
+    /// Reports an event, in any context but from within a verb. Hold no lock that posting or
+    /// polling takes.
     pub fn report(&self, event: SrqEvent) {
-        self.0.visit(0, |srq: *mut bindings::ib_srq| {
+        self.0.visit(|srq: *mut bindings::ib_srq| {
             // SAFETY: The SRQ is live, and these fields were set before its creation.
             unsafe {
                 let mut event = bindings::ib_event {
@@ -123,7 +129,7 @@ pub(crate) fn install<T: SharedReceiveQueues>(ops: &mut bindings::ib_device_ops)
     ops.create_srq = Some(create::<T>);
     ops.modify_srq = Some(modify::<T>);
     ops.query_srq = Some(query::<T>);
-    ops.destroy_srq = Some(destroy::<T>);
+    ops.destroy_srq = Some(object::destroy_operation::<T, _>);
     ops.post_srq_recv = Some(post::<T>);
 }
 
@@ -135,21 +141,22 @@ unsafe extern "C" fn create<T: SharedReceiveQueues>(
     wanted: *mut bindings::ib_srq_init_attr,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The SRQ is for a live PD of `T`, and the core lends us `wanted` for the call.
-    let (provider, pd, wanted) = unsafe {
-        (
-            object::provider::<T, _>(srq),
-            Pd::<T>::from_raw((*srq).pd),
-            &mut *wanted,
-        )
-    };
     from_result(|| {
+        // SAFETY: The SRQ is for a PD of `T`, which is live during the call, and the core lends
+        // us `wanted`.
+        let (provider, pd, wanted) = unsafe {
+            (
+                Call::<T>::enter(srq)?,
+                Pd::<T>::from_raw((*srq).pd),
+                &mut *wanted,
+            )
+        };
         if wanted.srq_type != bindings::IB_SRQT_BASIC {
             return Err(EOPNOTSUPP);
         }
         // SAFETY: The request is for a device of `T`.
         let user = unsafe { User::from_raw(udata) }?;
-        let anchor = Anchor::new(srq, None)?;
+        let anchor = Anchor::new(srq, QpRules::default())?;
         let init = SrqInit {
             pd,
             attributes: SrqAttributes {
@@ -162,9 +169,9 @@ unsafe extern "C" fn create<T: SharedReceiveQueues>(
         let (data, attributes) = provider.create_srq(init, user)?;
         wanted.attr = attributes.to_raw();
         // SAFETY: The core allocated `size_ib_srq` bytes, has not yet shown them to anyone, and
-        // calls `destroy` before it frees them.
+        // calls `destroy_srq` before it frees them.
         unsafe {
-            Srq::<T>::fill(srq, anchor, data);
+            Srq::<T>::fill::<T>(srq, anchor, data);
             Srq::<T>::from_raw(srq).extra.open();
         }
         Ok(0)
@@ -180,8 +187,6 @@ unsafe extern "C" fn modify<T: SharedReceiveQueues>(
     mask: bindings::ib_srq_attr_mask,
     _udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The SRQ is a live one of `T`.
-    let (provider, srq) = unsafe { (object::provider::<T, _>(srq), Srq::<T>::from_raw(srq)) };
     // SAFETY: The core lends us `change`, whose fields in `mask` are set.
     let change = unsafe {
         SrqModify {
@@ -189,7 +194,11 @@ unsafe extern "C" fn modify<T: SharedReceiveQueues>(
             limit: (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*change).srq_limit),
         }
     };
-    from_result(|| provider.modify_srq(srq, &change).map(|()| 0))
+    from_result(|| {
+        // SAFETY: The SRQ is one of `T`, and live during the call.
+        let (provider, srq) = unsafe { (Call::<T>::enter(srq)?, Srq::<T>::from_raw(srq)) };
+        provider.modify_srq(srq, &change).map(|()| 0)
+    })
 }
 
 /// # Safety
@@ -199,9 +208,9 @@ unsafe extern "C" fn query<T: SharedReceiveQueues>(
     srq: *mut bindings::ib_srq,
     out: *mut bindings::ib_srq_attr,
 ) -> c_int {
-    // SAFETY: The SRQ is a live one of `T`.
-    let (provider, srq) = unsafe { (object::provider::<T, _>(srq), Srq::<T>::from_raw(srq)) };
     from_result(|| {
+        // SAFETY: The SRQ is one of `T`, and live during the call.
+        let (provider, srq) = unsafe { (Call::<T>::enter(srq)?, Srq::<T>::from_raw(srq)) };
         let attributes = provider.query_srq(srq)?.to_raw();
         // SAFETY: The core lends us `out` for writing.
         unsafe { out.write(attributes) };
@@ -209,20 +218,20 @@ unsafe extern "C" fn query<T: SharedReceiveQueues>(
     })
 }
 
-/// # Safety
-///
-/// The core calls this as `destroy_srq` of a device registered for `T`.
-unsafe extern "C" fn destroy<T: SharedReceiveQueues>(
-    srq: *mut bindings::ib_srq,
-    _udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: The SRQ is a live one of `T`. Once it is silent, nothing else uses it.
-    let (provider, (_, data)) = unsafe {
-        Srq::<T>::from_raw(srq).extra.close();
-        (object::provider::<T, _>(srq), Srq::<T>::take(srq))
-    };
-    provider.destroy_srq(data);
-    0
+impl<T: SharedReceiveQueues> Release<T> for bindings::ib_srq {
+    unsafe fn release(provider: &T, this: *mut Self) {
+        // SAFETY: The SRQ is a live one of `T`. Once it is silent, nothing else uses it.
+        let (_, data) = unsafe {
+            Srq::<T>::from_raw(this).extra.close();
+            Srq::<T>::take(this)
+        };
+        provider.destroy_srq(data);
+    }
+
+    unsafe fn untrack(this: *mut Self) {
+        // SAFETY: By the caller's guarantee.
+        unsafe { bindings::rdma_restrack_del(&raw mut (*this).res) };
+    }
 }
 
 /// # Safety
@@ -233,12 +242,13 @@ unsafe extern "C" fn post<T: SharedReceiveQueues>(
     first: *const bindings::ib_recv_wr,
     bad: *mut *const bindings::ib_recv_wr,
 ) -> c_int {
-    // SAFETY: The SRQ is a live one of `T`.
-    let (provider, srq) = unsafe { (object::provider::<T, _>(srq), Srq::<T>::from_raw(srq)) };
-    // SAFETY: The arguments are those of `post_srq_recv`.
+    // SAFETY: The arguments are those of `post_srq_recv`, for an SRQ of `T`.
     unsafe {
-        Requests::post(first, bad, &srq.extra.cqs[RECEIVE], None, |requests| {
-            provider.post_srq_receive(srq, requests)
+        on_data_path(srq, 0, |provider: &T| {
+            let srq = Srq::<T>::from_raw(srq);
+            Requests::post(first, bad, &srq.extra.cqs[RECEIVE], None, |requests| {
+                provider.post_srq_receive(srq, requests)
+            })
         })
     }
 }

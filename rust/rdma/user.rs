@@ -4,8 +4,9 @@
 
 use crate::{
     bindings,
+    calls::Call,
     memory::{self, Keys, UserMemory},
-    object::{self, Context, Cq, Pd},
+    object::{self, Context, Cq, Pd, Release},
     Verbs,
 };
 use core::marker::PhantomData;
@@ -19,13 +20,23 @@ use zerocopy::Immutable;
 
 /// The number by which rdma-core knows a driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DriverId(pub u32);
+pub struct DriverId(u32);
 
 impl DriverId {
     /// A driver that rdma-core does not know.
     pub const UNKNOWN: Self = Self(bindings::RDMA_DRIVER_UNKNOWN);
     /// Mellanox InfiniHost.
     pub const MTHCA: Self = Self(bindings::RDMA_DRIVER_MTHCA);
+
+    /// Wraps another value of `enum rdma_driver_id`.
+    ///
+    /// # Safety
+    ///
+    /// No other driver in the running kernel looks devices up by this number. rxe and siw do, and
+    /// take whatever they find for a device of their own.
+    pub const unsafe fn from_raw(id: u32) -> Self {
+        Self(id)
+    }
 }
 
 /// The verbs that only processes use.
@@ -177,17 +188,18 @@ impl UserMapping<'_> {
 
     /// Maps a memory BAR from `offset` on, uncached, until the device is unregistered at the latest.
     #[cfg(CONFIG_PCI)]
-    pub fn map_pci_bar(self, device: &kernel::pci::Device, bar: u32, offset: u64) -> Result {
+    pub fn map_pci_bar(self, function: &support::pci::Function, bar: u32, offset: u64) -> Result {
         let end = offset.checked_add(self.size() as u64).ok_or(EINVAL)?;
-        let start = device.resource_start(bar)?;
-        if start == 0 || end > device.resource_len(bar)? {
+        let bar = function.bar(bar).ok_or(EINVAL)?;
+        if bar.start == 0 || end > bar.len {
             return Err(EINVAL);
         }
-        let address = start + offset;
+        let address = bar.start + offset;
         if address % kernel::page::PAGE_SIZE as u64 != 0 {
             return Err(EINVAL);
         }
-        // SAFETY: We are within the context's `mmap`, and the pages are registers, not RAM.
+        // SAFETY: We are within the context's `mmap`, and the pages lie in a memory BAR that the
+        // driver has reserved, so they are not RAM.
         to_result(unsafe {
             bindings::rust_rdma_mmap_uncached(
                 self.context,
@@ -219,13 +231,14 @@ unsafe extern "C" fn create_context<T: UserVerbs>(
     context: *mut bindings::ib_ucontext,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The context is for a device of `T`.
-    let provider = unsafe { object::provider::<T, _>(context) };
     from_result(|| {
+        // SAFETY: The context is for a device of `T`.
+        let provider = unsafe { Call::<T>::enter(context) }?;
         // INVARIANT: The core always passes user data here.
         let data = provider.create_context(UserData(udata, PhantomData))?;
-        // SAFETY: The core allocated `size_ib_ucontext` bytes, and has not yet shown them to anyone.
-        unsafe { Context::<T>::fill(context, (), data) };
+        // SAFETY: The core allocated `size_ib_ucontext` bytes, has not yet shown them to anyone,
+        // and calls `destroy_context` before it frees them.
+        unsafe { Context::<T>::fill::<T>(context, (), data) };
         Ok(0)
     })
 }
@@ -234,14 +247,15 @@ unsafe extern "C" fn create_context<T: UserVerbs>(
 ///
 /// The core calls this as `dealloc_ucontext` of a device registered for `T`.
 unsafe extern "C" fn destroy_context<T: UserVerbs>(context: *mut bindings::ib_ucontext) {
-    // SAFETY: `create_context` filled the object, and the core frees it without using it again.
-    let (provider, ((), data)) = unsafe {
-        (
-            object::provider::<T, _>(context),
-            Context::<T>::take(context),
-        )
-    };
-    provider.destroy_context(data);
+    // SAFETY: By the caller's guarantee.
+    unsafe { object::destroy::<T, _>(context) };
+}
+
+impl<T: UserVerbs> Release<T> for bindings::ib_ucontext {
+    unsafe fn release(provider: &T, this: *mut Self) {
+        // SAFETY: By the caller's guarantee.
+        provider.destroy_context(unsafe { Context::<T>::take(this) }.1);
+    }
 }
 
 /// By its mere presence, keeps unregistration from waiting for processes. The core can revoke
@@ -255,15 +269,15 @@ unsafe extern "C" fn mmap<T: UserVerbs>(
     raw: *mut bindings::ib_ucontext,
     vma: *mut bindings::vm_area_struct,
 ) -> c_int {
-    // SAFETY: The context is a live one of `T`, and the caller holds the area's mmap lock.
-    let (provider, context, vma) = unsafe {
-        (
-            object::provider::<T, _>(raw),
-            Context::<T>::from_raw(raw),
-            VmaRef::from_raw(vma),
-        )
-    };
     from_result(|| {
+        // SAFETY: The context is a live one of `T`, and the caller holds the area's mmap lock.
+        let (provider, context, vma) = unsafe {
+            (
+                Call::<T>::enter(raw)?,
+                Context::<T>::from_raw(raw),
+                VmaRef::from_raw(vma),
+            )
+        };
         provider
             .mmap(context, UserMapping { context: raw, vma })
             .map(|()| 0)
@@ -278,9 +292,9 @@ unsafe extern "C" fn resize_cq<T: UserVerbs>(
     entries: c_uint,
     udata: *mut bindings::ib_udata,
 ) -> c_int {
-    // SAFETY: The CQ is a live one of `T`.
-    let (provider, cq) = unsafe { (object::provider::<T, _>(raw), Cq::<T>::from_raw(raw)) };
     from_result(|| {
+        // SAFETY: The CQ is a live one of `T`.
+        let (provider, cq) = unsafe { (Call::<T>::enter(raw)?, Cq::<T>::from_raw(raw)) };
         // SAFETY: The request is for a device of `T`.
         let user = unsafe { User::from_raw(udata) }?.ok_or(EOPNOTSUPP)?;
         let entries = provider.resize_cq(cq, entries, user)?;

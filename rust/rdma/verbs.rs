@@ -5,28 +5,32 @@
 use crate::{
     address::{self, AddressVector},
     bindings,
+    calls::Call,
     completion::Completions,
     cq::{self, CqInit, Notify},
     memory::{self, AccessFlags, Keys},
-    object::{self, Ah, Cq, Pd, Qp},
+    object::{self, Ah, Cq, Pd, Qp, Release},
     qp::{self, QpCreated, QpInit},
     qp_attributes::{QpAttributes, QpModify},
     request::{ReceiveRequests, SendRequests},
     user::User,
-    Gid, Lid, Provider,
+    Provider,
 };
-use kernel::{alloc::Flags, error::from_result, prelude::*};
+use core::sync::atomic::AtomicBool;
+use kernel::{alloc::Flags, error::from_result, prelude::*, sync::Arc};
 
 /// Protection domains, completion queues, queue pairs, address handles and memory regions.
 ///
 /// A verb that creates an object returns the driver's data for it. The crate stores that behind
 /// the core's own header, and lends it to later verbs as an [`Object`], which dereferences to it.
 /// Destruction cannot fail: the `destroy_` verbs get the data back by value, and by default drop
-/// it. Nothing calls them after a failed creation.
+/// it. Nothing calls them after a failed creation. Each object is destroyed by the time that the
+/// [`Registration`] has been dropped, even one that its client has leaked.
 ///
 /// `user` is [`None`] when the kernel asks for the object, and otherwise leads to the process.
 ///
 /// [`Object`]: crate::Object
+/// [`Registration`]: crate::Registration
 pub trait Verbs: Provider {
     /// The data of a protection domain.
     type Pd: Send + Sync + 'static;
@@ -106,30 +110,15 @@ pub trait Verbs: Provider {
     fn destroy_mr(&self, _mr: Self::Mr) {}
 }
 
-/// Membership of unreliable datagram QPs in multicast groups.
-pub trait Multicast: Verbs {
-    /// Has packets for the group delivered to `qp`.
-    fn attach(&self, qp: &Qp<Self>, group: Gid, lid: Lid) -> Result;
-
-    /// Undoes [`Self::attach`]. The core will not destroy a QP for which this has failed.
-    fn detach(&self, qp: &Qp<Self>, group: Gid, lid: Lid) -> Result;
-}
-
 /// Adds the operations of [`Verbs`] to `ops`.
 pub(crate) fn install<T: Verbs>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_pd = Pd::<T>::SIZE;
     ops.alloc_pd = Some(create_pd::<T>);
-    ops.dealloc_pd = Some(destroy_pd::<T>);
+    ops.dealloc_pd = Some(object::destroy_operation::<T, _>);
     cq::install::<T>(ops);
     qp::install::<T>(ops);
     address::install::<T>(ops);
     memory::install::<T>(ops);
-}
-
-/// Adds the operations of [`Multicast`] to `ops`.
-pub(crate) fn install_multicast<T: Multicast>(ops: &mut bindings::ib_device_ops) {
-    ops.attach_mcast = Some(change_membership::<T, true>);
-    ops.detach_mcast = Some(change_membership::<T, false>);
 }
 
 /// # Safety
@@ -141,43 +130,24 @@ unsafe extern "C" fn create_pd<T: Verbs>(
 ) -> c_int {
     from_result(|| {
         // SAFETY: The PD and the request are for a device of `T`.
-        let (provider, user) = unsafe { (object::provider::<T, _>(pd), User::from_raw(udata)?) };
+        let (provider, user) = unsafe { (Call::<T>::enter(pd)?, User::from_raw(udata)?) };
+        let writable = Arc::new(AtomicBool::new(false), GFP_KERNEL)?;
         let data = provider.create_pd(user)?;
-        // SAFETY: The core allocated `size_ib_pd` bytes, and has not yet shown them to anyone.
-        unsafe { Pd::<T>::fill(pd, (), data) };
+        // SAFETY: The core allocated `size_ib_pd` bytes, has not yet shown them to anyone, and
+        // calls `dealloc_pd` before it frees them.
+        unsafe { Pd::<T>::fill::<T>(pd, writable, data) };
         Ok(0)
     })
 }
 
-/// # Safety
-///
-/// The core calls this as `dealloc_pd` of a device registered for `T`.
-unsafe extern "C" fn destroy_pd<T: Verbs>(
-    pd: *mut bindings::ib_pd,
-    _udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: `create_pd` filled the object, and the core frees it without using it again.
-    let (provider, ((), data)) = unsafe { (object::provider::<T, _>(pd), Pd::<T>::take(pd)) };
-    provider.destroy_pd(data);
-    0
-}
+impl<T: Verbs> Release<T> for bindings::ib_pd {
+    unsafe fn release(provider: &T, this: *mut Self) {
+        // SAFETY: By the caller's guarantee.
+        provider.destroy_pd(unsafe { Pd::<T>::take(this) }.1);
+    }
 
-/// # Safety
-///
-/// The core calls this as `attach_mcast` or `detach_mcast` of a device registered for `T`.
-unsafe extern "C" fn change_membership<T: Multicast, const ATTACH: bool>(
-    qp: *mut bindings::ib_qp,
-    group: *mut bindings::ib_gid,
-    lid: u16,
-) -> c_int {
-    // SAFETY: The QP is a live one of `T`, and any 16 bytes are a GID.
-    let (provider, qp, group) = unsafe {
-        (
-            object::provider::<T, _>(qp),
-            Qp::<T>::from_raw(qp),
-            Gid((*group).raw),
-        )
-    };
-    let change = if ATTACH { T::attach } else { T::detach };
-    from_result(|| change(provider, qp, group, Lid(lid)).map(|()| 0))
+    unsafe fn untrack(this: *mut Self) {
+        // SAFETY: By the caller's guarantee.
+        unsafe { bindings::rdma_restrack_del(&raw mut (*this).res) };
+    }
 }

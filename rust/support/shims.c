@@ -40,14 +40,6 @@ unsigned long support_spin_lock_irqsave(spinlock_t *lock)
 	return flags;
 }
 
-unsigned long support_spin_lock_irqsave_nested(spinlock_t *lock)
-{
-	unsigned long flags;
-
-	spin_lock_irqsave_nested(lock, flags, SINGLE_DEPTH_NESTING);
-	return flags;
-}
-
 bool support_spin_trylock_irqsave(spinlock_t *lock, unsigned long *flags)
 {
 	return spin_trylock_irqsave(lock, *flags);

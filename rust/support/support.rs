@@ -24,6 +24,8 @@ pub mod sync;
 pub mod table;
 pub mod work;
 
+pub use sync::new_irq_lock;
+
 use kernel::{
     prelude::*,
     time::{msecs_to_jiffies, Delta, Jiffies},

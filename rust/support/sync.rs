@@ -6,7 +6,6 @@ mod irq_lock;
 mod wait;
 mod word;
 
-pub use crate::new_irq_lock;
-pub use irq_lock::{lock_nested, IrqLock, IrqLockGuard, IrqSaveBackend};
+pub use irq_lock::{lock_irqsave, new_irq_lock, IrqLock};
 pub use wait::{Completion, Permit, Semaphore, WaitQueue};
 pub use word::Word;

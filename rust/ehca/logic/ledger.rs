@@ -131,8 +131,7 @@ impl Ticket {
 
 /// A place for one request in a [`Pool`].
 pub(crate) struct PoolSlot {
-    /// The length of the request that has the slot.
-    length: Option<u32>,
+    taken: bool,
     uses: u16,
     next_free: u16,
 }
@@ -141,7 +140,7 @@ impl PoolSlot {
     /// The slot that goes at `index`.
     pub(crate) fn new(index: u16) -> Self {
         Self {
-            length: None,
+            taken: false,
             uses: 0,
             next_free: index.saturating_add(1),
         }
@@ -173,21 +172,22 @@ impl<S: DerefMut<Target = [PoolSlot]>> Pool<S> {
     }
 
     /// Records a request under the ticket that [`Self::vacancy`] gave.
-    pub(crate) fn take_vacancy(&mut self, length: u32) {
+    pub(crate) fn take_vacancy(&mut self) {
         if let Some(slot) = self.slots.get_mut(usize::from(self.first_free)) {
-            slot.length = Some(length);
+            slot.taken = true;
             self.first_free = slot.next_free;
         }
     }
 
-    /// Frees the slot of a request and returns its length, if it was outstanding.
-    pub(crate) fn release(&mut self, ticket: Ticket) -> Option<u32> {
+    /// Frees the slot of a request, if it was outstanding.
+    pub(crate) fn release(&mut self, ticket: Ticket) -> Option<()> {
         let uses = (ticket.0 >> 16) as u16;
         let slot = self.slots.get_mut(ticket.index())?;
-        let length = slot.length.take_if(|_| slot.uses == uses)?;
+        (slot.taken && slot.uses == uses).then_some(())?;
+        slot.taken = false;
         slot.uses = uses.wrapping_add(1);
         slot.next_free = core::mem::replace(&mut self.first_free, ticket.0 as u16);
-        Some(length)
+        Some(())
     }
 }
 

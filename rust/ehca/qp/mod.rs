@@ -137,7 +137,9 @@ impl QueuePair {
             send_segments: ring.segments,
             ..QpCapacity::default()
         };
-        let ids = init.handle.send_ids(ring.capacity.into())?;
+        // SAFETY: A `WorkQueue` completes requests in order and under its lock, for the adapter's
+        // CQEs or once the adapter has stopped. A move to Reset closes it, which empties the slots.
+        let ids = unsafe { init.handle.send_ids(ring.capacity.into()) }?;
         let send = SendQueue::new(
             WorkQueue::new(ring, ids, &send_cq.notifier)?,
             init.signal_all,
@@ -149,7 +151,8 @@ impl QueuePair {
             let ring = WqeRing::new(&mut resource, &registers, Side::Receive, sizes, true)?;
             capacity.receive_requests = ring.capacity.into();
             capacity.receive_segments = ring.segments;
-            let ids = init.handle.receive_ids(ring.capacity.into())?;
+            // SAFETY: As for the send queue.
+            let ids = unsafe { init.handle.receive_ids(ring.capacity.into()) }?;
             let queue = WorkQueue::new(ring, ids, &receive_cq.notifier)?;
             receive = Some(KBox::pin_init(
                 new_irq_lock!(queue, "ehca::receive"),

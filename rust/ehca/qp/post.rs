@@ -91,10 +91,8 @@ impl SendQueue {
         self.keep_alive.note_message(length, self.mtu);
         if self.keep_alive.is_due(depth) {
             let read = Header::send(Operation::RdmaRead, SendOptions::default());
-            if let Ok(serial) = self
-                .queue
-                .post(read, &[], CompletionOpcode::Read, |_, _| Ok(false))
-            {
+            let written = self.queue.write(read, &[], CompletionOpcode::Read);
+            if let Ok(serial) = written.and_then(|it| self.queue.commit(it, |_, _| Ok(false))) {
                 self.own_read = Some(serial);
                 self.keep_alive.note_read();
             }
@@ -162,7 +160,8 @@ impl QueuePair {
                 let segments = request.segments();
                 let length = total_length(segments).into();
                 let (header, opcode) = self.encode(&send, &request, length)?;
-                send.queue.post(header, segments, opcode, |ids, slot| {
+                let written = send.queue.write(header, segments, opcode)?;
+                send.queue.commit(written, |ids, slot| {
                     requests.accept(ids, slot).map(|()| true)
                 })?;
                 if self.service == Service::Rc {
@@ -181,7 +180,8 @@ impl QueuePair {
         let mut post_all = || {
             while let Some(request) = requests.peek() {
                 let (header, opcode) = (Header::receive(), CompletionOpcode::Receive);
-                queue.post(header, request.segments(), opcode, |ids, slot| {
+                let written = queue.write(header, request.segments(), opcode)?;
+                queue.commit(written, |ids, slot| {
                     requests.accept(ids, slot).map(|()| true)
                 })?;
             }

@@ -30,7 +30,7 @@ use kernel::{
 use rdma::{Completions, CqHandle, CqInit, QpEvent};
 use support::{
     new_irq_lock,
-    sync::{IrqLock, Word},
+    sync::{lock_irqsave, IrqLock, Word},
 };
 
 /// What the EQs know of a CQ.
@@ -232,7 +232,8 @@ impl<F: Family> Cq<F> {
     #[inline(always)]
     pub(crate) fn poll(&self, completions: &mut Completions<'_>) -> Result {
         let queue = self.queue.as_deref().ok_or(EOPNOTSUPP)?;
-        queue.poller.lock().poll(&queue.outlet, completions);
+        // SAFETY: Each guard that is created under this one is dropped in its own scope.
+        unsafe { lock_irqsave(&queue.poller) }.poll(&queue.outlet, completions);
         Ok(())
     }
 

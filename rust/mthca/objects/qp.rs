@@ -41,7 +41,7 @@ use rdma::{
     AccessFlags, PortNumber, QpAttributes, QpCapacity, QpHandle, QpModify, QpType, ReceiveRequests,
     SendRequests, Verbs,
 };
-use support::sync::IrqLock;
+use support::sync::{lock_irqsave, IrqLock};
 
 /// Variants of ERR2RST_QPEE that work from any state: with a copy of the context, and without.
 const RESET_WITH_COPY: u8 = 2;
@@ -294,20 +294,16 @@ impl<F: Family> Qp<F> {
     where
         T: Verbs<Ah = Ah<F>>,
     {
-        self.sender
-            .as_deref()
-            .ok_or(EOPNOTSUPP)?
-            .lock()
-            .post(&self.number, device, requests)
+        let sender = self.sender.as_deref().ok_or(EOPNOTSUPP)?;
+        // SAFETY: Posting creates and drops no other guard.
+        unsafe { lock_irqsave(sender) }.post(&self.number, device, requests)
     }
 
     #[inline(always)]
     pub(crate) fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
-        self.receiver
-            .as_deref()
-            .ok_or(EOPNOTSUPP)?
-            .lock()
-            .post(&self.number, requests)
+        let receiver = self.receiver.as_deref().ok_or(EOPNOTSUPP)?;
+        // SAFETY: Posting creates and drops no other guard.
+        unsafe { lock_irqsave(receiver) }.post(&self.number, requests)
     }
 }
 

@@ -103,7 +103,7 @@ impl Consumer {
     }
 
     /// Retires the request in entry `index` with the unsignaled ones before it, provided that it
-    /// is outstanding: `index` is the card's word.
+    /// is outstanding and no other is in the way: `index` is the card's word.
     #[inline(always)]
     pub(super) fn retire(&mut self, index: u32) -> Option<WrId<'_>> {
         if index != self.next {
@@ -117,22 +117,34 @@ impl Consumer {
         Some(id)
     }
 
-    /// Retires the requests before the one in entry `index`, if that is outstanding.
+    /// Retires the unsignaled requests before the one in entry `index`, if that is outstanding.
+    /// Fails at the first whose consumer waits for it.
     #[cold]
     #[inline(never)]
     fn skip_to(&mut self, index: u32) -> Option<()> {
-        let (ids, oldest) = (&self.progress.ids, self.oldest());
-        ids.holds(index as usize).then_some(())?;
+        let (progress, oldest) = (&*self.progress, self.oldest());
+        progress.ids.holds(index as usize).then_some(())?;
         let skipped = match index >= oldest {
             true => [oldest..index, 0..0],
             false => [oldest..self.ring.shape.entries, 0..index],
         };
-        for entries in skipped {
-            self.retired = self.retired.wrapping_add(entries.len() as u32);
-            entries.for_each(|entry| ids.forget(entry as usize));
+        for entry in skipped.into_iter().flatten() {
+            if progress.ids.is_awaited(entry as usize) {
+                self.next = entry;
+                progress.retired.store(self.retired);
+                return None;
+            }
+            progress.ids.forget(entry as usize);
+            self.retired = self.retired.wrapping_add(1);
         }
         self.next = index;
         Some(())
+    }
+
+    /// Whether the card, in reporting entry `index`, has passed over a request whose consumer waits
+    /// for it. That request is then the oldest.
+    pub(super) fn is_overtaken_by(&mut self, index: u32) -> bool {
+        self.progress.ids.holds(index as usize) && self.skip_to(index).is_none()
     }
 
     /// Retires the oldest outstanding request.

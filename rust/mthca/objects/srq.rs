@@ -26,7 +26,10 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{ReceiveRequests, RequestIds, SrqAttributes, SrqHandle, WrId};
-use support::{new_irq_lock, sync::IrqLock};
+use support::{
+    new_irq_lock,
+    sync::{lock_irqsave, IrqLock},
+};
 
 /// The free entries, in the order in which the card will use them. Requests complete in any order.
 struct FreeList {
@@ -76,7 +79,8 @@ impl<F: Family> SharedQueue<F> {
             previous: last,
             posted: 0,
         };
-        let ids = handle.receive_ids(shape.entries as usize)?;
+        // SAFETY: Slots are filled and emptied only under `free`, and emptied for the card's CQEs.
+        let ids = unsafe { handle.receive_ids(shape.entries as usize) }?;
         let record = hca.family.record(Purpose::Srq, number)?;
         Arc::pin_init(
             pin_init!(Self { free <- new_irq_lock!(free, "mthca::Srq"), ids, ring, record }),
@@ -88,7 +92,8 @@ impl<F: Family> SharedQueue<F> {
     #[inline(never)]
     pub(super) fn retire(&self, offset: u32) -> Option<WrId<'_>> {
         let index = self.ring.index(offset);
-        let mut free = self.free.lock();
+        // SAFETY: This function creates and drops no other guard.
+        let mut free = unsafe { lock_irqsave(&self.free) };
         let id = self.ids.take(index as usize)?;
         let last = core::mem::replace(&mut free.last, index);
         *free.next.get_mut(last as usize)? = index;
@@ -101,12 +106,8 @@ impl<F: Family> SharedQueue<F> {
 
     /// Writes the first of `requests` to the first free entry.
     #[inline(always)]
-    fn append(
-        &self,
-        free: &mut FreeList,
-        requests: &mut ReceiveRequests<'_>,
-        data: &[rdma::Segment],
-    ) -> Result {
+    fn append(&self, free: &mut FreeList, requests: &mut ReceiveRequests<'_>) -> Result {
+        let data = requests.peek().ok_or(EINVAL)?.segments();
         let (index, max_sge) = (free.first, self.ring.shape.max_sge as usize);
         if index == free.last {
             return Err(ENOMEM);
@@ -241,12 +242,13 @@ impl<F: Family> Srq<F> {
     #[inline(always)]
     pub(crate) fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
         let queue = self.queue.as_deref().ok_or(EOPNOTSUPP)?;
-        let mut free = queue.free.lock();
+        // SAFETY: Posting creates and drops no other guard.
+        let mut free = unsafe { lock_irqsave(&queue.free) };
         let mut result = Ok(());
-        while result.is_ok() && requests.peek().is_some() {
+        while result.is_ok() && !requests.is_empty() {
             let (offset, mut count) = (queue.ring.offset(free.first), 0);
-            while let Some(request) = requests.peek().filter(|_| count != F::RECVS_PER_DOORBELL) {
-                result = queue.append(&mut free, requests, request.segments());
+            while !requests.is_empty() && count != F::RECVS_PER_DOORBELL {
+                result = queue.append(&mut free, requests);
                 if result.is_err() {
                     break;
                 }

@@ -61,7 +61,7 @@ impl<F: Family> UserVerbs for Device<F> {
             return Err(EINVAL);
         }
         let offset = u64::from(process.uar()) * PAGE_SIZE as u64;
-        mapping.map_pci_bar(self.hca.card.function.pci_device(), UAR_BAR, offset)
+        mapping.map_pci_bar(&self.hca.card.function, UAR_BAR, offset)
     }
 
     #[inline]

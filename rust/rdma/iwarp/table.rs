@@ -50,13 +50,15 @@ impl QpTable {
     }
 
     /// Waits until the connection manager has let go of a QP, and removes it if it was entered.
+    /// Calls `disconnect` first if there is something to wait for.
     ///
     /// # Safety
     ///
     /// The QP is live.
-    pub(crate) unsafe fn remove(&self, qp: *mut bindings::ib_qp) {
+    pub(crate) unsafe fn remove(&self, qp: *mut bindings::ib_qp, disconnect: impl FnOnce()) {
         // SAFETY: By the caller's guarantee.
         let number = unsafe { (*qp).qp_num };
+        let mut disconnect = Some(disconnect);
         loop {
             let mut entries = self.entries.lock();
             match entries.get(&number).filter(|held| held.qp == qp) {
@@ -67,7 +69,10 @@ impl QpTable {
                 }
                 Some(_) => drop(entries),
             }
-            fsleep(Delta::from_millis(1));
+            match disconnect.take() {
+                Some(disconnect) => disconnect(),
+                None => fsleep(Delta::from_millis(1)),
+            }
         }
     }
 }
@@ -77,13 +82,17 @@ impl QpTable {
 ///
 /// # Safety
 ///
-/// `device` is one of this crate's, and is registered.
+/// `device` is one of this crate's.
 pub(super) unsafe extern "C" fn get_qp(
     device: *mut bindings::ib_device,
     number: c_int,
 ) -> *mut bindings::ib_qp {
     // SAFETY: By the caller's guarantee.
-    let Some(table) = &unsafe { Device::from_raw(device) }.state().connectable else {
+    let device = unsafe { Device::from_raw(device) };
+    let Ok(_running) = device.calls.enter() else {
+        return ptr::null_mut();
+    };
+    let Some(table) = &device.state().connectable else {
         return ptr::null_mut();
     };
     let mut entries = table.entries.lock();

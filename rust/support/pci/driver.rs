@@ -37,7 +37,8 @@ pub enum Verdict {
     Recovered = bindings::pci_ers_result_PCI_ERS_RESULT_RECOVERED,
 }
 
-/// Error recovery and shutdown. Each callback may sleep, and runs with the device locked.
+/// Error recovery, system sleep and shutdown. Each callback may sleep, and runs with the device
+/// locked.
 pub trait Recovery: pci::Driver {
     /// The platform has detected an error: stop using the function.
     fn error_detected(this: Pin<&Self::Data<'_>>, state: ChannelState) -> Verdict;
@@ -53,6 +54,13 @@ pub trait Recovery: pci::Driver {
 
     /// That reset is over, and the configuration space is restored.
     fn reset_done(_this: Pin<&Self::Data<'_>>) {}
+
+    /// The machine is about to sleep or hibernate, and the function to lose its state. Processes
+    /// are frozen, but no device is suspended yet, so children can still be removed.
+    fn suspend(this: Pin<&Self::Data<'_>>);
+
+    /// Every device is awake again, or the sleep has been called off.
+    fn wake(this: Pin<&Self::Data<'_>>);
 
     /// The machine is about to stop or to start another kernel: end all DMA.
     fn shutdown(this: Pin<&Self::Data<'_>>);
@@ -83,6 +91,7 @@ unsafe impl<T: Recovery> RegistrationOps for Adapter<T> {
         // guarantees are those that `pci::Adapter` needs.
         unsafe {
             (*driver.get()).err_handler = Self::HANDLERS;
+            (*driver.get()).driver.pm = Self::SLEEP;
             (*driver.get()).shutdown = Some(Self::shutdown);
             pci::Adapter::<T>::register(driver, name, module)
         }
@@ -94,22 +103,25 @@ unsafe impl<T: Recovery> RegistrationOps for Adapter<T> {
     }
 }
 
-/// Defines C callbacks that find the driver's data and evaluate `$call` with it.
+/// Defines C callbacks that find the driver's data in `$dev` and evaluate `$call` with it.
 macro_rules! callbacks {
-    ($(fn $name:ident($this:ident $(, $arg:ident: $type:ty)?) $(-> $result:ty)? $call:block)*) => {$(
+    ($raw:ident: $owner:ty => $dev:expr;) => {};
+    ($raw:ident: $owner:ty => $dev:expr;
+     fn $name:ident($this:ident $(, $arg:ident: $type:ty)?) $(-> $result:ty)? $call:block
+     $($rest:tt)*) => {
         /// # Safety
         ///
-        /// `pdev` must be locked, and bound to this driver by a `probe()` that has returned.
-        unsafe extern "C" fn $name(pdev: *mut bindings::pci_dev $(, $arg: $type)?) $(-> $result)? {
+        /// The device must be locked, and bound to this driver by a `probe()` that has returned.
+        unsafe extern "C" fn $name($raw: *mut $owner $(, $arg: $type)?) $(-> $result)? {
             // SAFETY: The caller's guarantee is what the context stands for, and means that the
             // driver's data is set and stays so during the call.
             let $this = unsafe {
-                Device::<CoreInternal<'_>>::from_raw(&raw mut (*pdev).dev)
-                    .drvdata_borrow::<T::Data<'_>>()
+                Device::<CoreInternal<'_>>::from_raw($dev).drvdata_borrow::<T::Data<'_>>()
             };
             $call
         }
-    )*};
+        callbacks!($raw: $owner => $dev; $($rest)*);
+    };
 }
 
 impl<T: Recovery> Adapter<T> {
@@ -123,7 +135,20 @@ impl<T: Recovery> Adapter<T> {
         cor_error_detected: None,
     };
 
+    const SLEEP: &'static bindings::dev_pm_ops = &bindings::dev_pm_ops {
+        prepare: Some(Self::prepare),
+        complete: Some(Self::complete),
+        ..pin_init::zeroed()
+    };
+
     callbacks! {
+        dev: bindings::device => dev;
+        fn prepare(this) -> c_int { T::suspend(this); 0 }
+        fn complete(this) { T::wake(this) }
+    }
+
+    callbacks! {
+        pdev: bindings::pci_dev => &raw mut (*pdev).dev;
         fn error_detected(this, state: bindings::pci_channel_state_t) -> c_uint {
             let state = match state {
                 bindings::pci_channel_io_normal => ChannelState::Normal,

@@ -1,34 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A spinlock that saves and restores the interrupt flag.
+//! The spinlock for data that an interrupt handler shares, and a cheaper way to take it.
 
 use crate::bindings;
+use core::{ops::DerefMut, ptr};
 use kernel::{
     prelude::*,
-    sync::lock::{Backend, Guard, Lock},
+    sync::{
+        lock::{Backend, Lock},
+        SpinLockIrq,
+    },
 };
 
 /// Creates an [`IrqLock`] initialiser with a lock class of its own and an optional name.
-#[macro_export]
-macro_rules! new_irq_lock {
-    ($inner:expr $(, $name:literal)? $(,)?) => {
-        $crate::sync::IrqLock::new(
-            $inner, ::kernel::optional_name!($($name)?), ::kernel::static_lock_class!())
-    };
-}
+pub use kernel::new_spinlock_irq as new_irq_lock;
 
-/// `spin_lock_irqsave()`: a lock for any context.
+/// A lock for any context. Its guards may be dropped in any order.
+pub type IrqLock<T> = SpinLockIrq<T>;
+
+/// Takes `lock` with `spin_lock_irqsave()`, for the data path.
 ///
-/// Unlike [`kernel::sync::SpinLockIrq`] it costs no more than C's, and two of one class can nest.
-/// In exchange, guards must be dropped in the reverse order of locking, as scopes do by
-/// themselves: otherwise interrupts come back on while a lock is still held.
-pub type IrqLock<T> = Lock<T, IrqSaveBackend>;
-
-/// Proof that an [`IrqLock`] is held.
-pub type IrqLockGuard<'a, T> = Guard<'a, T, IrqSaveBackend>;
-
-/// The [`Backend`] of [`IrqLock`].
-pub struct IrqSaveBackend;
+/// [`Lock::lock`] counts how often interrupts have been disabled, and reaches the C lock through
+/// three more calls. This costs what a C driver pays.
+///
+/// # Safety
+///
+/// While the result lives, the caller drops each guard that it creates and that disables
+/// interrupts, and none that it had before. Otherwise interrupts would come back on under a guard.
+#[inline(always)]
+pub unsafe fn lock_irqsave<T: Unpin>(lock: &IrqLock<T>) -> impl DerefMut<Target = T> + '_ {
+    // SAFETY: `Lock` is `repr(C)`, and both back ends keep a `spinlock_t`, which they lock alike.
+    unsafe { &*ptr::from_ref(lock).cast::<Lock<T, IrqSave>>() }.lock()
+}
 
 /// Where the C macros come down to one exported function each, Rust calls that function.
 #[cfg(all(CONFIG_X86_64, CONFIG_SMP, not(CONFIG_PREEMPT_RT)))]
@@ -36,8 +39,11 @@ use bindings::{_raw_spin_lock_irqsave as lock, _raw_spin_unlock_irqrestore as un
 #[cfg(not(all(CONFIG_X86_64, CONFIG_SMP, not(CONFIG_PREEMPT_RT))))]
 use bindings::{support_spin_lock_irqsave as lock, support_spin_unlock_irqrestore as unlock};
 
+/// The back end of [`lock_irqsave`], which alone makes guards of it.
+struct IrqSave;
+
 // SAFETY: The C spinlock gives mutual exclusion, and `relock` is the default, which calls `lock`.
-unsafe impl Backend for IrqSaveBackend {
+unsafe impl Backend for IrqSave {
     type State = bindings::spinlock_t;
     type GuardState = c_ulong;
 
@@ -59,7 +65,6 @@ unsafe impl Backend for IrqSaveBackend {
         unsafe { unlock(ptr.cast(), *flags) }
     }
 
-    #[inline]
     unsafe fn try_lock(ptr: *mut Self::State) -> Option<c_ulong> {
         let mut flags = 0;
         // SAFETY: The caller guarantees an initialised lock.
@@ -73,12 +78,4 @@ unsafe impl Backend for IrqSaveBackend {
             unsafe { bindings::spin_assert_is_held(ptr) }
         }
     }
-}
-
-/// Takes `lock` while another of its class is held. The caller keeps the two in a fixed order.
-pub fn lock_nested<T>(lock: &IrqLock<T>) -> IrqLockGuard<'_, T> {
-    let raw = core::ptr::from_ref(lock).cast_mut().cast();
-    // SAFETY: `Lock` is `repr(C)` and starts with the C lock, which is initialised. The guard is
-    // made once that lock is held, with the flags that `unlock` restores.
-    unsafe { Guard::new(lock, bindings::support_spin_lock_irqsave_nested(raw)) }
 }

@@ -13,7 +13,7 @@ use support::{
     memory::Window,
     new_irq_lock, new_work,
     param::Text,
-    sync::{lock_nested, Completion, IrqLock, Semaphore, WaitQueue, Word},
+    sync::{lock_irqsave, Completion, IrqLock, Semaphore, WaitQueue, Word},
     table::Table,
     work::Work,
 };
@@ -109,13 +109,28 @@ fn windows() -> Result {
     Ok(())
 }
 
+/// Whether this CPU takes no interrupts. The lab runs this module on x86 only.
+fn interrupts_are_off() -> bool {
+    const INTERRUPT_FLAG: u64 = 1 << 9;
+    let flags: u64;
+    // SAFETY: This reads the flags, and leaves the stack as it was.
+    unsafe { core::arch::asm!("pushfq", "pop {}", out(reg) flags) };
+    flags & INTERRUPT_FLAG == 0
+}
+
 fn locks() -> Result {
-    let new = || KBox::<IrqLock<u8>>::pin_init(new_irq_lock!(0), GFP_KERNEL);
-    let (first, second) = (new()?, new()?);
+    let first = KBox::<IrqLock<u8>>::pin_init(new_irq_lock!(0), GFP_KERNEL)?;
+    let second = KBox::<IrqLock<u8>>::pin_init(new_irq_lock!(0), GFP_KERNEL)?;
+    let (outer, inner) = (first.lock(), second.lock());
+    drop(outer);
+    ensure!(interrupts_are_off());
+    drop(inner);
+    ensure!(!interrupts_are_off());
     {
-        let (_outer, mut inner) = (first.lock(), lock_nested(&second));
-        *inner = 1;
-        ensure!(second.try_lock().is_none());
+        // SAFETY: No other guard is dropped in this block, and none is created.
+        let mut value = unsafe { lock_irqsave(&second) };
+        *value = 1;
+        ensure!(interrupts_are_off() && second.try_lock().is_none());
     }
     ensure!(second.try_lock().is_some_and(|value| *value == 1));
     Ok(())

@@ -47,7 +47,7 @@ pub(crate) struct Outlet<F: Family> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
     Done,
-    /// It now reports the next request of a failed chain.
+    /// It has another request to report.
     Again,
     /// It is left for the next poll.
     Stop,
@@ -132,10 +132,10 @@ impl<F: Family> Poller<F> {
             return Step::Stop;
         }
         let entry = self.cursor.current();
-        let step = self
-            .members
-            .get_mut(entry.get(QPN))
-            .and_then(|it| it.fail(entry, completions));
+        let step = self.members.get_mut(entry.get(QPN)).and_then(|it| {
+            it.catch_up(entry, completions)
+                .or_else(|| it.fail(entry, completions))
+        });
         step.unwrap_or_else(|| {
             report_stray(outlet, entry);
             Step::Done
@@ -287,7 +287,25 @@ impl<F: Family> Member<F> {
         Some(())
     }
 
-    /// The same for a request that has failed.
+    /// Fails the oldest request if `entry` is about a later one, although the card has not reported
+    /// it and its consumer waits for that.
+    fn catch_up(&mut self, entry: Report<'_>, completions: &mut Completions<'_>) -> Option<Step> {
+        let consumer = match (is_send(entry.word_of(OPCODE)), &mut self.receives) {
+            (true, _) => self.sends.as_mut()?,
+            (false, Receives::Own(consumer)) => consumer,
+            _ => return None,
+        };
+        let index = entry_index(consumer, entry.get(OPCODE), entry.get(REQUEST));
+        if !consumer.is_overtaken_by(index) {
+            return None;
+        }
+        if let Some(completion) = completions.push(consumer.retire_oldest()?) {
+            completion.failed(CompletionStatus::General, 0);
+        }
+        Some(Step::Again)
+    }
+
+    /// Reports the request that `entry` is about, if that is outstanding and has failed.
     fn fail(&mut self, entry: Report<'_>, completions: &mut Completions<'_>) -> Option<Step> {
         let (status, vendor) = (status(entry.get(SYNDROME)), entry.get(VENDOR_SYNDROME));
         let (code, offset) = (entry.get(OPCODE), entry.get(REQUEST));
@@ -297,11 +315,7 @@ impl<F: Family> Member<F> {
                 (Step::Done, completions.push_shared(qp, srq.retire(offset)?))
             }
             (RECV_FAILED, _, Receives::Own(consumer)) | (SEND_FAILED, Some(consumer), _) => {
-                // Some firmware names the last receive as the one before the first.
-                let index = match code == RECV_FAILED && (offset as i32) < 0 {
-                    true => consumer.ring.shape.entries.wrapping_sub(1),
-                    false => consumer.ring.index(offset),
-                };
+                let index = entry_index(consumer, code, offset);
                 // The link is read first: once the request is retired, it may be overwritten.
                 let step = match F::CHAINS_ERRORS {
                     true => follow_chain(consumer, index, entry),
@@ -315,6 +329,15 @@ impl<F: Family> Member<F> {
             completion.failed(status, vendor);
         }
         Some(step)
+    }
+}
+
+/// The WQE that a CQE with this opcode names by `offset`.
+fn entry_index(consumer: &Consumer, code: u32, offset: u32) -> u32 {
+    // Some firmware names the last receive as the one before the first.
+    match code == RECV_FAILED && (offset as i32) < 0 {
+        true => consumer.ring.shape.entries.wrapping_sub(1),
+        false => consumer.ring.index(offset),
     }
 }
 

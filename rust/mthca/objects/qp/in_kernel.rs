@@ -85,10 +85,17 @@ impl<F: Family> Qp<F> {
                 ids?,
             )
         };
-        let (send_producer, sends) =
-            open(send_ring, design.handle.send_ids(send.entries as usize))?;
-        let (recv_producer, receives) =
-            open(recv_ring, design.handle.receive_ids(recv.entries as usize))?;
+        // SAFETY: Each goes into a `Consumer`, which retires requests in order, for the card's CQEs
+        // or once the card has been stopped. Only then is a slot used again, and `rewind` empties
+        // them all at a move to Reset.
+        let (send_ids, recv_ids) = unsafe {
+            (
+                design.handle.send_ids(send.entries as usize),
+                design.handle.receive_ids(recv.entries as usize),
+            )
+        };
+        let (send_producer, sends) = open(send_ring, send_ids)?;
+        let (recv_producer, receives) = open(recv_ring, recv_ids)?;
 
         let style = match (identity.service, identity.port) {
             (Service::Management, Some(port)) => {

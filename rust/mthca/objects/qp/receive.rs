@@ -36,11 +36,8 @@ impl<F: Family> Receiver<F> {
 
     /// Writes the first of `requests`, and returns its size in segments.
     #[inline(always)]
-    fn append(
-        &mut self,
-        requests: &mut ReceiveRequests<'_>,
-        data: &[rdma::Segment],
-    ) -> Result<u32> {
+    fn append(&mut self, requests: &mut ReceiveRequests<'_>) -> Result<u32> {
+        let data = requests.peek().ok_or(EINVAL)?.segments();
         let cursor = &mut self.producer.cursor;
         let size = write_list(cursor, 1, data)?;
         if F::ENDS_SCATTER_LISTS && data.len() < cursor.ring().shape.max_sge as usize {
@@ -57,7 +54,7 @@ impl<F: Family> Receiver<F> {
         if self.unused {
             return Err(EINVAL);
         }
-        while let Some(first) = requests.peek() {
+        while !requests.is_empty() {
             let most = self.producer.room().min(F::RECVS_PER_DOORBELL);
             if most == 0 {
                 return Err(ENOMEM);
@@ -67,12 +64,12 @@ impl<F: Family> Receiver<F> {
                 .cursor
                 .ring()
                 .offset(self.producer.cursor.index());
-            let size = self.append(requests, first.segments())?;
+            let size = self.append(requests)?;
 
             // A request that is refused here is met again as the first of the next batch.
             let mut count = 1;
-            while let Some(request) = requests.peek() {
-                if count == most || self.append(requests, request.segments()).is_err() {
+            while !requests.is_empty() {
+                if count == most || self.append(requests).is_err() {
                     break;
                 }
                 count = count.wrapping_add(1);

@@ -132,10 +132,10 @@ impl<F: Family> Chain<'_, F> {
     fn append<T: Verbs>(
         &mut self,
         requests: &mut SendRequests<'_, T>,
-        request: &SendRequest<'_, T>,
         writer: &mut impl Writer<T>,
         first_of_batch: bool,
     ) -> Result<[u32; 3]> {
+        let request = &requests.peek().ok_or(EINVAL)?;
         let cursor = &mut self.producer.cursor;
         let Written { opcode, size } = writer.write(cursor, request)?;
         let fenced = u32::from(request.flags().contains(SendFlag::Fence));
@@ -158,17 +158,17 @@ impl<F: Family> Chain<'_, F> {
         requests: &mut SendRequests<'_, T>,
         writer: &mut impl Writer<T>,
     ) -> Result {
-        while let Some(first) = requests.peek() {
+        while !requests.is_empty() {
             let most = self.producer.room().min(F::SENDS_PER_DOORBELL);
             if most == 0 {
                 return Err(ENOMEM);
             }
-            let [offset, size, operation] = self.append(requests, &first, writer, true)?;
+            let [offset, size, operation] = self.append(requests, writer, true)?;
 
             // A request that is refused here is met again as the first of the next batch.
             let mut count = 1;
-            while let Some(request) = requests.peek() {
-                if count == most || self.append(requests, &request, writer, false).is_err() {
+            while !requests.is_empty() {
+                if count == most || self.append(requests, writer, false).is_err() {
                     break;
                 }
                 count = count.wrapping_add(1);

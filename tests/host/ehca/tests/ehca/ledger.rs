@@ -50,7 +50,7 @@ fn a_pool_takes_each_ticket_back_once_in_any_order() {
     for _ in 0..5000 {
         assert_eq!(pool.vacancy().is_some(), outstanding.len() < 7);
         if let Some(ticket) = pool.vacancy().filter(|_| random() % 3 == 0) {
-            pool.take_vacancy(7);
+            pool.take_vacancy();
             assert!(!issued.contains(&ticket));
             let id = RequestId::Shared {
                 srq: 0x1ff_ffff,
@@ -65,7 +65,7 @@ fn a_pool_takes_each_ticket_back_once_in_any_order() {
             let ticket = old.unwrap_or(recent);
             assert_eq!(
                 pool.release(ticket),
-                outstanding.contains(&ticket).then_some(7)
+                outstanding.contains(&ticket).then_some(())
             );
             outstanding.retain(|other| *other != ticket);
         }
