@@ -59,6 +59,10 @@ run_check() {
 run_checks() {
 	local index passed=0 failed=0 status
 
+	if ((${#check_names[@]} == 0)); then
+		check_names=("a check is selected")
+		check_commands=("fail IB_TEST_ONLY=${IB_TEST_ONLY@Q} matches no check")
+	fi
 	WORK=$(mktemp -d)
 	trap 'rm -rf "$WORK"' EXIT
 	echo "KTAP version 1"
