@@ -32,14 +32,6 @@ cable() {
 	on "$node" wait_for prints "$port PORT_ERR,$port PORT_ACTIVE," port_events
 }
 
-traps_from() {
-	sm_log | grep -c "Received Generic Notice .* from LID:$1\\b" || :
-}
-
-more_traps_from() {
-	(($(traps_from "$1") > $2))
-}
-
 # trap_reaches_sm NODE
 trap_reaches_sm() {
 	local source before

@@ -316,6 +316,56 @@ other_card_goes_on() {
 	within 15 recovery registers_again "$before"
 }
 
+# Each would take the lowest free number, and the second is the first to come back.
+both_cards_fail() {
+	local names before second
+
+	[[ $(pci_address 2) ]] || skip "needs two cards"
+	names="$(device_of) $(device_of 2)" before=$(registration) second=$(registration 2)
+	lab inject node1.2 catastrophic-event
+	sleep 0.3
+	inject catastrophic-event
+	within 15 recovery registers_again "$before"
+	within 15 "the other card's recovery" registers_again "$second" 2
+	expect_eq "the cards' names" "$(device_of) $(device_of 2)" "$names"
+}
+
+last_event() {
+	events | tail -n 1
+}
+
+# For each of these events ib_core reads the port's tables again, and removal waits for that.
+port_event_flood() {
+	events_clear
+	inject event-burst 20000 0x09 1 0 0 $((1 << 28))
+	within 10 "the flood" faults_spent
+	inject event 0x09 4 0 0 $((1 << 28))
+	within 5 "the last event" wait_for prints "mthca0 1 PORT_ACTIVE" last_event
+	inject event-burst 20000 0x09 1 0 0 $((1 << 28))
+	within 10 "the flood" faults_spent
+	within 5 unbind unbind_card
+	bind_card
+}
+
+# sleeps PM_TEST: "none" is a real suspend to idle, from which `scripts/lab --suspend` wakes the guest.
+sleeps() {
+	local before
+
+	require_suspend
+	start_victim
+	before=$(registration)
+	echo 1 >/sys/module/suspend/parameters/pm_test_delay
+	echo "$1" >/sys/power/pm_test
+	echo freeze >/sys/power/state
+	within 15 "the card's return" registers_again "$before"
+	! logged 'fatal error|timed out' || fail "the card has failed first"
+	victim_is_cut_off
+}
+
+require_suspend() {
+	grep -qw lab_suspend=1 /proc/cmdline || skip "needs scripts/lab --suspend"
+}
+
 scenario "Unbind during a transfer" removed_by_unbind
 scenario "rmmod during a transfer" removed_by_rmmod
 scenario "The card vanishes during a transfer" removed_by_surprise
@@ -342,5 +392,9 @@ scenario "A command never completes later" unanswered_command stuck-command SW2H
 scenario "A command completes after its timeout" unanswered_command late-command SW2HW_CQ 70000
 scenario "Writes to BAR2 are lost" lost_doorbells
 scenario "A catastrophic error during rmmod" fatal_while_unloading
+scenario "A flood of port events" port_event_flood
+scenario "The devices are suspended during a transfer" sleeps devices
+scenario "Suspend to idle during a transfer" sleeps none
+scenario "Two cards fail 0.3 s apart" both_cards_fail
 scenario "One card hangs while another fails" other_card_goes_on
 run_checks set_up

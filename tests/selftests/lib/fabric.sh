@@ -113,6 +113,15 @@ sm_sweep() {
 	wait_for sm_swept_more_than "$before"
 }
 
+# traps_from LID: how many traps OpenSM has had from there.
+traps_from() {
+	sm_log | grep -c "Received Generic Notice .* from LID:$1\\b" || :
+}
+
+more_traps_from() {
+	(($(traps_from "$1") > $2))
+}
+
 # Makes sure of a working subnet, from node1. Hardware must bring its own SM.
 fabric_up() {
 	if ! in_lab; then

@@ -1,0 +1,101 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# A faulty adapter under real clients: IPoIB in both modes and SRP, all at work.
+#
+# IB_TEST_NODE has the adapter under test. IB_TEST_SEED and IB_TEST_COUNT choose the random input.
+# The lab fails on any kernel report.
+
+# shellcheck source=tests/selftests/lib.sh
+. "${0%/*}/lib.sh"
+# shellcheck source=tests/selftests/lib/binding.sh
+. "$SELFTESTS/lib/binding.sh"
+# shellcheck source=tests/selftests/lib/srp.sh
+. "$SELFTESTS/lib/srp.sh"
+
+SEED=${IB_TEST_SEED:-1}
+COUNT=${IB_TEST_COUNT:-300}
+
+set_up() {
+	require_lab
+	require_peer
+	note "seed $SEED"
+	fabric_up
+}
+
+faults_spent() {
+	PATIENCE=$((${PATIENCE:-60} + COUNT / 10)) wait_for prints 0 lab stat "$NODE" faults-pending
+}
+
+# too_long datagram|connected BYTES
+too_long() {
+	use_ipoib "$1"
+	on "$NODE" dmesg -C
+	lab inject "$NODE" receive-length "$2"
+	on "$NODE" ping -c 2 -i 0.2 -W 1 -s 1500 "$(address "$OTHER")" || :
+	expect_match "IPoIB's log" "$(on "$NODE" dmesg -t)" "completion of $2 bytes does not fit"
+	pings
+}
+
+read_for_ever() {
+	while :; do
+		dd if="$1" of=/dev/null bs=16K iflag=direct status=none || sleep 0.2
+	done
+}
+
+start_reader() {
+	detach bash -c "$(declare -f read_for_ever); read_for_ever $(srp_disk)"
+}
+
+disk_reads() {
+	local disk reads
+
+	disk=$(srp_disk)
+	read -r reads _ <"/sys/block/${disk##*/}/stat"
+	echo "$reads"
+}
+
+reads_more_than() {
+	(($(disk_reads) > $1 + 20))
+}
+
+# under_load datagram|connected COMMAND [ARG...]
+#
+# The command may cost the clients their connections. The driver must then let go of everything,
+# and carry their data after a fresh start.
+under_load() {
+	local reader
+
+	use_ipoib "$1"
+	srp_connect "$NODE" "$OTHER"
+	reader=$(on "$NODE" start_reader)
+	defer on "$NODE" kill -KILL -- "-$reader"
+	spawn "$OTHER" ping -q -i 0.02 -s 3000 "$(address "$NODE")"
+	on "$NODE" wait_for reads_more_than "$(on "$NODE" disk_reads)"
+	"${@:2}"
+	lab inject "$NODE" clear
+	release unbind
+	rebind
+	use_ipoib "$1"
+}
+
+# random FAULT
+random() {
+	lab inject "$NODE" "$1" "$SEED" "$COUNT"
+	faults_spent
+}
+
+check "A receive of 60,000 bytes in IPoIB's datagram mode" too_long datagram 60000
+check "A receive of 600,000 bytes in IPoIB's connected mode" too_long connected 600000
+# ehca_faults has the eHCA's own faults.
+if [[ $MODULE == ib_mthca ]]; then
+	for mode in datagram connected; do
+		clients="under SRP and IPoIB in $mode mode"
+		check "$COUNT garbled completions $clients" under_load $mode random garble-completions
+		check "$COUNT random completions $clients" under_load $mode random random-completions
+		check "$COUNT random events $clients" under_load $mode random random-events
+		check "A catastrophic error $clients" under_load $mode recovers
+		check "Unbind $clients" under_load $mode :
+	done
+fi
+run_checks set_up

@@ -1,0 +1,119 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Taking either driver off the only adapter of the node IB_TEST_NODE, and putting it back.
+
+NODE=${IB_TEST_NODE:-node1}
+# The node at the other end of its traffic.
+OTHER=$PEER
+[[ $NODE == node1 ]] || OTHER=node1
+MODULE=ib_mthca
+[[ ${CARD[$NODE]} != ehca* ]] || MODULE=ib_ehca
+
+# Prints the bus address of this node's adapter, bound or not.
+bus_address() {
+	local path
+
+	for path in /sys/bus/pci/devices/*; do
+		if [[ $(<"$path/class") == 0x0c0600 || $(<"$path/device") == 0xeca0 ]]; then
+			echo "${path##*/}"
+			return
+		fi
+	done
+	return 1
+}
+
+# let_go unbind|rmmod MODULE
+let_go() {
+	local address
+
+	address=$(bus_address)
+	case $1 in
+	unbind) echo "$address" >"/sys/bus/pci/devices/$address/driver/unbind" ;;
+	rmmod) rmmod "$2" ;;
+	esac
+}
+
+# take_back MODULE
+take_back() {
+	modprobe "$1"
+	bus_address >/sys/bus/pci/drivers_probe
+	wait_for adapter
+}
+
+bus_is_free() {
+	local address
+
+	address=$(bus_address)
+	expect_eq "the enable count without a driver" "$(<"/sys/bus/pci/devices/$address/enable")" 0
+	expect_eq "claimed BARs" "$(grep -cE 'ib_(mthca|ehca)' /proc/iomem)" 0
+	expect_eq "interrupt handlers" "$(grep -cE 'mthca|ehca' /proc/interrupts)" 0
+	expect_eq "bus mastering" $((0x$(setpci -s "$address" COMMAND) & 4)) 0
+}
+
+# release unbind|rmmod: afterwards the driver must hold nothing of the bus or of the adapter.
+release() {
+	local objects=objects
+
+	[[ $MODULE == ib_mthca ]] || objects=resources
+	on "$NODE" let_go "$1" "$MODULE" 3>&- &
+	wait_for process_ended $!
+	wait $! || fail "$1 fails"
+	on "$NODE" bus_is_free
+	expect_eq "what the adapter still has" "$(lab stat "$NODE" $objects)" 0
+}
+
+# Binds the driver again. If that is on node1, OpenSM has lost its port, and starts afresh.
+rebind() {
+	on "$NODE" take_back "$MODULE"
+	[[ $NODE != node1 ]] || sm_stop
+	fabric_up
+}
+
+# Identifies the present registration: sysfs never uses an inode number twice.
+registration() {
+	stat -Lc %i "/sys/class/infiniband/$(adapter)"
+}
+
+is_newer_than() {
+	local now
+
+	now=$(registration) && [[ $now != "$1" ]]
+}
+
+# recovers [WRAPPER]: an InfiniHost card fails, and comes back with IPoIB.
+# shellcheck disable=SC2120
+recovers() {
+	local before
+
+	before=$(on "$NODE" "$@" registration)
+	lab inject "$NODE" catastrophic
+	on "$NODE" "$@" wait_for is_newer_than "$before"
+	on "$NODE" "$@" wait_for ipoib_interface
+}
+
+# ipoib_mode datagram|connected ADDRESS
+ipoib_mode() {
+	local interface
+
+	[[ -d /sys/module/ib_ipoib ]] || modprobe ib_ipoib
+	interface=$(ipoib_interface)
+	ip link set "$interface" down
+	echo "$1" >"/sys/class/net/$interface/mode"
+	ipoib_configure "$2"
+}
+
+# Waits until the other node answers the one under test.
+pings() {
+	on "$NODE" wait_for ping -c 1 -W 2 -s 1500 "$(address "$OTHER")"
+}
+
+# use_ipoib datagram|connected
+use_ipoib() {
+	on "$OTHER" ipoib_mode "$1" "$(address "$OTHER")" &
+	on "$NODE" ipoib_mode "$1" "$(address "$NODE")"
+	wait $!
+	on "$NODE" ip neighbour flush all
+	on "$OTHER" ip neighbour flush all
+	pings
+}
