@@ -5,9 +5,8 @@
 use rdma::{Completions, RequestIds, WrId};
 
 fn complete(completions: &mut Completions<'_>, ids: &RequestIds) -> Option<()> {
-    #[cfg(not(misuse))]
     let id: WrId<'_> = ids.take(0)?;
     #[cfg(misuse)]
-    let id = WrId { id: 0xdead, ids }; // error E0451
+    let id = WrId { id: 0xdead, ..id }; // error E0451
     completions.push(id).map(drop)
 }
