@@ -226,6 +226,29 @@ impl Completions<'_> {
     }
 }
 
+/// Turns the successes of sends into flushes, for a device that has failed.
+///
+/// When `ib_srp` cannot create the QP for a new connection, it takes its send buffers back but
+/// keeps the old QP. A success that it then polls from there corrupts its list of free buffers.
+///
+/// # Safety
+///
+/// [`Completions::collect`] has just returned `count` for `array`.
+#[cold]
+#[inline(never)]
+pub(crate) unsafe fn flush_sends(array: *mut bindings::ib_wc, count: c_int) {
+    for index in 0..count {
+        // SAFETY: By the caller's guarantee, both fields of this entry have been written.
+        unsafe {
+            let entry = array.offset(index as isize);
+            let is_send = (*entry).opcode & bindings::IB_WC_RECV == 0;
+            if is_send && (*entry).status == CompletionStatus::Success as u32 {
+                (*entry).status = CompletionStatus::Flushed as u32;
+            }
+        }
+    }
+}
+
 /// What a successful receive reports. Only a datagram QP's consumer looks past `immediate`.
 #[derive(Clone, Copy, Debug)]
 pub struct Received {

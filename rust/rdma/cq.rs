@@ -6,12 +6,13 @@ use crate::{
     anchor::{Anchor, QpRules},
     bindings,
     calls::{on_data_path, Call},
-    completion::Completions,
+    completion::{self, Completions},
     device::Device,
     object::{self, Cq, Release},
     user::User,
     Verbs,
 };
+use core::sync::atomic::Ordering;
 use kernel::{error::from_result, prelude::*, sync::Arc};
 
 /// What a new completion queue is to be like.
@@ -184,7 +185,11 @@ unsafe extern "C" fn poll<T: Verbs>(
     unsafe {
         on_data_path(raw, EINVAL.to_errno(), |provider: &T| {
             let cq = Cq::<T>::from_raw(raw);
-            Completions::collect(raw, array, capacity, |out| provider.poll_cq(cq, out))
+            let count = Completions::collect(raw, array, capacity, |out| provider.poll_cq(cq, out));
+            if cq.device().failed.load(Ordering::Relaxed) {
+                completion::flush_sends(array, count);
+            }
+            count
         })
     }
 }

@@ -6,6 +6,7 @@ use crate::{
     agent::Agents, bindings, calls::Calls, inventory::Inventory, iwarp::QpTable, port::PortInfo,
     sysfs::Tables, Pkey, PortNumber, Provider,
 };
+use core::sync::atomic::AtomicBool;
 use kernel::{device, error::to_result, prelude::*, sync::Mutex, types::Opaque};
 
 /// What callbacks need besides the provider.
@@ -29,7 +30,7 @@ pub(crate) struct State {
 ///
 /// # Invariants
 ///
-/// `provider` and `state` are valid until [`Self::retire`] has returned. After that, a reference
+/// `provider` and `state` are valid until `retire` has returned. After that, a reference
 /// to a `Device` exists only in a late verb, which uses nothing but `calls` and `inventory`.
 #[repr(C)]
 pub struct Device {
@@ -38,6 +39,8 @@ pub struct Device {
     pub(crate) state: *const State,
     pub(crate) calls: Calls,
     pub(crate) inventory: Inventory,
+    /// Whether the driver has reported a fatal error.
+    pub(crate) failed: AtomicBool,
 }
 
 // SAFETY: The core synchronises access to its part. The pointers never change, and lead to data

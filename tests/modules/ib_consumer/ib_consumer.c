@@ -23,7 +23,7 @@
 #define RECEIVE (-1)
 
 /* What rdma_faulty is to report. */
-enum report { SENT, FETCHED, RECEIVED, WRITTEN, NOTHING };
+enum report { SENT, FETCHED, RECEIVED, WRITTEN, NOTHING, LAST_SENT };
 
 static struct ib_device *device;
 static struct ib_pd *pd;
@@ -106,6 +106,13 @@ static int drain(void)
 	return 0;
 }
 
+static int fatal(void)
+{
+	EXPECT(outcome(IB_WR_SEND, IB_SEND_SIGNALED, LAST_SENT, 0) == IB_WC_WR_FLUSH_ERR);
+	EXPECT(outcome(RECEIVE, 0, RECEIVED, ROOM) == IB_WC_SUCCESS);
+	return 0;
+}
+
 static int handlers, running, overlaps;
 
 static void on_completion(struct ib_cq *unused, void *context)
@@ -173,6 +180,7 @@ static const struct test {
 	{ "drain", drain, IB_QPT_UD },
 	{ "one-handler", one_handler, IB_QPT_RC },
 	{ "connection", connection, IB_QPT_RC },
+	{ "fatal", fatal, IB_QPT_RC },
 };
 
 static int with_qp(const struct test *test)

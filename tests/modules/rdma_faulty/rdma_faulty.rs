@@ -20,7 +20,10 @@ module! {
     license: "GPL",
 }
 
-struct Faulty(NetDevice);
+struct Faulty(NetDevice, Events);
+
+/// The key of a send that succeeds just before the adapter fails.
+const LAST_SENT: u32 = 5;
 
 /// A CQ, with the one request that can be outstanding on it.
 #[pin_data]
@@ -54,7 +57,7 @@ fn report(completion: Completion<'_>, order: Segment) {
         checksum_ok: false,
     };
     match order.lkey {
-        0 => completion.sent(CompletionOpcode::Send, length),
+        0 | LAST_SENT => completion.sent(CompletionOpcode::Send, length),
         1 => completion.sent(CompletionOpcode::Read, length),
         2 => completion.received(message(CompletionOpcode::Receive)),
         3 => completion.received(message(CompletionOpcode::ReceiveWriteImmediate)),
@@ -155,6 +158,9 @@ impl Verbs for Faulty {
         }
         let order = *request.segments().first().ok_or(EINVAL)?;
         requests.accept(&qp.sends, 0)?;
+        if order.lkey == LAST_SENT {
+            self.1.fatal();
+        }
         *qp.cq.pending.lock() = Some((qp.sends.clone(), order));
         Ok(())
     }
@@ -219,11 +225,13 @@ struct FaultyModule {
 
 impl kernel::Module for FaultyModule {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let provider = Arc::new(Faulty(NetDevice::by_name(c"lo")?), GFP_KERNEL)?;
+        let (netdev, events) = (NetDevice::by_name(c"lo")?, Events::new()?);
+        let provider = Arc::new(Faulty(netdev, events.clone()), GFP_KERNEL)?;
         let parent = faux::Registration::new(c"rdma_faulty", None)?;
         let device: &device::Device<device::Bound> = parent.as_ref().as_ref();
         Ok(Self {
             _registration: Builder::new(module, c"faulty", Guid(0x0200_0000_0000_fa00))
+                .events(&events)
                 .port(Port::iwarp(Tables { gids: 1, pkeys: 1 }))?
                 .register(device, provider)?,
             _parent: parent,
