@@ -8,12 +8,13 @@
 . "${0%/*}/lib.sh"
 
 COMMON=(max_qp=64512 max_cq=65408 max_cqe=131071 max_mr=131056 max_srq=960 page_size_cap=0xfffff000
-	device_cap_flags=0x00001c76 max_qp_rd_atom=4 max_qp_init_rd_atom=128 max_res_rd_atom=258048
+	max_qp_rd_atom=4 max_qp_init_rd_atom=128 max_res_rd_atom=258048
 	atomic_cap=ATOMIC_HCA max_mcast_grp=8192 max_mcast_qp_attach=56 max_pkeys=64 local_ca_ack_delay=15
 	max_mtu=2048 active_mtu=512 port_lid=0 max_msg_sz=0x80000000 port_cap_flags=0x02510a68
 	pkey_tbl_len=64 gid_tbl_len=32 active_width=4X)
-TAVOR=(max_qp_wr=65535 max_sge=59 max_srq_wr=65535 max_srq_sge=31 max_pd=32768)
-MEM_FREE=(max_qp_wr=16384 max_sge=27 max_srq_wr=16384 max_srq_sge=27 max_pd=32764)
+TAVOR=(device_cap_flags=0x00001c76 max_qp_wr=65535 max_sge=59 max_srq_wr=65535 max_srq_sge=31 max_pd=32768)
+# The published flags lack checksum offload (0x40000), which the models offer so that it is tested.
+MEM_FREE=(device_cap_flags=0x00041c76 max_qp_wr=16384 max_sge=27 max_srq_wr=16384 max_srq_sge=27 max_pd=32764)
 EXPRESS='\[40\] Power.*\[48\] Vital.*\[90\] MSI:.*\[84\] MSI-X.*\[60\] Express'
 PCI_X='\[40\] MSI-X.*\[50\] Vital.*\[60\] MSI:.*\[70\] PCI-X'
 
@@ -36,7 +37,8 @@ figures() {
 	done
 }
 
-check MT23108 figures 5a44 "1M 8M 128M" "$PCI_X" vendor_part_id=23108 hw_ver=0xA1 phys_port_cnt=2
+check MT23108 figures 5a44 "1M 8M 128M" "$PCI_X" vendor_part_id=23108 hw_ver=0xA1 phys_port_cnt=2 \
+	device_cap_flags=0x00001c76
 check "MT25208 in Tavor mode" figures 6278 "1M 8M 128M" "$EXPRESS" "${TAVOR[@]}" \
 	vendor_part_id=25208 board_id=MT_00B0010001 max_vl_num=8 phys_port_cnt=2
 check "MT25208, mem-free" figures 6282 "1M 8M" "$EXPRESS" "${MEM_FREE[@]}" \

@@ -6,7 +6,7 @@
 
 use std::path::PathBuf;
 
-use fabric::{AdapterSpec, Help, Identity, PortSpec};
+use fabric::{AdapterSpec, Help, Identity, Link, PortSpec};
 use pci::{Bar, Capability, Description};
 
 use crate::faults::Loss;
@@ -25,6 +25,10 @@ pub(crate) use help;
 
 /// The board options, as in `--node CARD:OPTION=VALUE`.
 pub const OPTIONS: &[Help] = help! {
+    "seed" "N" "the seed of its delays, junk and multicast hash, in place of the run's";
+    "ideal" "" "commands take no time, and unused bits are 0";
+    "sdr" "" "links of 10 Gb/s, as the MT23108 always has";
+    "no-checksum" "" "mem-free firmware without checksum offload";
     "hidden-memory" "" "Tavor mode: the card's memory has no BAR";
     "local-memory" "" "mt25208: the card has memory of its own, so ENABLE_LAM succeeds";
     "vendor" "topspin" "vendor ID 1867, and Topspin's form of the board ID";
@@ -68,6 +72,9 @@ pub struct Board {
     pub revision: u8,
     pub firmware: [u16; 3],
     pub board_id: &'static str,
+    pub seed: u64,
+    pub is_ideal: bool,
+    pub has_checksums: bool,
     pub memory_size: u64,
     pub hidden_memory: bool,
     pub local_memory: bool,
@@ -80,6 +87,7 @@ pub struct Board {
     register_bar_size: u64,
     has_doorbell_bar: bool,
     has_msix: bool,
+    link: Link,
 }
 
 impl Board {
@@ -105,6 +113,9 @@ impl Board {
             revision,
             firmware,
             board_id,
+            seed: 1,
+            is_ideal: false,
+            has_checksums: matches!(model, Model::Mt25208 | Model::Mt25204),
             memory_size: 128 << 20,
             hidden_memory: false,
             local_memory: false,
@@ -117,6 +128,10 @@ impl Board {
             register_bar_size: 1 << 20,
             has_doorbell_bar: true,
             has_msix: true,
+            link: match model {
+                Model::Mt23108 => Link::SDR_4X,
+                _ => Link::DDR_4X,
+            },
         };
         for option in options {
             board
@@ -128,6 +143,10 @@ impl Board {
 
     fn apply(&mut self, option: &str) -> Result<(), String> {
         match option.split_once('=').unwrap_or((option, "")) {
+            ("seed", seed) => self.seed = number(seed)?,
+            ("ideal", "") => self.is_ideal = true,
+            ("sdr", "") => self.link = Link::SDR_4X,
+            ("no-checksum", "") if self.is_mem_free() => self.has_checksums = false,
             ("hidden-memory", "") if !self.is_mem_free() => self.hidden_memory = true,
             ("huge-bar4", "") if !self.is_mem_free() => self.memory_size = 4 << 30,
             ("local-memory", "") if self.model == Model::Mt25208 => self.local_memory = true,
@@ -284,6 +303,7 @@ impl Board {
                 vl_cap: self.vl_cap(),
                 pkeys: PKEYS,
                 guids: GIDS,
+                link: self.link,
                 ..PortSpec::default()
             },
             autonomous_sma: false,

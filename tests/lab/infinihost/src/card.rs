@@ -15,6 +15,7 @@ use crate::eq::Events;
 use crate::faults::Faults;
 use crate::firmware::Firmware;
 use crate::qp::Qp;
+use crate::quirks::Quirks;
 use crate::region::Region;
 use crate::srq::Srq;
 use crate::tables::{Holdings, Layout};
@@ -31,6 +32,7 @@ pub struct Card {
     pub bus: Bus,
     pub firmware: Firmware,
     pub chip: Chip,
+    pub quirks: Quirks,
     pub faults: Faults,
     pub counters: Counters,
     pub trace: Option<Trace>,
@@ -50,6 +52,8 @@ pub struct Chip {
     pub qps: BTreeMap<u32, Box<Qp>>,
     /// The numbers of QP0 and QP1 of the first port, or 0.
     pub special_qps: [u32; 2],
+    /// Whether each port is between INIT_IB and CLOSE_IB.
+    pub open_ports: [bool; 2],
     /// QPs that have met a fatal error and are about to be told.
     pub doomed_qps: Vec<u32>,
     /// The successor and the number of QPs of each multicast entry that has been written.
@@ -73,11 +77,12 @@ impl Chip {
 }
 
 impl Card {
-    pub fn new(board: Board, function: pci::Function) -> Result<Self, String> {
+    pub fn new(board: Board, index: usize, function: pci::Function) -> Result<Self, String> {
         Ok(Self {
             bus: Bus::new(function, board.is_mem_free()),
             firmware: Firmware::default(),
             chip: Chip::default(),
+            quirks: Quirks::new(&board, index),
             faults: Faults::new(&board),
             counters: Counters::default(),
             trace: board.trace.as_deref().map(Trace::create).transpose()?,

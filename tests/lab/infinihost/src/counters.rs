@@ -15,6 +15,7 @@ use crate::firmware;
 pub const COUNTERS: &[Help] = help! {
     "commands" "" "firmware commands received; commands.NAME counts one kind";
     "doorbell-commands" "" "those that came through the doorbell page";
+    "slow-commands" "" "those that the card chose not to run at once";
     "resets" "" "writes to the reset register";
     "power-ups" "" "returns from D3hot, each of which loses the card's state";
     "reset-wait" "" "host milliseconds from the last reset to the next access to a BAR";
@@ -29,7 +30,12 @@ pub const COUNTERS: &[Help] = help! {
     "eq-overruns" "" "times that an EQ was full";
     "completions" "" "entries written to any CQ";
     "cq-overruns" "" "times that a CQ was full";
+    "checksums-made" "" "TCP and UDP checksums that the card has filled in";
+    "bad-checksums" "" "wrong ones that it has received";
     "icm-pages" "" "4 KiB pages of ICM now mapped";
+    "icm-pages.mgm" "" "those in the multicast table";
+    "icm-pages.rdb" "" "those in the table of responder buffers";
+    "map-icm-gaps" "" "MAP_ICM commands that were not for one consecutive range";
     "firmware-pages" "" "pages now lent through MAP_FA and MAP_ICM_AUX";
     "eqs" "" "EQs that the card now owns";
     "cqs" "" "CQs that the card now owns";
@@ -44,6 +50,7 @@ pub const COUNTERS: &[Help] = help! {
     "newest-region-pages" "" "the translation entries of the region last given to the card";
     "faults-pending" "" "armed command faults, and injected entries that are yet to be written";
     "bus-master" "" "1 while the card may do DMA";
+    "intx-disabled" "" "1 while the PCI command register masks INTx";
     "read-request-size" "" "the largest PCI read request, in bytes";
 };
 
@@ -52,6 +59,10 @@ pub struct Counters {
     /// By opcode.
     pub commands: HashMap<u16, u64>,
     pub doorbell_commands: u64,
+    pub slow_commands: u64,
+    pub map_icm_gaps: u64,
+    pub checksums_made: u64,
+    pub bad_checksums: u64,
     pub resets: u64,
     /// When the card was reset, until its next access.
     pub reset_at: Option<Instant>,
@@ -82,6 +93,7 @@ impl Card {
         Some(match name {
             "commands" => counters.commands.values().sum(),
             "doorbell-commands" => counters.doorbell_commands,
+            "slow-commands" => counters.slow_commands,
             "resets" => counters.resets,
             "power-ups" => self.bus.function.power_ups(),
             "reset-wait" => counters.reset_wait.as_millis() as u64,
@@ -97,6 +109,11 @@ impl Card {
             "completions" => counters.completions,
             "cq-overruns" => counters.cq_overruns,
             "icm-pages" => self.bus.icm.len() as u64,
+            "icm-pages.mgm" => self.pages_of_table(chip.layout.groups.base),
+            "icm-pages.rdb" => self.pages_of_table(chip.layout.responder_buffers),
+            "map-icm-gaps" => counters.map_icm_gaps,
+            "checksums-made" => counters.checksums_made,
+            "bad-checksums" => counters.bad_checksums,
             "firmware-pages" => self.firmware.area_pages + self.firmware.auxiliary_pages,
             "eqs" => chip.events.len() as u64,
             "cqs" => chip.cqs.len() as u64,
@@ -111,6 +128,7 @@ impl Card {
             "newest-region-pages" => counters.newest_region_pages,
             "faults-pending" => self.faults.pending() + self.firmware.late_commands() as u64,
             "bus-master" => self.bus.function.is_bus_master().into(),
+            "intx-disabled" => self.bus.function.is_intx_disabled().into(),
             "read-request-size" => self.bus.function.read_request_size().into(),
             _ => return None,
         })

@@ -61,6 +61,19 @@ pub struct Event {
     pub words: [u32; 6],
 }
 
+/// The bits of a real event's entry that mean nothing.
+fn unused_bits(kind: u8) -> [(usize, u32); 8] {
+    const NUMBER: u32 = 0xff_ffff;
+    let [a, b, c, d, e] = match kind {
+        kind::COMPLETION => [NUMBER, 0, 0, 0, 0],
+        kind::COMMAND => [0xffff, 0, 0xff, !0, !0],
+        kind::PORT_CHANGE | kind::REREGISTER => [0, 0, 3 << 28, 0, 0],
+        _ => [NUMBER, 0, !0, 0, 0],
+    };
+    let used = [0x00ff_00ff, a, b, c, d, e, 0, 0x80];
+    std::array::from_fn(|index| (4 * index, !used[index]))
+}
+
 impl Event {
     /// An event about the QP, CQ or SRQ `number`.
     pub fn about(kind: u8, number: u32) -> Self {
@@ -79,7 +92,7 @@ impl Event {
         }
     }
 
-    fn encode(&self) -> Block {
+    pub fn encode(&self) -> Block {
         let head = u32::from_be_bytes([0, self.kind, 0, self.subtype]);
         Block::from_words(&[&[head][..], &self.words, &[0]].concat())
     }
@@ -214,8 +227,15 @@ impl Card {
         }
     }
 
-    /// Posts an event on one EQ. The last free entry is spent on telling that the queue is full.
-    pub fn post_event(&mut self, number: u8, mut event: Event) {
+    /// Posts an event on one EQ.
+    pub fn post_event(&mut self, number: u8, event: Event) {
+        let mut entry = event.encode();
+        self.quirks.litter(&mut entry, &unused_bits(event.kind));
+        self.post_entry(number, entry);
+    }
+
+    /// Writes an EQE as it is. The last free entry is spent on telling that the queue is full.
+    pub fn post_entry(&mut self, number: u8, mut entry: Block) {
         let Some(eq) = self
             .chip
             .events
@@ -228,7 +248,7 @@ impl Card {
         match eq.ring.size - 1 - eq.unread() {
             0 => return,
             1 => {
-                event = Event::about(kind::EQ_OVERRUN, number.into());
+                entry = Event::about(kind::EQ_OVERRUN, number.into()).encode();
                 self.counters.eq_overruns += 1;
                 if !self.faults.allows_eq_overruns {
                     self.bus.complain(format!("EQ {number} has overrun"));
@@ -239,8 +259,8 @@ impl Card {
         let (ring, index) = (eq.ring, eq.producer);
         eq.producer = index.wrapping_add(1);
         self.counters.events += 1;
-        self.counters.reregister_events += u64::from(event.kind == kind::REREGISTER);
-        match self.write_ring(ring, index, &event.encode()) {
+        self.counters.reregister_events += u64::from(entry.u8(1) == kind::REREGISTER);
+        match self.write_ring(ring, index, &entry) {
             Ok(true) => {}
             Ok(false) => self
                 .bus

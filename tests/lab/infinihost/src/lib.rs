@@ -11,6 +11,7 @@ mod block;
 mod board;
 mod bus;
 mod card;
+mod checksum;
 mod counters;
 mod cq;
 mod eq;
@@ -19,6 +20,7 @@ mod firmware;
 mod multicast;
 mod ports;
 mod qp;
+mod quirks;
 mod region;
 mod registers;
 mod srq;
@@ -39,7 +41,8 @@ pub fn attach(fabric: &Fabric, slot: Slot) -> Result<AdapterId, String> {
     let board = Board::new(&slot.card, &slot.options)?;
     let function = pci::Function::new(board.pci());
     let spec = board.adapter(slot.index);
-    let handle = fabric.add_adapter(&slot, spec, Card::new(board, function.clone())?)?;
+    let card = Card::new(board, slot.index, function.clone())?;
+    let handle = fabric.add_adapter(&slot, spec, card)?;
     let id = handle.id();
     function
         .serve(&slot.socket, Bars(handle))

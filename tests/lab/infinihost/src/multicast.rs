@@ -26,15 +26,37 @@ fn members(entry: &Block) -> impl Iterator<Item = u32> {
 }
 
 impl Card {
-    /// The real function is unknown. This one lets a test make chains: GIDs collide if they have
-    /// the same bytes in another order.
+    /// Assumed: INIT_HCA clears the hash table, since drivers read entries that they never wrote,
+    /// and may leave anything in the overflow area.
+    pub fn clear_groups(&mut self) -> Result<(), Aborted> {
+        let (table, buckets) = (self.chip.layout.groups, self.chip.layout.group_hash_size);
+        let mut junk = Block::zeroed(ENTRY_SIZE);
+        self.quirks.litter_range(&mut junk, 0..ENTRY_SIZE);
+        let empty = Block::zeroed(ENTRY_SIZE);
+        (0..table.entries).try_for_each(|index| {
+            let entry = if index < buckets.into() {
+                &empty
+            } else {
+                &junk
+            };
+            self.bus
+                .write_context("the multicast table", table.address(index), &entry.0)
+        })
+    }
+
+    /// The real function is unknown. This one spreads, yet lets a test make chains: GIDs collide
+    /// if they have the same bytes in another order.
     fn hash(&self, gid: &[u8]) -> u32 {
-        gid.iter().map(|&byte| u32::from(byte)).sum::<u32>()
-            % u32::from(self.chip.layout.group_hash_size)
+        let mut bytes = gid.to_vec();
+        bytes.sort_unstable();
+        self.quirks.scramble(&bytes) % u32::from(self.chip.layout.group_hash_size)
     }
 
     pub fn mgid_hash(&mut self, request: &Request) -> Outcome {
-        Ok(Reply::Immediate(self.hash(&request.inbox.0).into()))
+        let unused = u64::from(self.quirks.junk()) << 16;
+        Ok(Reply::Immediate(
+            unused | u64::from(self.hash(&request.inbox.0)),
+        ))
     }
 
     fn group_index(&self, request: &Request) -> Result<u32, Refusal> {

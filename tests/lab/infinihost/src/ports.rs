@@ -50,14 +50,20 @@ impl Card {
                 "{name}: {asked} is not between 1 and {most}"
             );
         }
+        self.faults.mad_statuses.clear();
+        self.chip.open_ports[usize::from(port) - 1] = true;
         cx.enable_port(port, true);
         Ok(Reply::None)
     }
 
-    /// The C driver closes each port twice, so a closed one may be closed.
+    /// The C driver closes each port twice, and ignores the status.
     pub fn close_ib(&mut self, cx: &mut Context<'_>, request: &Request) -> Outcome {
-        cx.enable_port(self.port_number(request.modifier)?, false);
-        Ok(Reply::None)
+        let port = self.port_number(request.modifier)?;
+        cx.enable_port(port, false);
+        match std::mem::take(&mut self.chip.open_ports[usize::from(port) - 1]) {
+            true => Ok(Reply::None),
+            false => Err(Status::BadSystemState.into()),
+        }
     }
 
     pub fn set_ib(&mut self, cx: &mut Context<'_>, request: &Request) -> Outcome {
@@ -112,12 +118,20 @@ impl Card {
         }
         let reply = match answer.reply {
             Some(reply) => reply,
-            None if mad.method() == method::TRAP_REPRESS => mad,
+            None if mad.method() == method::TRAP_REPRESS => mad.clone(),
             None => return Err(Status::BadPacket.into()),
         };
         // The direction bit of a directed route is left to the driver.
         let mut reply = Block(reply.0.to_vec());
         reply.set_u8(4, reply.u8(4) & 0x7f);
+        if let Some(&status) = self.faults.mad_statuses.get(&mad.attribute()) {
+            if mad.method() == method::GET
+                && [class::SUBNET, class::SUBNET_DIRECTED].contains(&mad.class())
+            {
+                reply.set_u16(4, status);
+                reply.0[0x40..0x80].fill(0xa5);
+            }
+        }
         Ok(Reply::Mailbox(reply))
     }
 
@@ -198,8 +212,12 @@ impl Card {
             (number, _) if self.special_role(number).is_some() => return,
             (number, _) => vec![number],
         };
+        let checksum = packet
+            .deth
+            .and_then(|_| self.received_checksum(&packet.payload));
         for number in numbers {
             self.with_qp(cx, number, |engine, host| {
+                host.checksum = checksum;
                 engine.receive(host, port, packet)
             });
         }

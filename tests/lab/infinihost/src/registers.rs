@@ -77,7 +77,8 @@ impl Card {
             ERROR_BUFFER..ERROR_BUFFER_END if self.firmware.crashed => {
                 0x00de_ad00 | offset as u8 as u32
             }
-            ERROR_BUFFER..ERROR_BUFFER_END => 0,
+            ERROR_BUFFER..ERROR_BUFFER_END if self.firmware.has_cleared_errors => 0,
+            ERROR_BUFFER..ERROR_BUFFER_END => self.quirks.scramble(&offset.to_be_bytes()) | 1,
             EVENT_CAUSE_LOW if !self.board.is_mem_free() => self.chip.events.causes,
             _ => return None,
         })
@@ -143,7 +144,11 @@ impl Card {
             return self.blame(uar, format!("doorbell of {} bytes", data.0.len()));
         }
         if !self.is_working() {
-            return self.bus.misbehave(Conduct::Misleading);
+            self.bus.misbehave(Conduct::Misleading);
+            // Without bus mastering the card cannot reach a queue, but an EQ can still be armed.
+            if self.firmware.crashed || offset % PAGE != EQ_DOORBELL {
+                return;
+            }
         }
         let doorbell = Doorbell {
             uar,

@@ -66,6 +66,9 @@ pub struct Layout {
     pub responder_buffers: u64,
     /// MT25204: bit 23 of each key repeats bit 3.
     pub fast_keys: bool,
+    pub checksums: bool,
+    /// Where each table starts, whether or not the model uses it.
+    pub bases: [u64; 13],
 }
 
 /// The parts of context memory that live objects depend on.
@@ -99,6 +102,22 @@ impl Holdings {
 }
 
 impl Card {
+    /// How many pages of ICM are mapped from `base` to the next table.
+    pub fn pages_of_table(&self, base: u64) -> u64 {
+        let later = self
+            .chip
+            .layout
+            .bases
+            .into_iter()
+            .filter(|&other| other > base);
+        let pages = base / PAGE..later.min().unwrap_or(u64::MAX).div_ceil(PAGE);
+        self.bus
+            .icm
+            .keys()
+            .filter(|page| pages.contains(page))
+            .count() as u64
+    }
+
     /// Takes the entry for object `number` over from the driver.
     pub fn install(&mut self, table: Table, number: u32, context: &Block) -> Result<(), Refusal> {
         let (name, address) = (table.name, table.address(number));

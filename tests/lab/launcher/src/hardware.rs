@@ -21,11 +21,22 @@ pub struct Hardware {
     hosts: Vec<Host>,
 }
 
-fn attach(fabric: &Fabric, card: &Card, slot: Slot) -> Result<AdapterId, String> {
+fn attach(
+    fabric: &Fabric,
+    options: &Options,
+    card: &Card,
+    mut slot: Slot,
+) -> Result<AdapterId, String> {
     match card.name.as_str() {
         "ehca" => ehca::attach(fabric, slot),
         crate::power::CARD => crate::power::attach(fabric, slot),
-        _ => infinihost::attach(fabric, slot),
+        _ => {
+            slot.options.insert(0, format!("seed={}", options.seed));
+            // A guest that counts instructions would count those that it spends waiting.
+            slot.options
+                .extend(options.icount.then(|| "ideal".to_owned()));
+            infinihost::attach(fabric, slot)
+        }
     }
 }
 
@@ -74,7 +85,7 @@ impl Hardware {
                     options: card.options.clone(),
                     socket: socket.clone(),
                 };
-                adapters.push((attach(&fabric, card, slot)?, socket));
+                adapters.push((attach(&fabric, options, card, slot)?, socket));
                 index += 1;
             }
             hosts.push(Host {

@@ -47,6 +47,8 @@ pub struct Options {
     pub accelerator: String,
     pub memory_mib: u32,
     pub cpus: u32,
+    /// The seed of the InfiniHost cards' choices.
+    pub seed: u64,
     pub iommu: bool,
     pub icount: bool,
     pub no_load: bool,
@@ -120,6 +122,7 @@ impl Options {
                 Long("accelerator") => this.accelerator = parser.value()?.string()?,
                 Long("memory") => this.memory_mib = parser.value()?.parse()?,
                 Long("cpus") => this.cpus = parser.value()?.parse()?,
+                Long("seed") => this.seed = parser.value()?.parse()?,
                 Long("iommu") => this.iommu = true,
                 Long("icount") => this.icount = true,
                 Long("no-load") => this.no_load = true,

@@ -261,6 +261,10 @@ impl Space {
         *value = *value & !STATUS_INTERRUPT | if asserted { STATUS_INTERRUPT } else { 0 };
     }
 
+    pub(crate) fn is_intx_disabled(&self) -> bool {
+        self.get(COMMAND) & COMMAND_INTX_DISABLE != 0
+    }
+
     pub(crate) fn drives_intx(&self) -> bool {
         self.get(COMMAND) & (STATUS_INTERRUPT | COMMAND_INTX_DISABLE) == STATUS_INTERRUPT
             && !self.is_in_d3hot()

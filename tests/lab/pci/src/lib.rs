@@ -107,6 +107,11 @@ impl Function {
         self.update_intx();
     }
 
+    /// Whether the command register masks INTx.
+    pub fn is_intx_disabled(&self) -> bool {
+        lock(&self.0.config).is_intx_disabled()
+    }
+
     fn update_intx(&self) {
         let config = lock(&self.0.config);
         lock(&self.0.interrupts).set_intx(config.drives_intx() && !self.is_absent());

@@ -122,7 +122,7 @@ impl Card {
         if [kind::COMPLETION, kind::COMMAND, kind::CATASTROPHIC].contains(&event.kind) {
             self.bus.misbehave(Conduct::Misleading);
         }
-        self.post_event(number, event);
+        self.post_entry(number, event.encode());
         true
     }
 

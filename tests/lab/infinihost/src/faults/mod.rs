@@ -5,7 +5,7 @@
 mod bursts;
 mod completions;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -29,12 +29,15 @@ pub const FAULTS: &[Help] = help! {
     "reregister-eqe" "PORT [COUNT]" "post event 0x16 for a port from 0 to 3, if the driver has subscribed";
     "reregister-mode" "never|before|after" "post 0x16 for a Set(PortInfo), on this side of its completion";
     "catastrophic" "" "fill the error buffer, and answer nothing until reset";
-    "catastrophic-event" "" "the same, after posting event 0x08";
+    "catastrophic-event" "" "the same, after event 0x08; in Tavor mode that is an interrupt without an EQE";
     "fail-command" "WHICH [STATUS]" "fail a command (a name, or N for the Nth from now); status 1 by default";
     "late-command" "WHICH MILLISECONDS" "run a command only after this time";
     "stuck-command" "WHICH" "never complete a command";
     "nonsense-reply" "WHICH SEED" "run a command, and garble its output";
     "random-replies" "SEED COUNT" "garble the next COUNT outputs of commands";
+    "mad-status" "ATTRIBUTE STATUS" "until the next INIT_IB, answer Gets of this SMP attribute with that status and junk";
+    "bad-checksums" "COUNT" "get the checksums of the next COUNT TCP segments wrong";
+    "pass-checksums" "on|off" "report every TCP or UDP checksum that arrives as good";
     "lose-interrupts" "msix|intx|all|none|COUNT" "withhold interrupts of one kind, or the next COUNT";
     "spurious-interrupts" "COUNT" "raise interrupts without events, on each EQ in turn";
     "lose-doorbells" "on|off" "drop all writes to BAR2";
@@ -122,6 +125,10 @@ pub struct Faults {
     pub lost_interrupts: Loss,
     pub loses_doorbells: bool,
     pub allows_eq_overruns: bool,
+    /// By attribute.
+    pub mad_statuses: HashMap<u16, u16>,
+    pub bad_checksums: u64,
+    pub passes_checksums: bool,
     completions: Tampering,
     commands: Vec<(Target, Mishap)>,
     random_replies: Option<(Rng, u64)>,
@@ -143,6 +150,9 @@ impl Faults {
             lost_interrupts: Loss::Next(0),
             loses_doorbells: false,
             allows_eq_overruns: false,
+            mad_statuses: HashMap::new(),
+            bad_checksums: 0,
+            passes_checksums: false,
             completions: Tampering::default(),
             commands: Vec::new(),
             random_replies: None,
@@ -155,7 +165,7 @@ impl Faults {
         let entries = self.bursts.iter().map(|burst| burst.left);
         replies
             .chain(entries)
-            .chain([self.completions.pending()])
+            .chain([self.completions.pending(), self.bad_checksums])
             .fold(self.commands.len() as u64, u64::saturating_add)
     }
 
@@ -259,7 +269,10 @@ impl Card {
             ("reregister-mode", ["after"]) => faults.reregister = Reregister::After,
             ("catastrophic", []) => self.crash(),
             ("catastrophic-event", []) => {
-                self.raise(Event::about(kind::CATASTROPHIC, 0));
+                match chip.events.routes.get(&kind::CATASTROPHIC) {
+                    Some(&eq) if !self.board.is_mem_free() => self.interrupt(eq),
+                    _ => self.raise(Event::about(kind::CATASTROPHIC, 0)),
+                }
                 self.crash();
             }
             ("fail-command", [which]) => faults.aim(which, Mishap::Fail(1))?,
@@ -279,6 +292,13 @@ impl Card {
             ("random-replies", [seed, count]) => {
                 faults.random_replies = Some((seeded(seed)?, number(count)?))
             }
+            ("mad-status", [attribute, status]) => {
+                faults
+                    .mad_statuses
+                    .insert(number(attribute)?, number(status)?);
+            }
+            ("bad-checksums", [count]) => faults.bad_checksums = number(count)?,
+            ("pass-checksums", [state]) => faults.passes_checksums = switch(state)?,
             ("lose-interrupts", [which]) => faults.lost_interrupts = which.parse()?,
             ("spurious-interrupts", [count]) => {
                 self.start_burst(cx, Source::Interrupts, number(count)?)

@@ -48,6 +48,15 @@ impl Command {
     }
 }
 
+pub struct Held {
+    command: Command,
+    /// A stuck command is never due.
+    due: Option<Instant>,
+    /// A fault has delayed it.
+    pub is_late: bool,
+    holds_register: bool,
+}
+
 impl Card {
     pub fn write_command_register(&mut self, cx: &mut Context<'_>, word: usize, value: u32) {
         let register = &mut self.firmware.register;
@@ -59,11 +68,12 @@ impl Card {
         register[word] = value;
         if register[CONTROL] & GO != 0 {
             let command = Command(*register);
-            // Firmware frees the register as soon as it has queued a command that ends in an event.
-            if command.wants_event() && !self.firmware.crashed {
+            self.accept(cx, command, true);
+            // The register is free once firmware has queued a command that ends in an event.
+            let is_held = self.firmware.held.iter().any(|held| held.holds_register);
+            if command.wants_event() && !self.firmware.crashed && !is_held {
                 register_done(&mut self.firmware.register, 0);
             }
-            self.accept(cx, command);
         }
     }
 
@@ -78,7 +88,7 @@ impl Card {
         match words[..].try_into().map(Command) {
             Ok(command) if value == 0 && command.wants_event() && command.0[CONTROL] & GO != 0 => {
                 self.counters.doorbell_commands += 1;
-                self.accept(cx, command);
+                self.accept(cx, command, false);
             }
             Ok(command) => self
                 .bus
@@ -90,7 +100,7 @@ impl Card {
         }
     }
 
-    fn accept(&mut self, cx: &mut Context<'_>, command: Command) {
+    fn accept(&mut self, cx: &mut Context<'_>, command: Command, in_register: bool) {
         *self.counters.commands.entry(command.opcode()).or_default() += 1;
         if self.firmware.crashed {
             return;
@@ -99,7 +109,7 @@ impl Card {
             self.check_slot(command);
         }
         let due = match self.faults.strike(command.opcode()) {
-            None => return self.execute(cx, command, None),
+            None => return self.take_time(cx, command, in_register),
             Some(Mishap::Nonsense(seed)) => return self.execute(cx, command, Some(seed)),
             Some(Mishap::Fail(status)) => {
                 if !spec_of(command.opcode()).is_some_and(Spec::fails_cleanly) {
@@ -111,7 +121,28 @@ impl Card {
             Some(Mishap::Stuck) => None,
         };
         self.bus.misbehave(Conduct::Misleading);
-        self.firmware.held.push((due, command));
+        self.firmware.held.push(Held {
+            command,
+            due,
+            is_late: due.is_some(),
+            holds_register: false,
+        });
+        self.run_late_commands(cx);
+    }
+
+    /// Runs a command now or a little later, so that the next one may overtake it.
+    fn take_time(&mut self, cx: &mut Context<'_>, command: Command, in_register: bool) {
+        let delay = spec_of(command.opcode()).and_then(|spec| self.quirks.delay(spec.name));
+        let Some(delay) = delay else {
+            return self.execute(cx, command, None);
+        };
+        self.counters.slow_commands += 1;
+        self.firmware.held.push(Held {
+            command,
+            due: Some(Instant::now() + delay.time),
+            is_late: false,
+            holds_register: in_register && command.wants_event() && delay.holds_register,
+        });
         self.run_late_commands(cx);
     }
 
@@ -126,14 +157,17 @@ impl Card {
 
     pub fn run_late_commands(&mut self, cx: &mut Context<'_>) {
         let now = Instant::now();
-        let is_due = |(due, _): &(Option<Instant>, _)| due.is_some_and(|due| due <= now);
+        let is_due = |held: &Held| held.due.is_some_and(|due| due <= now);
         while let Some(index) = self.firmware.held.iter().position(is_due) {
-            let (_, command) = self.firmware.held.remove(index);
+            let held = self.firmware.held.remove(index);
             if !self.firmware.crashed {
-                self.execute(cx, command, None);
+                if held.holds_register {
+                    register_done(&mut self.firmware.register, 0);
+                }
+                self.execute(cx, held.command, None);
             }
         }
-        if let Some(next) = self.firmware.held.iter().filter_map(|(due, _)| *due).min() {
+        if let Some(next) = self.firmware.held.iter().filter_map(|held| held.due).min() {
             cx.set_timer(timer::LATE_COMMANDS, next - now);
         }
     }
@@ -205,7 +239,7 @@ impl Card {
     /// Writes the output mailbox, or returns the immediate result.
     fn hand_back(&mut self, command: Command, reply: Reply) -> Result<u64, Refusal> {
         match reply {
-            Reply::None => Ok(0),
+            Reply::None => Ok(self.quirks.junk().into()),
             Reply::Immediate(value) => Ok(value),
             Reply::Mailbox(block) => {
                 check_mailbox(command.long(3), block.0.len())?;

@@ -7,8 +7,6 @@ mod interface;
 mod query;
 mod startup;
 
-use std::time::Instant;
-
 pub use commands::opcode_of;
 
 use crate::block::Block;
@@ -39,15 +37,18 @@ pub struct Firmware {
     pub area_pages: u64,
     pub auxiliary_pages: u64,
     icm_size: u64,
-    /// Commands that a fault holds back, each with its time. A stuck one has none.
-    held: Vec<(Option<Instant>, interface::Command)>,
+    /// Commands that have been accepted, and have not run yet.
+    held: Vec<interface::Held>,
+    /// The error buffer holds junk from a reset to the first INIT_HCA.
+    pub has_cleared_errors: bool,
     /// An event that follows the completion of the current command.
     pub after_completion: Option<Event>,
 }
 
 impl Firmware {
+    /// How many commands wait because of a fault.
     pub fn late_commands(&self) -> usize {
-        self.held.iter().filter(|(due, _)| due.is_some()).count()
+        self.held.iter().filter(|held| held.is_late).count()
     }
 }
 

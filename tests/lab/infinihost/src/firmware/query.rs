@@ -16,6 +16,7 @@ use crate::{cq, ports};
 
 const FEATURES: u32 = 0x0037_0347;
 const FEATURE_SRQ: u32 = 1 << 6;
+const FEATURE_CHECKSUM: u32 = 1 << 7;
 
 impl Card {
     pub fn query_fw(&mut self, _: &Request) -> Outcome {
@@ -41,6 +42,9 @@ impl Card {
             let end = self.bus.local_range.end;
             out.set_u64(0x20, end.wrapping_sub(TAVOR_FIRMWARE_SIZE));
             out.set_u64(0x28, end.wrapping_sub(1));
+        }
+        for unused in [0x14..0x20, 0x3c..0x40, 0x68..0x100] {
+            self.quirks.litter_range(&mut out, unused);
         }
         Ok(Reply::Mailbox(out))
     }
@@ -123,15 +127,20 @@ impl Card {
         ] {
             out.set_u16(at, value);
         }
-        out.set_u32(
-            0x44,
-            if board.has_srqs {
-                FEATURES
-            } else {
-                FEATURES & !FEATURE_SRQ
-            },
-        );
+        out.set_u32(0x44, FEATURES);
+        out.set_field(0x44, FEATURE_SRQ, board.has_srqs.into());
+        out.set_field(0x44, FEATURE_CHECKSUM, board.has_checksums.into());
         out.set_u64(0xa0, board.by_mode(0, MAX_ICM_SIZE));
+        for unused in [
+            0x00..0x10,
+            0x40..0x44,
+            0x4c..0x50,
+            0x58..0x60,
+            0x68..0x80,
+            0xa8..0x100,
+        ] {
+            self.quirks.litter_range(&mut out, unused);
+        }
         Ok(Reply::Mailbox(out))
     }
 
@@ -152,6 +161,8 @@ impl Card {
             out.set_u32(0x08, board.revision.into());
         }
         out.set_u8(0x10, board.inta_pin());
+        self.quirks
+            .litter_range(&mut out, board.by_mode(0x0c, 0)..0x10);
         if board.is_topspin() {
             out.set_u16(VENDOR_DATA, TOPSPIN_SIGNATURE);
             out.set_u16(VENDOR_DATA + 0xde, TOPSPIN_SIGNATURE);

@@ -22,6 +22,8 @@ const HIDDEN_MEMORY: u64 = 1 << 62;
 
 /// Checking the port of address vectors is on, and the host is little-endian.
 const INIT_FLAGS: u32 = 1;
+/// Checksum offload is on, and the card sums the pseudo-header in both directions.
+const CHECKSUM_FLAGS: u32 = 7 << 3;
 const BASE: u32 = !0xff;
 const BASE_AND_LOG: u32 = !0xe0;
 #[rustfmt::skip]
@@ -39,6 +41,11 @@ const INIT_HCA: &Defined = &[
     (0x0f0, !0), (0x0f4, BASE), (0x0f8, 0x00ff_001f),                          // Regions.
     (0x100, !0), (0x104, BASE),                                                // Translations.
     (0x128, 0x000f_1f00), (0x130, !0), (0x134, BASE), (0x138, !0), (0x13c, BASE), // UARs.
+];
+
+/// Where INIT_HCA gives the base of each table.
+const BASES: [usize; 13] = [
+    0x30, 0x40, 0x48, 0x50, 0x60, 0x70, 0x80, 0x90, 0xc0, 0xf0, 0x100, 0x130, 0x138,
 ];
 
 /// One entry of MAP_FA, MAP_ICM_AUX or MAP_ICM.
@@ -64,7 +71,8 @@ impl Card {
         Ok(Reply::Immediate(0))
     }
 
-    /// The C driver also sends this to a mem-free card, in place of DISABLE_LAM.
+    /// The C driver also sends this to a mem-free card, in place of DISABLE_LAM, and ignores the
+    /// status.
     pub fn sys_dis(&mut self, _: &Request) -> Outcome {
         ensure!(
             self.firmware.area_pages == 0,
@@ -72,7 +80,8 @@ impl Card {
             "firmware is still mapped"
         );
         self.firmware.stage = Stage::Off;
-        Ok(Reply::None)
+        self.board
+            .by_mode(Ok(Reply::None), Err(Status::BadOpcode.into()))
     }
 
     /// Decodes a list of pages, and checks that the card can reach both ends of each run.
@@ -174,11 +183,14 @@ impl Card {
             Status::BadSystemState,
             "too little auxiliary ICM is mapped"
         );
+        let loans = self.loans(request)?;
+        let is_gap = |pair: &[Loan]| pair[1].icm.wrapping_sub(pair[0].icm) != pair[0].pages * PAGE;
+        self.counters.map_icm_gaps += u64::from(loans.windows(2).any(is_gap));
         for Loan {
             icm,
             address,
             pages,
-        } in self.loans(request)?
+        } in loans
         {
             ensure!(
                 icm.saturating_add(pages * PAGE) <= size,
@@ -222,8 +234,13 @@ impl Card {
     pub fn init_hca(&mut self, request: &Request) -> Outcome {
         let inbox = &request.inbox;
         inbox.check_reserved(INIT_HCA)?;
+        let offered = if self.board.has_checksums {
+            CHECKSUM_FLAGS
+        } else {
+            0
+        };
         ensure!(
-            inbox.u32(0x14) == INIT_FLAGS,
+            [INIT_FLAGS, INIT_FLAGS | offered].contains(&inbox.u32(0x14)),
             "flags {:#x}",
             inbox.u32(0x14)
         );
@@ -231,7 +248,7 @@ impl Card {
             true => 0..self.firmware.icm_size,
             false => self.bus.local_range.start..self.bus.local_range.end - TAVOR_FIRMWARE_SIZE,
         };
-        for at in [0x30, 0x48, 0x50, 0x60, 0x80, 0x90, 0xc0, 0xf0, 0x100, 0x138] {
+        for at in BASES {
             ensure!(
                 inbox.u64(at) < 1 << 63,
                 "the table at offset {at:#x} lies in no memory"
@@ -251,9 +268,11 @@ impl Card {
             "the multicast hash table is empty, or larger than the whole table"
         );
         ensure!(
-            layout.eqs.entries <= 64 && layout.srqs.entries <= 1024,
+            layout.eqs.entries <= 64
+                && layout.srqs.entries <= 1024
+                && layout.groups.entries <= 1 << 16,
             Status::ExceedsLimit,
-            "too many EQs or SRQs"
+            "too many EQs, SRQs or multicast entries"
         );
 
         let Layout {
@@ -296,6 +315,8 @@ impl Card {
             free = range.end;
         }
         self.chip.layout = layout;
+        self.clear_groups()?;
+        self.firmware.has_cleared_errors = true;
         self.firmware.stage = Stage::Open;
         Ok(Reply::None)
     }
@@ -342,6 +363,8 @@ impl Card {
             translations: inbox.u64(0x100) + (reserved_translations >> smaller),
             responder_buffers: inbox.u64(0x90),
             fast_keys: inbox.u32(0x0c) != 0,
+            checksums: inbox.u32(0x14) & CHECKSUM_FLAGS != 0,
+            bases: BASES.map(|at| inbox.u64(at) & !0xff),
         }
     }
 

@@ -397,6 +397,12 @@ impl QpContext {
         16 << self.get((0x08, 0x0007_0000))
     }
 
+    /// Mem-free: the addresses of the receive queue.
+    pub fn receive_ring(&self) -> std::ops::Range<u32> {
+        let base = self.block.u32(0xa0);
+        base..base.wrapping_add(self.receive_stride() << self.get((0x08, 0x0078_0000)))
+    }
+
     /// Mem-free only.
     pub fn send_ring(&self, record: Record) -> SendRing {
         SendRing {

@@ -9,10 +9,10 @@ use transport::{
     SendRequest, Status,
 };
 
-use super::completion::{self, Failure};
+use super::completion::{self, Arrival, Failure};
 use super::send::TAG_HAS_DOORBELL;
 use super::{Queues, Receives};
-use crate::block::Block;
+use crate::block::{Block, Defined};
 use crate::card::Card;
 use crate::eq::{Event, kind};
 use crate::region::Buffer;
@@ -29,6 +29,8 @@ pub struct Host<'a, 'b> {
     pub(super) queues: &'a mut Queues,
     /// Whether a raw packet that is fetched now goes out.
     pub(super) may_send: bool,
+    /// What the card has found of the checksums of the packet that arrives now.
+    pub checksum: Option<u16>,
     /// Tavor mode: each side's error entry, held back while flushes are added to it.
     failures: [Option<Failure>; 2],
 }
@@ -45,6 +47,7 @@ impl<'a, 'b> Host<'a, 'b> {
             cx,
             queues,
             may_send,
+            checksum: None,
             failures: [None; 2],
         }
     }
@@ -58,12 +61,15 @@ impl<'a, 'b> Host<'a, 'b> {
         self.release_failure(Side::Receive);
     }
 
-    fn post(&mut self, side: Side, entry: &Block, solicited: bool) {
+    fn post(&mut self, side: Side, mut entry: Block, unused: &Defined, solicited: bool) {
         let cq = match side {
             Side::Send => self.queues.context.send_cq(),
             Side::Receive => self.queues.context.receive_cq(),
         };
-        let mut entry = entry.clone();
+        self.card.quirks.litter(&mut entry, unused);
+        if self.card.board.is_mem_free() && entry.u32(completion::WQE_SIZE.0) % 64 == 0 {
+            self.card.quirks.litter(&mut entry, &[completion::WQE_SIZE]);
+        }
         self.card.tamper(self.queues.number, &mut entry);
         if self.card.complete(cq, &entry, solicited).is_err() {
             self.card.chip.doomed_qps.push(self.queues.number);
@@ -72,11 +78,25 @@ impl<'a, 'b> Host<'a, 'b> {
 
     fn release_failure(&mut self, side: Side) {
         if let Some(failure) = self.failures[side as usize].take() {
-            self.post(
-                side,
-                &failure.encode(self.queues.number, side == Side::Send),
-                true,
-            );
+            let mut entry = failure.encode(self.queues.number, side == Side::Send);
+            if self.card.board.is_mem_free() {
+                self.card
+                    .quirks
+                    .litter(&mut entry, &[completion::DOORBELL_COUNT]);
+            }
+            self.post(side, entry, completion::UNUSED_IN_FAILURE, true);
+        }
+    }
+
+    /// Some mem-free firmware reports a failure of the ring's last receive just below the first.
+    fn failed_receive_address(&mut self, id: u64) -> u64 {
+        let ring = self.queues.context.receive_ring();
+        let is_last = self.card.board.is_mem_free()
+            && matches!(self.queues.receives, Receives::Own(_))
+            && id as u32 == ring.end.wrapping_sub(self.queues.context.receive_stride());
+        match is_last && self.card.quirks.junk() % 2 == 1 {
+            true => ring.start.wrapping_sub(1).into(),
+            false => id,
         }
     }
 
@@ -159,22 +179,35 @@ impl transport::Host for Host<'_, '_> {
                 request.tag & TAG_HAS_DOORBELL != 0,
             );
         } else if request.signaled {
-            self.post(
-                Side::Send,
-                &completion::sent(self.queues.number, &completion),
-                false,
-            );
+            let entry = completion::sent(self.queues.number, &completion);
+            self.post(Side::Send, entry, completion::UNUSED_IN_SENT, false);
         }
     }
 
     fn receive_done(&mut self, completion: ReceiveCompletion) {
         if completion.status != Status::Success {
-            return self.fail(Side::Receive, completion.id, completion.status, true);
+            let address = self.failed_receive_address(completion.id);
+            return self.fail(Side::Receive, address, completion.status, true);
         }
         let port = self.cx.port(self.queues.context.port());
-        let path_bits = port.map_or(0, |port| port.path_bits(completion.destination_lid));
-        let entry = completion::received(self.queues.number, &completion, path_bits);
-        self.post(Side::Receive, &entry, completion.solicited);
+        let role = self.card.special_role(self.queues.number);
+        let arrival = Arrival {
+            path_bits: port.map_or(0, |port| port.path_bits(completion.destination_lid)),
+            checksum: self.checksum,
+            is_for_qp1: matches!(role, Some((1, _))),
+        };
+        let mut entry = completion::received(self.queues.number, &completion, arrival);
+        if role.is_none() && completion.immediate.is_none() {
+            self.card
+                .quirks
+                .litter(&mut entry, &[completion::IMMEDIATE]);
+        }
+        self.post(
+            Side::Receive,
+            entry,
+            completion::UNUSED_IN_RECEIVED,
+            completion.solicited,
+        );
     }
 
     fn event(&mut self, event: transport::Event) {

@@ -105,8 +105,9 @@ impl ReceiveQueue {
             Posted::Rung(entries) => {
                 let (address, size) = entries.pop_front().ok_or(Denied)?;
                 let size = if size == 0 { self.stride } else { size };
+                // Its CQE has the size below the address.
                 (
-                    address,
+                    address | (size / 16),
                     card.fetch(self.buffer, address.into(), size as usize)?,
                 )
             }

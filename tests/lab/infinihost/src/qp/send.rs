@@ -32,6 +32,8 @@ const DOORBELL_FENCE: u32 = 1 << 5;
 const ALWAYS_SET: u32 = 1 << 0;
 const SOLICITED: u32 = 1 << 1;
 const SIGNALED: u32 = 1 << 3;
+const IP_CHECKSUM: u32 = 1 << 4;
+const TCP_UDP_CHECKSUM: u32 = 1 << 5;
 const RAW_KEEPS_SOURCE_LID: u32 = 1 << 16;
 const RAW_VL15: u32 = 1 << 17;
 const INLINE: u32 = 1 << 31;
@@ -194,9 +196,14 @@ enum Data {
     Gathered(transport::Segment),
 }
 
+fn fits_a_packet(part: &transport::Segment) -> bool {
+    part.length as usize <= packet::MAX_PAYLOAD
+}
+
 impl Host<'_, '_> {
     pub(super) fn take_send(&mut self) -> Option<SendRequest> {
         let link = self.queues.send.posted.pop_front()?;
+        let id = link.address | self.card.board.by_mode(link.size / 16, 0);
         let mut request = SendRequest {
             tag: u64::from(link.opcode)
                 | if link.has_doorbell {
@@ -205,7 +212,7 @@ impl Host<'_, '_> {
                     0
                 },
             fence: link.fence,
-            ..SendRequest::new(link.address.into(), Operation::Send)
+            ..SendRequest::new(id.into(), Operation::Send)
         };
         request.operation = self
             .decode(link, &mut request)
@@ -246,7 +253,11 @@ impl Host<'_, '_> {
                     .unwrap_or(Status::Success),
             ));
         };
-        if flags & !(SIGNALED | SOLICITED) != ALWAYS_SET {
+        let checksums = match service == Service::Ud && self.card.chip.layout.checksums {
+            true => flags & (IP_CHECKSUM | TCP_UDP_CHECKSUM),
+            false => 0,
+        };
+        if flags & !(SIGNALED | SOLICITED | checksums) != ALWAYS_SET {
             return Err(self.malformed(&format!("has the flags {flags:#x}")));
         }
         request.solicited = flags & SOLICITED != 0;
@@ -261,7 +272,27 @@ impl Host<'_, '_> {
                 Data::Inline(_) => return Err(Status::LocalQpOperation),
             }
         }
+        if checksums != 0 && request.segments.iter().all(fits_a_packet) {
+            for part in std::mem::take(&mut request.segments) {
+                request.inline.extend(self.gather(part)?);
+            }
+            let (header, segment) = (flags & IP_CHECKSUM != 0, flags & TCP_UDP_CHECKSUM != 0);
+            self.card
+                .make_checksums(&mut request.inline, header, segment);
+        }
         Ok(operation)
+    }
+
+    /// Reads a piece of a message that is one packet.
+    fn gather(&mut self, part: transport::Segment) -> Result<Vec<u8>, Status> {
+        if !fits_a_packet(&part) {
+            return Err(Status::LocalLength);
+        }
+        let (key, pd) = (part.key, self.queues.context.buffer().pd);
+        let data = self
+            .card
+            .fetch(Buffer { key, pd }, part.address, part.length as usize);
+        Ok(data.map_err(|Denied| Status::LocalProtection)?.0)
     }
 
     fn operation(
@@ -333,22 +364,12 @@ impl Host<'_, '_> {
 
     /// Sends the packet of a special QP, which the driver has built up to the place of the ICRC.
     fn send_raw(&mut self, segments: &mut Segments<'_>) -> Result<(), Status> {
-        let (pd, port) = (self.queues.context.buffer().pd, self.queues.context.port());
+        let port = self.queues.context.port();
         let mut bytes = Vec::new();
         while let Some(data) = segments.data()? {
             match data {
                 Data::Inline(inline) => bytes.extend(inline),
-                Data::Gathered(part) if part.length as usize > packet::MAX_PAYLOAD => {
-                    return Err(Status::LocalLength);
-                }
-                Data::Gathered(part) => {
-                    let data = self.card.fetch(
-                        Buffer { key: part.key, pd },
-                        part.address,
-                        part.length as usize,
-                    );
-                    bytes.extend(data.map_err(|Denied| Status::LocalProtection)?.0);
-                }
+                Data::Gathered(part) => bytes.extend(self.gather(part)?),
             }
         }
         // A QP in error fetches its entries only to flush them.

@@ -64,13 +64,19 @@ pub struct Guest {
 }
 
 impl Guest {
+    /// A guest whose card takes no time, and leaves unused bits 0.
     pub fn new(card: &str) -> Self {
+        Self::with_option(card, "ideal")
+    }
+
+    pub fn with_option(card: &str, option: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let socket = folder.path().join("card");
         let fabric = Fabric::new(Config::default()).unwrap();
         let slot = Slot {
             name: "node1".into(),
             card: card.into(),
+            options: vec![option.into()],
             socket: socket.clone(),
             ..Slot::default()
         };
@@ -105,7 +111,7 @@ impl Guest {
             if command.opcode == opcode {
                 return command;
             }
-            assert_eq!(self.run(&command), Some(0), "{:?}", self.violations());
+            assert_eq!(self.finish(&command), 0, "{:?}", self.violations());
         }
         Command::default()
     }
@@ -179,6 +185,14 @@ impl Guest {
             self.write(0, offset, &[word]);
         }
         self.status()
+    }
+
+    /// Runs a command, however long it takes.
+    pub fn finish(&mut self, command: &Command) -> u8 {
+        let first = self.run(command);
+        first
+            .or_else(|| (0..1_000_000).find_map(|_| self.status()))
+            .unwrap()
     }
 
     pub fn status(&mut self) -> Option<u8> {

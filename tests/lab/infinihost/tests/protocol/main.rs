@@ -4,6 +4,7 @@
 //!
 //! That they accept a correct driver is shown in the lab, by the C driver.
 
+mod awkward;
 mod guest;
 
 use fastrand::Rng;
@@ -18,7 +19,8 @@ fn a_send_completes_on_every_card() {
         let mut guest = Guest::started(card);
         guest.post_send(UAR, 0);
         let entry = [0, 24, 28].map(|at| guest.load(CQ_BUFFER + at));
-        assert_eq!(entry, [QP, 0x200, 0x0a80_0000], "{card}");
+        let size = u32::from(!guest.mem_free);
+        assert_eq!(entry, [QP, 0x200 | size, 0x0a80_0000], "{card}");
         assert_eq!((guest.stat("objects"), guest.violations()), (6, vec![]));
     }
 }
