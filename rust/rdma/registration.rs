@@ -256,6 +256,7 @@ impl<T: Provider> Builder<T> {
     }
 
     /// Makes sure that the name is harmless as a format for one integer.
+    #[inline(never)]
     fn check_name(&self, parent: &device::Device) -> Result {
         let mut conversions = self.name.to_bytes().split(|&byte| byte == b'%').skip(1);
         let harmless = conversions.next().is_none_or(|rest| rest.starts_with(b"d"));
@@ -271,6 +272,7 @@ impl<T: Provider> Builder<T> {
     }
 
     /// Numbers the ports, and checks that they can be on one device and have what they need.
+    #[inline(never)]
     fn check_ports(&self, parent: &device::Device) -> Result<(NodeType, KVec<PortInfo>)> {
         let refuse = |reason: kernel::fmt::Arguments<'_>| {
             dev_err!(parent, "cannot register: {}\n", reason);
@@ -327,6 +329,7 @@ impl<T: Provider> Builder<T> {
     /// # Safety
     ///
     /// `provider` and `state` outlive the result.
+    #[inline(never)]
     unsafe fn allocate(
         &self,
         parent: &device::Device,
@@ -378,6 +381,7 @@ impl<T: Provider> Builder<T> {
         Ok(Allocation(device))
     }
 
+    #[inline(never)]
     fn bind_netdevs(&self, parent: &device::Device, device: &Device, provider: &T) -> Result {
         for (port, info) in self.ports.iter().zip(device.state().ports.iter()) {
             let Some(lookup) = &port.netdev else { continue };
@@ -462,6 +466,7 @@ struct PortFlags {
 }
 
 impl PortFlags {
+    #[inline(never)]
     fn create(parent: &device::Device, ports: &[PortInfo]) -> Result<Self> {
         let name = CString::try_from_fmt(fmt!("rdma-{}", parent.name()))?;
         let mut copy = KVec::new();

@@ -5,8 +5,9 @@
 use crate::{bindings, jiffies};
 use core::cell::UnsafeCell;
 use kernel::{
+    new_mutex,
     prelude::*,
-    sync::{LockClassKey, Mutex},
+    sync::{Arc, LockClassKey, Mutex},
     time::Delta,
     types::Opaque,
 };
@@ -23,6 +24,27 @@ macro_rules! new_work {
     };
 }
 pub use new_work;
+
+/// Runs `action` on a worker's stack, and sleeps until it has returned.
+///
+/// This is for a probe that goes deep: loading a module takes up to 2.7 KiB of the caller's stack.
+pub fn on_worker<R: Send + Unpin + 'static>(
+    action: impl FnOnce() -> Result<R> + Send + 'static,
+) -> Result<R> {
+    let outcome = Arc::pin_init(new_mutex!(None, "support::outcome"), GFP_KERNEL)?;
+    let work = KBox::pin_init(new_work!("support::on_worker"), GFP_KERNEL)?;
+    let (mut action, report) = (Some(action), outcome.clone());
+    work.start(move || {
+        if let Some(action) = action.take() {
+            let result = action();
+            *report.lock() = Some(result);
+        }
+    })?;
+    work.queue();
+    work.flush();
+    let result = outcome.lock().take();
+    result.ok_or(EIO)?
+}
 
 type Action = KBox<dyn FnMut() + Send>;
 
