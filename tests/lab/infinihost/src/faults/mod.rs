@@ -44,6 +44,7 @@ pub const FAULTS: &[Help] = help! {
     "all-ones" "on|off" "fall off the bus: read as all ones, and do nothing";
     "event" "TYPE [SUBTYPE [WORD...]]" "post any event, with up to six words of data";
     "event-burst" "COUNT TYPE [SUBTYPE [WORD...]]" "post it COUNT times, as the EQ has room";
+    "event-flood" "COUNT TYPE [SUBTYPE [WORD...]]" "post it up to 65535 times at once, if subscribed, even if the EQ overruns";
     "random-events" "SEED COUNT" "post events of any type but 0x08, as the EQs have room";
     "completion" "CQN|newest WORD..." "write any entry, of up to eight words, to a CQ";
     "random-completions" "SEED COUNT" "write random entries to live CQs, as they have room";
@@ -226,13 +227,13 @@ fn words<const N: usize>(texts: &[&str]) -> Result<[u32; N], String> {
     Ok(words)
 }
 
-fn parse_event(kind: &str, rest: &[&str]) -> Result<Source, String> {
+fn parse_event(kind: &str, rest: &[&str]) -> Result<Event, String> {
     let (subtype, data) = rest.split_first().unwrap_or((&"0", &[]));
-    Ok(Source::Event(Event {
+    Ok(Event {
         kind: number(kind)?,
         subtype: number(subtype)?,
         words: words(data)?,
-    }))
+    })
 }
 
 /// Picks a live object by its number, or the newest.
@@ -308,9 +309,15 @@ impl Card {
                 self.bus.function.set_absent(switch(state)?);
                 self.bus.misbehave(Conduct::Misleading);
             }
-            ("event", [kind, rest @ ..]) => self.start_burst(cx, parse_event(kind, rest)?, 1),
+            ("event", [kind, rest @ ..]) => {
+                self.start_burst(cx, Source::Event(parse_event(kind, rest)?), 1);
+            }
             ("event-burst", [count, kind, rest @ ..]) => {
-                self.start_burst(cx, parse_event(kind, rest)?, number(count)?);
+                self.start_burst(cx, Source::Event(parse_event(kind, rest)?), number(count)?);
+            }
+            ("event-flood", [count, kind, rest @ ..]) => {
+                let event = parse_event(kind, rest)?;
+                (0..number::<u16>(count)?).for_each(|_| self.raise(event));
             }
             ("random-events", [seed, count]) => {
                 self.start_burst(cx, Source::RandomEvents(seeded(seed)?), number(count)?);
