@@ -6,11 +6,15 @@
 
 use crate::{
     counters::{Counter, Counters},
-    hw::chip::{Chip, Mode},
+    hw::{
+        backoff::Backoff,
+        chip::{Chip, Mode},
+    },
     instance::{Instance, Running},
     transport::{
         card::Card,
         family::{MemFree, Tavor},
+        now_ms,
     },
 };
 use kernel::{
@@ -23,7 +27,11 @@ use kernel::{
     time::Delta,
 };
 use rdma::Identity;
-use support::{new_work, pci::Function, work::Work};
+use support::{
+    new_work,
+    pci::Function,
+    work::{on_worker, Work},
+};
 
 /// How often a card that does not come back is tried, and how far apart.
 const ATTEMPTS: u32 = 3;
@@ -35,6 +43,8 @@ enum State {
     Down {
         failures: u32,
     },
+    /// Waiting for its turn, having failed too often.
+    Paused,
     /// The platform or the unbinding has the function, or the machine is asleep.
     Released,
 }
@@ -43,6 +53,9 @@ enum State {
 struct Shared {
     #[pin]
     state: Mutex<KBox<State>>,
+    /// Taken after `state`.
+    #[pin]
+    backoff: Mutex<Backoff>,
     recovery: Arc<Work>,
     counters: Arc<Counters>,
     identity: Identity,
@@ -55,12 +68,13 @@ impl Shared {
     fn start(&self, state: &mut State) -> Result {
         let card = Card::new(&self.function, self.chip, &self.counters)?;
         // SAFETY: The instance goes into `state`, which `Adapter::drop` empties for good.
-        *state = State::Up(unsafe {
+        let started = unsafe {
             match self.chip.mode() {
                 Mode::Tavor => Instance::<Tavor>::start(&card, &self.recovery, &self.identity),
                 Mode::MemFree => Instance::<MemFree>::start(&card, &self.recovery, &self.identity),
             }
-        }?);
+        };
+        *state = State::Up(started.inspect_err(|_| card.log_evidence())?);
         Ok(())
     }
 
@@ -75,12 +89,32 @@ impl Shared {
         let dev = self.function.device();
         let mut state = self.state.lock();
         let failures = match &**state {
-            State::Up(instance) if instance.card().has_failed() => 1,
-            State::Down { failures } if *failures < ATTEMPTS => failures + 1,
+            State::Up(instance) if instance.card().has_failed() => {
+                instance.card().log_evidence();
+                self.backoff.lock().note_failure(now_ms());
+                0
+            }
+            State::Down { failures } if *failures < ATTEMPTS => *failures,
+            State::Paused => 0,
             _ => return,
         };
-        **state = State::Down { failures };
+        let was_paused = matches!(**state, State::Paused);
+        // This unregisters the device, which may take a while.
+        **state = State::Paused;
 
+        let seconds = self.backoff.lock().pause(now_ms()).div_ceil(1000);
+        if seconds != 0 {
+            if !was_paused {
+                dev_warn!(
+                    dev,
+                    "the adapter fails too often; its next reset is in {seconds} s\n"
+                );
+            }
+            return self.recovery.queue_after(Delta::from_secs(seconds as i64));
+        }
+
+        let failures = failures + 1;
+        **state = State::Down { failures };
         dev_info!(dev, "resetting the adapter\n");
         self.counters.count(Counter::Resets);
         // The fault, or a reset that did not finish, may have wiped the BARs.
@@ -125,6 +159,7 @@ impl Adapter {
         let identity = Identity::new()?;
         let shared = pin_init!(Shared {
             state <- new_mutex!(state, "mthca::Adapter"),
+            backoff <- new_mutex!(Backoff::default(), "mthca::Adapter::backoff"),
             recovery,
             counters,
             identity,
@@ -135,7 +170,9 @@ impl Adapter {
 
         let shared = adapter.0.clone();
         adapter.0.recovery.start(move || shared.recover())?;
-        adapter.0.start(&mut adapter.0.state.lock())?;
+        // Registration goes deep: through ib_core and its clients, and back into the driver.
+        let shared = adapter.0.clone();
+        on_worker(move || shared.start(&mut shared.state.lock()))?;
         Ok(adapter)
     }
 
@@ -151,6 +188,7 @@ impl Adapter {
             instance
                 .card()
                 .fail(fmt!("the platform has detected a PCI error"));
+            self.0.backoff.lock().note_failure(now_ms());
         }
         **state = State::Released;
     }

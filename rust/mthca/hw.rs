@@ -7,6 +7,7 @@
 
 pub(crate) mod address;
 pub(crate) mod allocator;
+pub(crate) mod backoff;
 pub(crate) mod block;
 pub(crate) mod chip;
 pub(crate) mod command;

@@ -5,7 +5,7 @@
 use crate::{
     counters::Counter,
     params,
-    transport::{card::Card, command::CLOSING_TIMEOUT, family::Family},
+    transport::{card::Card, family::Family},
     verbs::Device,
 };
 use kernel::{
@@ -29,6 +29,8 @@ const LOOKS_PER_HEALTH_CHECK: u32 = 4;
 /// How often it flushes requests in the place of a failed card, while there are any.
 const FLUSH_INTERVAL: Delta = Delta::from_millis(10);
 const IDLE_FLUSH_INTERVAL: Delta = Delta::from_millis(100);
+/// How long sends may stay unanswered while the driver is letting go of the card.
+const CLOSING_TIMEOUT: Delta = Delta::from_secs(3);
 
 /// Notices what the card cannot report, and keeps the device's users from waiting for good.
 struct Watchdog<F: Family> {
@@ -57,12 +59,13 @@ impl<F: Family> Watchdog<F> {
             self.last_rescue = Some(Instant::now());
         }
 
-        // Unregistration waits for posted sends, which a card may have lost without a word.
+        // Unregistration waits for posted sends, which a card may have lost without a word. A slow
+        // command is no such case: it has `cmd_timeout`.
         let progress = (
             card.finished_commands(),
             self.device.interrupts.completions(),
         );
-        if progress != self.progress.0 || !card.is_closing() {
+        if progress != self.progress.0 || !card.is_closing() || card.is_busy() {
             self.progress = (progress, Instant::now());
         } else if self.progress.1.elapsed() >= CLOSING_TIMEOUT
             && self.device.interrupts.is_sending()
@@ -121,16 +124,35 @@ impl<F: Family> Instance<F> {
     /// # Safety
     ///
     /// The caller drops the result before the driver is unbound from the card.
+    #[inline(never)]
     pub(crate) unsafe fn start(
         card: &Arc<Card>,
         recovery: &Arc<Work>,
         identity: &Identity,
     ) -> Result<KBox<dyn Running>> {
         let device = Device::<F>::new(card)?;
+        // The core's clients use the card from within registration, so the watchdog comes first.
+        let mut instance = Self::watch(&device, recovery)?;
+        // SAFETY: The instance owns the registration, and the caller drops that in time.
+        instance.registration = Some(unsafe { device.register(crate::this_module(), identity) }?);
+        if card.has_failed() {
+            return Err(EIO);
+        }
+        card.finish_starting();
+        instance.greet();
+        Ok(instance)
+    }
 
+    /// Makes all of the instance but its registration.
+    #[inline(never)]
+    fn watch(device: &Arc<Device<F>>, recovery: &Arc<Work>) -> Result<KBox<Self>> {
+        let card = &device.hca.card;
         let name = CString::try_from_fmt(fmt!("ib_mthca-{}", card.device().name()))?;
         let files = Scope::dir(device.clone(), &name, |device, directory| {
             directory.read_callback_file(c"eqs", device, &|device, f| device.interrupts.show(f));
+            directory.read_callback_file(c"firmware", device, &|device, f| {
+                device.hca.card.show_state(f)
+            });
             directory.read_callback_file(c"commands", device, &|device, f| {
                 device.hca.card.show_commands(f)
             });
@@ -140,9 +162,8 @@ impl<F: Family> Instance<F> {
             watchdog: Arc::pin_init(new_work!("mthca::watchdog"), GFP_KERNEL)?,
             files: KBox::pin_init(files, GFP_KERNEL)?,
         };
-        let mut instance = KBox::new(instance, GFP_KERNEL)?;
+        let instance = KBox::new(instance, GFP_KERNEL)?;
 
-        // The core's clients use the card from within registration, so the watchdog comes first.
         let mut watchdog = Watchdog {
             device: device.clone(),
             recovery: recovery.clone(),
@@ -155,14 +176,12 @@ impl<F: Family> Instance<F> {
             .watchdog
             .start(move || work.queue_after(watchdog.look()))?;
         instance.watchdog.queue_after(INTERVAL);
+        Ok(instance)
+    }
 
-        // SAFETY: The instance owns the registration, and the caller drops that in time.
-        instance.registration = Some(unsafe { device.register(crate::this_module(), identity) }?);
-        if card.has_failed() {
-            return Err(EIO);
-        }
-
-        let version = device.hca.firmware_version;
+    #[inline(never)]
+    fn greet(&self) {
+        let (card, version) = (self.card(), self.files.hca.firmware_version);
         dev_info!(
             card.device(),
             "{}, firmware {}.{}.{}, Rust driver {}\n",
@@ -172,7 +191,6 @@ impl<F: Family> Instance<F> {
             version.2,
             support::version()
         );
-        Ok(instance)
     }
 }
 

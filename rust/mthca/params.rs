@@ -56,6 +56,8 @@ support::module_params! {
 }
 
 /// Replaces every value that cannot be used, so that sysfs shows what is in effect.
+// Its frame is gone by the time that the module probes its cards.
+#[inline(never)]
 pub(crate) fn correct() {
     macro_rules! correct {
         ($parameter:ident, $name:literal, $rule:literal, $fix:expr) => {

@@ -4,6 +4,7 @@
 
 pub(crate) mod card;
 pub(crate) mod command;
+pub(crate) mod evidence;
 pub(crate) mod family;
 mod icm;
 pub(crate) mod records;
@@ -11,10 +12,18 @@ mod reset;
 pub(crate) mod ring;
 
 use crate::hw::allocator::Numbers;
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    time::{ClockSource, Monotonic, NSEC_PER_MSEC},
+};
 
 /// The storage of an allocator.
 pub(crate) type Bitmap = KVVec<u64>;
+
+/// The time, as the rules in [`crate::hw`] take it.
+pub(crate) fn now_ms() -> u64 {
+    (Monotonic::ktime_get() / NSEC_PER_MSEC).unsigned_abs()
+}
 
 /// Makes `count` items with `value`. A user may have chosen the count, so a failure is quiet.
 pub(crate) fn filled<T>(count: usize, mut value: impl FnMut() -> T) -> Result<KVVec<T>> {

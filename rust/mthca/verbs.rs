@@ -39,10 +39,13 @@ pub(crate) struct Device<F: Family> {
 
 impl<F: Family> Device<F> {
     /// Brings up a card that has just been reset.
-    // Its large frame is gone by the time that registration calls into the core's clients.
-    #[inline(never)]
     pub(crate) fn new(card: &Arc<Card>) -> Result<Arc<Self>> {
-        let hca = Hca::start(card)?;
+        Self::equip(card, Hca::start(card)?)
+    }
+
+    // Its large frame is on the stack neither while the firmware starts nor during registration.
+    #[inline(never)]
+    fn equip(card: &Arc<Card>, hca: Arc<Hca<F>>) -> Result<Arc<Self>> {
         let ports = Ports::new(card, hca.limits.ports)?;
         let pd = Pd::new(&hca, None)?;
         let interrupts = Interrupts::new(&hca, &ports, pd.number())?;
@@ -76,6 +79,22 @@ impl<F: Family> Device<F> {
         module: &'static ThisModule,
         identity: &Identity,
     ) -> Result<Registration<Self>> {
+        // SAFETY: The caller drops the registration in time.
+        let builder = unsafe { self.describe(module, identity) }?;
+        builder.register(self.hca.card.device(), self.clone())
+    }
+
+    /// Each step of the builder leaves a copy of it in this frame, so registration is apart.
+    ///
+    /// # Safety
+    ///
+    /// The registration that is made of the result ends before the driver is unbound.
+    #[inline(never)]
+    unsafe fn describe(
+        &self,
+        module: &'static ThisModule,
+        identity: &Identity,
+    ) -> Result<Builder<Self>> {
         let (dev, limits) = (self.hca.card.device(), &self.hca.limits);
         let description = *self.description.lock();
         let mut builder = Builder::new(module, c"mthca%d", self.node.node_guid())
@@ -99,7 +118,7 @@ impl<F: Family> Device<F> {
         }
         // SAFETY: By this function's requirement, the registration ends while `dev` is bound. An
         // object that the card will not give back ends its bus mastering.
-        unsafe { builder.dma_device(dev) }.register(dev, self.clone())
+        Ok(unsafe { builder.dma_device(dev) })
     }
 
     #[inline]

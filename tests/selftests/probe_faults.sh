@@ -62,17 +62,27 @@ commands() {
 	each_position "$1" bind_with_failing_command
 }
 
+# The first positions are those of the task that binds. It has a worker start the card.
 bind_with_failing_allocation() {
-	write_short_of_memory "$1" "$ADDRESS" $PCI_DRIVER/bind
+	if (($1 <= IN_TASK)); then
+		write_short_of_memory "$1" "$ADDRESS" $PCI_DRIVER/bind
+	else
+		write_with_workers_short_of_memory $(($1 - IN_TASK)) "$ADDRESS" $PCI_DRIVER/bind
+	fi
 }
 
 # allocations SET
 allocations() {
 	require_failing_allocations node1
 	choose_allocations ib_mthca "$1"
+	filter_stacks require ib_mthca
+	write_short_of_memory 1000000 "$ADDRESS" $PCI_DRIVER/bind
+	IN_TASK=$ALLOCATIONS
+	unbind_card
 	bind_with_failing_allocation 1000000
 	unbind_card
-	each_position "$ALLOCATIONS" bind_with_failing_allocation
+	((ALLOCATIONS > IN_TASK)) || fail "the workers have made only $ALLOCATIONS allocations, and the task $IN_TASK"
+	each_position $((IN_TASK + ALLOCATIONS)) bind_with_failing_allocation
 }
 
 ADDRESS=$(pci_address)

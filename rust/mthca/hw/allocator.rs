@@ -87,9 +87,9 @@ impl<S: DerefMut<Target = [u64]>> Numbers<S> {
 #[derive(Clone, Copy, Default)]
 struct Level {
     /// Where this level's bitmap starts.
-    start: usize,
+    start: u32,
     /// No word before this one has a free block.
-    hint: usize,
+    hint: u32,
     free: u32,
 }
 
@@ -98,7 +98,7 @@ impl Level {
     #[inline]
     fn position(&self, block: u32) -> (usize, u64) {
         let (word, bit) = position(block);
-        (self.start.wrapping_add(word), bit)
+        ((self.start as usize).wrapping_add(word), bit)
     }
 }
 
@@ -122,22 +122,18 @@ impl<S: DerefMut<Target = [u64]>> Buddy<S> {
     }
 
     /// Manages `count` places, a power of two.
+    #[inline(never)]
     pub(crate) fn new(free: S, count: u32) -> Self {
-        let mut levels = [Level::default(); ORDERS];
-        let mut start = 0;
-        for (level, order) in levels.iter_mut().zip(0..) {
-            *level = Level {
-                start,
-                hint: start,
-                free: 0,
-            };
-            start += Self::level_words(count, order);
-        }
         let mut buddy = Self {
             free,
-            levels,
+            levels: [Level::default(); ORDERS],
             stocked: 0,
         };
+        let mut start = 0;
+        for (level, order) in buddy.levels.iter_mut().zip(0..) {
+            (level.start, level.hint) = (start, start);
+            start += Self::level_words(count, order) as u32;
+        }
         buddy.insert(count.trailing_zeros(), 0);
         buddy
     }
@@ -147,7 +143,7 @@ impl<S: DerefMut<Target = [u64]>> Buddy<S> {
         let level = &mut self.levels[order as usize % ORDERS];
         let (word, bit) = level.position(block);
         self.free[word] |= bit;
-        level.hint = level.hint.min(word);
+        level.hint = level.hint.min(word as u32);
         level.free = level.free.wrapping_add(1);
         self.stocked |= 1u32.wrapping_shl(order);
     }
@@ -178,9 +174,10 @@ impl<S: DerefMut<Target = [u64]>> Buddy<S> {
         let found = order + large_enough.trailing_zeros();
 
         let level = &mut self.levels[found as usize];
-        level.hint += self.free[level.hint..].iter().position(|&word| word != 0)?;
-        let block =
-            (level.hint - level.start) as u32 * BITS + self.free[level.hint].trailing_zeros();
+        let rest = &self.free[level.hint as usize..];
+        let skipped = rest.iter().position(|&word| word != 0)?;
+        level.hint += skipped as u32;
+        let block = (level.hint - level.start) * BITS + rest[skipped].trailing_zeros();
         self.remove(found, block);
 
         let first = block << found;

@@ -208,6 +208,8 @@ pub(crate) struct Limits {
     /// A bit for each static rate code that the card takes.
     pub(crate) rates: u16,
     pub(crate) flags: u32,
+    /// Mem-free: bit 0 declares the base memory management extensions. Only the log uses this.
+    pub(crate) memory_extensions: u8,
     /// The part of BAR2 that holds doorbell pages.
     pub(crate) uar_bytes: u64,
     pub(crate) min_page: u32,
@@ -313,6 +315,7 @@ impl Limits {
                 (rates, _) => rates,
             },
             flags,
+            memory_extensions: byte(0x97),
             uar_bytes: u64::from(power(byte(0x49) & 0x3f, 11, "UAR area size")?) << 20,
             min_page: power(byte(0x4b), 30, "page size")?,
             max_icm: reply.get64(0xa0),

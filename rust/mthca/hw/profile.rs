@@ -50,6 +50,25 @@ pub(crate) enum Table {
 
 const TABLES: usize = Table::Records as usize + 1;
 
+/// The tables whose size the administrator chooses, and by which module parameter.
+const PARAMETERS: [(Table, &str); 7] = [
+    (Table::Responses, "rdb_per_qp or num_qp"),
+    (Table::Addresses, "num_udav"),
+    (Table::Groups, "num_mcg"),
+    (Table::Cq, "num_cq"),
+    (Table::Regions, "num_mpt"),
+    (Table::Qp, "num_qp"),
+    (Table::Translations, "num_mtt"),
+];
+
+impl Table {
+    /// The module parameter that sets the table's size, if one does.
+    pub(crate) fn parameter(self) -> Option<&'static str> {
+        let found = PARAMETERS.iter().find(|(table, _)| *table == self);
+        found.map(|&(_, name)| name)
+    }
+}
+
 /// The sizes that the administrator asks for. The counts are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Request {
@@ -76,8 +95,12 @@ pub(crate) fn round_count(value: i32, default: i32) -> i32 {
 pub(crate) enum Unfit {
     /// This count leaves nothing beside what the firmware reserves, or cannot be expressed.
     Count(&'static str),
-    /// The tables are larger than the card's context memory.
-    Memory { needed: u64, available: u64 },
+    /// The tables are larger than the card's context memory. The parameter `largest` takes most.
+    Memory {
+        needed: u64,
+        available: u64,
+        largest: &'static str,
+    },
 }
 
 /// The place and shape of one table.
@@ -128,8 +151,14 @@ impl core::ops::Index<Table> for Profile {
     }
 }
 
+fn largest_parameter(extents: &[Extent; TABLES]) -> &'static str {
+    let bytes = |(table, _): &&(Table, _)| extents[*table as usize].bytes;
+    PARAMETERS.iter().max_by_key(bytes).map_or("", |it| it.1)
+}
+
 impl Profile {
     /// Lays the tables out in `memory`, for a host whose pages have `page` bytes.
+    #[inline(never)]
     pub(crate) fn plan(
         chip: Chip,
         limits: &Limits,
@@ -158,25 +187,19 @@ impl Profile {
             }
         };
 
-        for (name, count, above, most) in [
-            ("num_qp", request.qps, first_special_qp + 4, 1 << 24),
-            ("rdb_per_qp", request.responses_per_qp, 0, 128),
-            ("num_cq", request.cqs, reserved.cqs, 1 << 24),
-            ("num_mcg", request.groups, 1, 1 << 16),
-            ("num_mpt", request.regions, reserved.regions, 1 << 24),
-            (
-                "num_mtt",
-                request.segments,
-                reserved_segments.next_power_of_two(),
-                1 << 26,
-            ),
-            ("the number of UARs", uars, reserved.uars + 1, 1 << 24),
-            ("the number of EQs", EQS, reserved.eqs + 2, EQS),
-        ] {
-            if count <= above || count > most || !count.is_power_of_two() {
-                return Err(Unfit::Count(name));
-            }
-        }
+        let check = |name, count: u32, above, most| {
+            let fits = count > above && count <= most && count.is_power_of_two();
+            fits.then_some(()).ok_or(Unfit::Count(name))
+        };
+        let firmwares_segments = reserved_segments.next_power_of_two();
+        check("num_qp", request.qps, first_special_qp + 4, 1 << 24)?;
+        check("rdb_per_qp", request.responses_per_qp, 0, 128)?;
+        check("num_cq", request.cqs, reserved.cqs, 1 << 24)?;
+        check("num_mcg", request.groups, 1, 1 << 16)?;
+        check("num_mpt", request.regions, reserved.regions, 1 << 24)?;
+        check("num_mtt", request.segments, firmwares_segments, 1 << 26)?;
+        check("the number of UARs", uars, reserved.uars + 1, 1 << 24)?;
+        check("the number of EQs", EQS, reserved.eqs + 2, EQS)?;
 
         let sizes = &limits.entry;
         let mut extents = [Extent::default(); TABLES];
@@ -218,7 +241,11 @@ impl Profile {
         let needed = extents.iter().map(|extent| extent.bytes).sum();
         let available = memory.end.saturating_sub(memory.start);
         if needed > available {
-            return Err(Unfit::Memory { needed, available });
+            return Err(Unfit::Memory {
+                needed,
+                available,
+                largest: largest_parameter(&extents),
+            });
         }
         let mut next = memory.start;
         for i in order {
@@ -240,9 +267,14 @@ impl Profile {
         })
     }
 
-    /// The mailbox of INIT_HCA.
-    pub(crate) fn mailbox(&self, limits: &Limits) -> Block<0x200> {
-        let mut mailbox = Block::ZERO;
+    /// The module parameter whose table takes the most memory.
+    pub(crate) fn largest_parameter(&self) -> &'static str {
+        largest_parameter(&self.extents)
+    }
+
+    /// Writes the mailbox of INIT_HCA.
+    pub(crate) fn describe(&self, limits: &Limits, mailbox: &mut Block<0x200>) {
+        mailbox.0.fill(0);
         let checksums = if limits.has(Feature::IpChecksum) {
             0b111u32
         } else {
@@ -303,7 +335,6 @@ impl Profile {
                 .set(Field::bits(0x128, 15, 8), self[Table::Records].log_count())
                 .set64(0x138, self[Table::Records].base),
         };
-        mailbox
     }
 
     /// Every table, in the order of [`Table`].

@@ -70,6 +70,7 @@ pub(super) struct Design {
 }
 
 impl<F: Family> EventQueue<F> {
+    #[inline(never)]
     pub(super) fn new(
         hca: &Arc<Hca<F>>,
         ports: &Arc<Ports>,
@@ -83,8 +84,17 @@ impl<F: Family> EventQueue<F> {
             interrupt,
         } = design;
         let number = Number::new(hca, Kind::Eq)?;
-        let cqs = Directory::new(cqs)?;
-        let cursor = Cursor::reports(hca.card.device(), entries)?;
+        let too_large = |error| {
+            if cqs != 0 && !hca.card.has_failed() {
+                dev_err!(
+                    hca.card.device(),
+                    "cannot make a completion EQ of {entries} entries: try a lower num_cq\n"
+                );
+            }
+            error
+        };
+        let cqs = Directory::new(cqs).map_err(too_large)?;
+        let cursor = Cursor::reports(hca.card.device(), entries).map_err(too_large)?;
         let bytes = (entries * event::ENTRY) as usize;
         let region = Region::for_queue(hca, pd, &cursor.ring().memory, bytes, true)?;
         let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
@@ -96,7 +106,8 @@ impl<F: Family> EventQueue<F> {
         };
         let context = context::eq(F::MODE, home, entries, interrupt);
         hca.card
-            .submit(Opcode::Sw2HwEq.on(number.get()), &context.0)?;
+            .submit(Opcode::Sw2HwEq.on(number.get()), &context.0)
+            .map_err(too_large)?;
 
         let reader = Reader {
             cursor,

@@ -13,6 +13,7 @@ use crate::{
     transport::{
         card::{Card, UAR_BAR},
         command::Undo,
+        evidence::Query,
         family::{Claim, Doorbells, Family, Setup},
         numbers, Bitmap,
     },
@@ -24,7 +25,7 @@ use kernel::{
     sync::{Arc, Mutex, UniqueArc},
 };
 use rdma::{QpHandle, SrqHandle};
-use support::{new_irq_lock, sync::IrqLock};
+use support::{new_irq_lock, ratelimited, sync::IrqLock};
 
 /// What a [`Number`] names.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -40,6 +41,19 @@ pub(crate) enum Kind {
     Group,
 }
 
+impl Kind {
+    /// The table with an entry for each number, if the administrator chooses its size.
+    fn table(self) -> Option<Table> {
+        match self {
+            Self::Cq => Some(Table::Cq),
+            Self::Qp => Some(Table::Qp),
+            Self::Region => Some(Table::Regions),
+            Self::Group => Some(Table::Groups),
+            Self::Pd | Self::Uar | Self::Eq | Self::Srq => None,
+        }
+    }
+}
+
 struct Allocators {
     /// In the order of [`Kind`].
     numbers: [Numbers<Bitmap>; 8],
@@ -49,39 +63,38 @@ struct Allocators {
 }
 
 impl Allocators {
+    #[inline(never)]
     fn new(setup: &Setup) -> Result<KBox<Self>> {
         let (reserved, profile) = (&setup.limits.reserved, &setup.profile);
         let count = |table| profile[table].count;
-        let numbers = [
-            numbers(PDS, reserved.pds, 23)?,
-            numbers(count(Table::UarScratch), setup.kernel_uar() + 1, 0)?,
-            numbers(EQS, reserved.eqs, 0)?,
-            numbers(count(Table::Cq), reserved.cqs, 24)?,
-            numbers(count(Table::Qp), profile.first_special_qp + 4, 24)?,
-            numbers(count(Table::Srq), reserved.srqs, 0)?,
-            numbers(count(Table::Regions), reserved.regions, 32)?,
-            numbers(count(Table::Groups), profile.group_buckets(), 0)?,
+        let shapes = [
+            (PDS, reserved.pds, 23),
+            (count(Table::UarScratch), setup.kernel_uar() + 1, 0),
+            (EQS, reserved.eqs, 0),
+            (count(Table::Cq), reserved.cqs, 24),
+            (count(Table::Qp), profile.first_special_qp + 4, 24),
+            (count(Table::Srq), reserved.srqs, 0),
+            (count(Table::Regions), reserved.regions, 32),
+            (count(Table::Groups), profile.group_buckets(), 0),
         ];
         // The bitmap is just over a power of two, which kmalloc would double.
         let words = Buddy::<VVec<u64>>::words(count(Table::Translations));
         let bitmap = VVec::from_elem(0, words, GFP_KERNEL | __GFP_NOWARN)?;
-        let mut segments = Buddy::new(bitmap, count(Table::Translations));
-        segments
-            .take(
-                profile
-                    .reserved_segments
-                    .next_power_of_two()
-                    .trailing_zeros(),
-            )
-            .ok_or(ENOMEM)?;
-        Ok(KBox::new(
-            Self {
-                numbers,
-                special_qps: 0,
-                segments,
-            },
-            GFP_KERNEL,
-        )?)
+        let allocators = try_init!(Self {
+            numbers <- pin_init::init_array_from_fn(|kind| {
+                let (count, reserved, bits) = shapes[kind];
+                numbers(count, reserved, bits)
+            }),
+            special_qps: 0,
+            segments: Buddy::new(bitmap, count(Table::Translations)),
+        });
+        let mut allocators = KBox::init(allocators, GFP_KERNEL)?;
+        let order = profile
+            .reserved_segments
+            .next_power_of_two()
+            .trailing_zeros();
+        allocators.segments.take(order).ok_or(ENOMEM)?;
+        Ok(allocators)
     }
 }
 
@@ -97,7 +110,7 @@ pub(super) struct Listeners<F: Family> {
 pub(crate) struct Hca<F: Family> {
     pub(crate) card: Arc<Card>,
     pub(crate) limits: Limits,
-    pub(crate) profile: Profile,
+    pub(crate) profile: KBox<Profile>,
     pub(crate) board: Board,
     pub(crate) firmware_version: Version,
     pub(super) kernel_uar: u32,
@@ -116,38 +129,54 @@ impl<F: Family> Hca<F> {
     #[inline(never)]
     pub(crate) fn start(card: &Arc<Card>) -> Result<Arc<Self>> {
         let (family, setup) = F::start(card)?;
-        card.submit(
-            Opcode::InitHca.into(),
-            &setup.profile.mailbox(&setup.limits).0,
-        )?;
-        let open = Undo::new(card, Opcode::CloseHca, 0);
+        card.log_capabilities(&setup.limits);
+        {
+            let mut session = card.session()?;
+            let mut mailbox = session.staging();
+            setup.profile.describe(&setup.limits, &mut mailbox);
+            session.submit(Opcode::InitHca.into(), &mailbox.0)?;
+        }
+        card.watch_error_buffer();
+        Self::assemble(card, family, setup)
+    }
 
-        let board = Board::parse(&card.query(Opcode::QueryAdapter)?);
-        let allocators = Allocators::new(&setup)?;
+    /// Takes over a card that has accepted INIT_HCA.
+    #[inline(never)]
+    fn assemble(card: &Arc<Card>, family: KBox<F>, setup: KBox<Setup>) -> Result<Arc<Self>> {
+        let open = Undo::new(card, Opcode::CloseHca, 0);
+        let too_large = |error| card.blame_profile(error, &setup.profile);
+
+        let board = card.ask(Query::Adapter, Board::parse)?;
+        let allocators = Allocators::new(&setup).map_err(too_large)?;
         let kernel_uar = setup.kernel_uar();
         let doorbells =
             card.function
                 .map(UAR_BAR, u64::from(kernel_uar) * PAGE_SIZE as u64, PAGE_SIZE)?;
         let listeners = Listeners {
-            cqs: Directory::new(setup.profile[Table::Cq].count)?,
-            qps: Directory::new(setup.profile[Table::Qp].count)?,
+            cqs: Directory::new(setup.profile[Table::Cq].count).map_err(too_large)?,
+            qps: Directory::new(setup.profile[Table::Qp].count).map_err(too_large)?,
             srqs: Directory::new(setup.profile[Table::Srq].count)?,
         };
 
         // Nothing between here and the move can fail, so `open` is dropped before `family`.
         let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
+        let Setup {
+            firmware,
+            limits,
+            profile,
+        } = KBox::into_inner(setup);
         let Ok(hca) = memory.pin_init_with(pin_init!(Self {
             card: card.clone(),
-            limits: setup.limits,
-            profile: setup.profile,
+            limits,
+            profile,
             board,
-            firmware_version: setup.firmware.version,
+            firmware_version: firmware.version,
             kernel_uar,
             doorbells,
             listeners <- new_irq_lock!(listeners, "mthca::listeners"),
             allocators <- new_mutex!(allocators, "mthca::allocators"),
             _open: open,
-            family,
+            family: KBox::into_inner(family),
         }));
         Ok(hca.into())
     }
@@ -162,7 +191,7 @@ impl<F: Family> Hca<F> {
             };
             self.card
                 .run(command(self.profile.special_qp(general_services, 1)), 0)?;
-            Ok::<_, Error>(Undo::new(&self.card, command(0), 0))
+            Ok::<_, Error>(Undo::lenient(&self.card, command(0), 0))
         };
         Ok([configure(false)?, configure(true)?])
     }
@@ -170,11 +199,25 @@ impl<F: Family> Hca<F> {
     /// Takes 2^`order` translation segments, and returns the first.
     #[inline(always)]
     pub(super) fn take_segments(&self, order: u32) -> Result<u32> {
-        let first = self.allocators.lock().segments.take(order).ok_or(ENOMEM)?;
+        let first = self.allocators.lock().segments.take(order);
+        let first = first.ok_or_else(|| self.exhausted(Some(Table::Translations)))?;
         self.family
             .hold(&[(Table::Translations, first..first + (1 << order))])
             .inspect_err(|_| self.allocators.lock().segments.release(first, order))?;
         Ok(first)
+    }
+
+    /// Reports that `table` has no room, with the parameter that would give it more.
+    #[cold]
+    fn exhausted(&self, table: Option<Table>) -> Error {
+        if let Some((table, name)) = table.and_then(|it| Some((it, it.parameter()?))) {
+            let count = self.profile[table].count;
+            ratelimited!(dev_warn!(
+                self.card.device(),
+                "{name}={count} is too small: its table has no room for a request\n"
+            ));
+        }
+        ENOMEM
     }
 
     pub(super) fn release_segments(&self, first: u32, order: u32) {
@@ -196,7 +239,7 @@ impl<F: Family> Hca<F> {
             (table, index..index + 1)
         };
         let table = match kind {
-            Kind::Pd | Kind::Uar | Kind::Eq => return None,
+            Kind::Pd | Kind::Uar | Kind::Eq | Kind::Group => return None,
             Kind::Qp => {
                 return Some(visit(
                     &[Table::Qp, Table::ExtendedQp, Table::Responses].map(claim),
@@ -205,7 +248,6 @@ impl<F: Family> Hca<F> {
             Kind::Cq => Table::Cq,
             Kind::Srq => Table::Srq,
             Kind::Region => Table::Regions,
-            Kind::Group => Table::Groups,
         };
         Some(visit(&[claim(table)]))
     }
@@ -242,9 +284,8 @@ pub(crate) struct Number<F: Family> {
 impl<F: Family> Number<F> {
     #[inline(always)]
     pub(super) fn new(hca: &Arc<Hca<F>>, kind: Kind) -> Result<Self> {
-        let value = hca.allocators.lock().numbers[kind as usize]
-            .take()
-            .ok_or(ENOMEM)?;
+        let value = hca.allocators.lock().numbers[kind as usize].take();
+        let value = value.ok_or_else(|| hca.exhausted(kind.table()))?;
         Self::backed(hca, kind, value)
     }
 

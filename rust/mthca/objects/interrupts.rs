@@ -38,8 +38,10 @@ const ASYNCHRONOUS: usize = 1;
 const COMMANDS: usize = 2;
 const BASIC_QUEUES: u32 = 3;
 
-/// The size of the asynchronous and the command EQ.
-const SMALL_QUEUE: u32 = 256;
+/// The asynchronous events that may come together. A port that goes down can fail every QP.
+const BURST: u32 = 4096;
+/// The size of the command EQ.
+const COMMAND_ENTRIES: u32 = 256;
 /// In the input modifier of MAP_EQ.
 const UNMAP: u32 = 1 << 31;
 
@@ -74,7 +76,10 @@ impl<F: Family> Handler for Line<F> {
                 served |= bit;
             }
         }
-        hca.family.arm_eqs(&hca.doorbells, served);
+        // A stopped card cannot write the EQEs that it has counted, so it would fire at once.
+        if !hca.card.has_failed() {
+            hca.family.arm_eqs(&hca.doorbells, served);
+        }
         if ours {
             IrqReturn::Handled
         } else {
@@ -91,6 +96,8 @@ pub(crate) struct Interrupts<F: Family> {
     line: Option<irq::Registration<Line<F>>>,
     subscriptions: KVec<Undo>,
     queues: Queues<F>,
+    /// MSI-X stays enabled for as long as an EQ is set to use it.
+    _allocation: Arc<Vectors>,
     card: Arc<Card>,
 }
 
@@ -141,6 +148,7 @@ impl<F: Family> Interrupts<F> {
             line: None,
             subscriptions: KVec::with_capacity(2, GFP_KERNEL)?,
             queues: KVec::new(),
+            _allocation: vectors.clone(),
             card: hca.card.clone(),
         };
 
@@ -150,8 +158,8 @@ impl<F: Family> Interrupts<F> {
                 VectorKind::Intx => hca.board.interrupt_pin,
             };
             let (name, entries, cqs) = match position {
-                ASYNCHRONOUS => ("async", SMALL_QUEUE, 0),
-                COMMANDS => ("cmd", SMALL_QUEUE, 0),
+                ASYNCHRONOUS => ("async", (BURST + SPARE_ENTRIES).next_power_of_two(), 0),
+                COMMANDS => ("cmd", COMMAND_ENTRIES, 0),
                 // A CQ has no second event until it is armed again.
                 _ => {
                     let cqs = hca.profile[Table::Cq].count;
@@ -227,11 +235,15 @@ impl<F: Family> Interrupts<F> {
         Ok(())
     }
 
-    /// Sends the events in `mask` to a queue.
+    /// Sends the events in `mask` to a queue. As under the C driver, a refusal is only logged,
+    /// and the test of the interrupt decides whether the card is usable.
     fn subscribe(&mut self, position: usize, mask: u64) -> Result {
-        self.card
-            .run(Opcode::MapEq.on(self.queues[position].number()), mask)?;
-        self.remember(position, mask)
+        let command = Opcode::MapEq.on(self.queues[position].number());
+        match self.card.run(command, mask) {
+            Ok(_) => self.remember(position, mask),
+            Err(error) if self.card.has_failed() => Err(error),
+            Err(_) => Ok(()),
+        }
     }
 
     /// Like [`Self::subscribe`], but a refusal is only an answer.
@@ -251,7 +263,7 @@ impl<F: Family> Interrupts<F> {
         let command = Opcode::MapEq.on(UNMAP | self.queues[position].number());
         Ok(self
             .subscriptions
-            .push(Undo::new(&self.card, command, mask), GFP_KERNEL)?)
+            .push(Undo::lenient(&self.card, command, mask), GFP_KERNEL)?)
     }
 
     pub(crate) fn completion_vectors(&self) -> u32 {

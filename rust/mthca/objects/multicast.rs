@@ -17,6 +17,7 @@ use kernel::{
     rbtree::{RBTree, RBTreeNode},
     sync::{Arc, Mutex},
 };
+use support::ratelimited;
 
 /// Why the table was not changed.
 enum Failure {
@@ -57,7 +58,7 @@ impl<F: Family> Store for Table<F> {
     }
 
     fn read(&mut self, index: u32) -> Result<Entry, Failure> {
-        // An entry that is not in use may have no memory behind it.
+        // No sound chain leads to an entry that is not in use.
         if index >= self.buckets() && self.overflow.get(&index).is_none() {
             return Err(Refusal::Corrupt.into());
         }
@@ -127,9 +128,11 @@ impl<F: Family> Groups<F> {
         *joins -= 1;
         if *joins == 0 {
             table.joins.remove(&(*gid, qpn));
-            if group::detach(&mut *table, gid, qpn).is_err() {
-                let card = &table.hca.card;
-                card.fail(fmt!("QP {qpn:#x} cannot leave a multicast group"));
+            if group::detach(&mut *table, gid, qpn).is_err() && !table.hca.card.has_failed() {
+                ratelimited!(dev_warn!(
+                    table.hca.card.device(),
+                    "QP {qpn:#x} cannot leave a multicast group\n"
+                ));
             }
         }
         Ok(())

@@ -13,7 +13,8 @@ use crate::{
     },
     transport::{
         card::Card,
-        command::{Input, Output, Undo},
+        command::{Input, Output, Session, Undo},
+        now_ms,
     },
 };
 use kernel::{
@@ -23,12 +24,11 @@ use kernel::{
         atomic::{Acquire, Atomic, Full},
         Arc, Mutex,
     },
-    time::{ClockSource, Monotonic, NSEC_PER_MSEC},
 };
-use mad::{AttributeId, Gid, Lid, Mad, Method, Pkey, PortInfo, PortNumber};
+use mad::{AttributeId, Gid, Lid, Mad, Method, NodeInfo, Pkey, PortInfo, PortNumber};
 use rdma::{MadOrigin, MadRequest, PortEvent, PortModify};
 use support::{
-    new_irq_lock,
+    new_irq_lock, ratelimited,
     sync::{IrqLock, Word},
 };
 
@@ -40,6 +40,35 @@ const HAS_ORIGIN: u8 = 1 << 2;
 const GUIDS_PER_BLOCK: u16 = 8;
 const PKEYS_PER_BLOCK: u16 = 32;
 
+/// The data in an agent's answer.
+pub(crate) struct Attribute([u8; 64]);
+
+impl Attribute {
+    pub(crate) fn smp_data(self) -> [u8; 64] {
+        self.0
+    }
+
+    pub(crate) fn node_info(self) -> NodeInfo {
+        NodeInfo(self.0)
+    }
+}
+
+/// One block of a port's table.
+struct TableBlock {
+    /// Which block `reply` has, if any.
+    number: Option<u16>,
+    reply: Mad,
+}
+
+impl Default for TableBlock {
+    fn default() -> Self {
+        Self {
+            number: None,
+            reply: Mad::zeroed(),
+        }
+    }
+}
+
 /// What one port has last answered. The core reads tables from end to end, so one block of each
 /// is all that is worth keeping.
 #[derive(Default)]
@@ -47,8 +76,8 @@ struct Cache {
     /// The value of [`Ports::generation`] before any of this was asked for.
     generation: u32,
     prefix: Option<u64>,
-    guids: Option<(u16, Mad)>,
-    pkeys: Option<(u16, Mad)>,
+    guids: TableBlock,
+    pkeys: TableBlock,
 }
 
 /// What posting and trap forwarding need to know about a port without sleeping.
@@ -57,6 +86,18 @@ struct Facts {
     rate: Word,
     /// The subnet manager's service level, above its LID.
     manager: Word,
+    /// Nonzero if the core has been given empty entries for a block that the agent refused.
+    has_gaps: Atomic<u32>,
+}
+
+impl Facts {
+    const fn new() -> Self {
+        Self {
+            rate: Word::new(0),
+            manager: Word::new(0),
+            has_gaps: Atomic::new(0),
+        }
+    }
 }
 
 /// The ports of one adapter.
@@ -77,16 +118,13 @@ pub(crate) struct Ports {
     credits: IrqLock<[Credits; MAX_PORTS]>,
 }
 
-fn now_ms() -> u64 {
-    (Monotonic::ktime_get() / NSEC_PER_MSEC).unsigned_abs()
-}
-
 /// Whether the agent has done what was asked.
 pub(crate) fn succeeded(reply: &Mad) -> bool {
     reply.status().without_direction() == mad::Status::SUCCESS
 }
 
 impl Ports {
+    #[inline(never)]
     pub(crate) fn new(card: &Arc<Card>, count: u8) -> Result<Arc<Self>> {
         let events = rdma::Events::new()?;
         let caches = KBox::init(
@@ -97,8 +135,9 @@ impl Ports {
             card: card.clone(),
             count,
             events,
-            facts: [const { Facts { rate: Word::new(0), manager: Word::new(0) } }; MAX_PORTS],
-            generation: Atomic::new(0), announced: Atomic::new(0),
+            facts: [const { Facts::new() }; MAX_PORTS],
+            generation: Atomic::new(0),
+            announced: Atomic::new(0),
             caches <- new_mutex!(caches, "mthca::Ports::caches"),
             credits <- new_irq_lock!(<[Credits; MAX_PORTS]>::default(), "mthca::Ports::credits"),
         });
@@ -142,6 +181,16 @@ impl Ports {
         if let Some(origin) = origin {
             session.inbox.write_bytes(Mad::SIZE, &describe(origin).0)?;
         }
+        self.collect(&mut session, command, reply)
+    }
+
+    /// Runs MAD_IFC on the mailbox of `session`. The result is that of [`Self::exchange`].
+    fn collect(
+        &self,
+        session: &mut Session<'_>,
+        command: Command,
+        reply: &mut Mad,
+    ) -> Result<bool> {
         let outcome = session.exchange(command, Input::Mailbox, Output::Mailbox)?;
         if outcome.status == Status::BAD_PACKET {
             return Ok(false);
@@ -151,29 +200,60 @@ impl Ports {
         Ok(true)
     }
 
-    /// Asks the port's subnet management agent for an attribute.
+    /// Asks the port's subnet management agent for an attribute, and returns whether the status
+    /// of its `reply` is good. The C driver never reads that, so a card may not care about it.
+    #[inline(never)]
+    fn ask(
+        &self,
+        port: PortNumber,
+        attribute: AttributeId,
+        modifier: u32,
+        reply: &mut Mad,
+    ) -> Result<bool> {
+        let command = Opcode::MadIfc
+            .on(port.0.into())
+            .variant(IGNORE_MKEY | IGNORE_BKEY);
+        let mut session = self.card.session()?;
+        write_get(&session, attribute, modifier)?;
+        if !self.collect(&mut session, command, reply)? {
+            let what = Nonsense("answer of its subnet management agent");
+            return Err(self.card.nonsense(what));
+        }
+        if !succeeded(reply) {
+            self.report_status(port, attribute, modifier, reply.status());
+        }
+        Ok(succeeded(reply))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn report_status(
+        &self,
+        port: PortNumber,
+        attribute: AttributeId,
+        modifier: u32,
+        status: mad::Status,
+    ) {
+        ratelimited!(dev_warn!(
+            self.card.device(),
+            "port {}: attribute {:#06x}({modifier}) has MAD status {:#06x}\n",
+            port.0,
+            attribute.0,
+            status.0
+        ));
+    }
+
+    /// An attribute that the driver cannot do without, so it is used whatever its status.
+    #[inline(never)]
     pub(crate) fn get(
         &self,
         port: PortNumber,
         attribute: AttributeId,
         modifier: u32,
-    ) -> Result<Mad> {
-        let command = Opcode::MadIfc
-            .on(port.0.into())
-            .variant(IGNORE_MKEY | IGNORE_BKEY);
+    ) -> Result<Attribute> {
         let mut reply = Mad::zeroed();
-        let answered = self.exchange(
-            command,
-            &Mad::subnet_get(attribute, modifier),
-            None,
-            &mut reply,
-        )?;
-        match answered && succeeded(&reply) {
-            true => Ok(reply),
-            false => Err(self
-                .card
-                .nonsense(Nonsense("answer of its subnet management agent"))),
-        }
+        self.ask(port, attribute, modifier, &mut reply)?;
+        Ok(Attribute(reply.smp_data()))
     }
 
     /// The port's cache, emptied if it may be stale.
@@ -187,8 +267,8 @@ impl Ports {
             self.generation.load(Acquire),
         );
         if cache.generation != generation {
-            (cache.generation, cache.prefix, cache.guids, cache.pkeys) =
-                (generation, None, None, None);
+            (cache.generation, cache.prefix) = (generation, None);
+            (cache.guids.number, cache.pkeys.number) = (None, None);
         }
         Ok(cache)
     }
@@ -212,9 +292,7 @@ impl Ports {
     }
 
     fn fetch_info(&self, cache: &mut Cache, port: PortNumber) -> Result<PortInfo> {
-        let info = self
-            .get(port, AttributeId::PORT_INFO, port.0.into())?
-            .port_info();
+        let info = PortInfo(self.get(port, AttributeId::PORT_INFO, port.0.into())?.0);
         cache.prefix = Some(info.gid_prefix());
         self.learn(port, &info).map(|()| info)
     }
@@ -224,17 +302,34 @@ impl Ports {
         self.fetch_info(self.cache(&mut self.caches.lock(), port)?, port)
     }
 
+    /// A block of a table. If the agent refuses it, as it may before INIT_IB, it is empty.
     fn block<'a>(
         &self,
-        kept: &'a mut Option<(u16, Mad)>,
+        kept: &'a mut TableBlock,
         port: PortNumber,
         table: AttributeId,
         block: u16,
     ) -> Result<&'a Mad> {
-        if kept.as_ref().is_none_or(|(number, _)| *number != block) {
-            *kept = Some((block, self.get(port, table, block.into())?));
+        if kept.number != Some(block) {
+            kept.number = None;
+            if !self.ask(port, table, block.into(), &mut kept.reply)? {
+                kept.reply.0.fill(0);
+                self.facts[self.index(port)?].has_gaps.xchg(1, Full);
+            }
+            kept.number = Some(block);
         }
-        kept.as_ref().map(|(_, reply)| reply).ok_or(EINVAL)
+        Ok(&kept.reply)
+    }
+
+    /// Notes that the port has started or changed its state. The core would keep the empty entries
+    /// of a refused block until the subnet manager changed that table, so it is told to look again.
+    fn renew(&self, port: PortNumber) {
+        self.forget();
+        let has_gaps = |index: usize| self.facts[index].has_gaps.xchg(0, Full) != 0;
+        if self.index(port).is_ok_and(has_gaps) {
+            self.events.port(port, PortEvent::GidChange);
+            self.events.port(port, PortEvent::PkeyChange);
+        }
     }
 
     pub(crate) fn gid(&self, port: PortNumber, index: u16) -> Result<Gid> {
@@ -405,7 +500,7 @@ impl Ports {
     pub(super) fn link_changed(&self, port: PortNumber, active: bool) -> bool {
         let exists = self.index(port).is_ok();
         if exists {
-            self.forget();
+            self.renew(port);
             self.events.port(
                 port,
                 if active {
@@ -417,6 +512,13 @@ impl Ports {
         }
         exists
     }
+}
+
+/// Puts a Get in the mailbox. The MAD has left the stack by the time that the command runs.
+#[inline(never)]
+fn write_get(session: &Session<'_>, attribute: AttributeId, modifier: u32) -> Result {
+    let request = Mad::subnet_get(attribute, modifier);
+    session.inbox.write_bytes(0, &request.0)
 }
 
 /// What follows a received MAD in the mailbox of MAD_IFC.
@@ -455,8 +557,8 @@ impl Link {
         ports
             .card
             .submit(Opcode::InitIb.on(port.0.into()), &context::port(limits).0)?;
-        ports.forget();
-        let close = Undo::new(&ports.card, Opcode::CloseIb.on(port.0.into()), 0);
+        ports.renew(port);
+        let close = Undo::lenient(&ports.card, Opcode::CloseIb.on(port.0.into()), 0);
         Ok(Self {
             close: Some(close),
             ports: ports.clone(),

@@ -25,7 +25,7 @@ use crate::{
         context::Home,
         firmware::Nonsense,
         geometry::{Demand, Geometry},
-        qp::{self, Mailbox, Service, State, NOTIFY_DRAINED},
+        qp::{self, Service, State, NOTIFY_DRAINED},
     },
     transport::{
         command::{Input, Output},
@@ -123,67 +123,25 @@ impl<F: Family> Qp<F> {
         design: Design<'_, F>,
         user: Option<UserQp<'_, F>>,
     ) -> Result<Self> {
-        let service = match design.kind {
-            QpType::Rc => Service::Rc,
-            QpType::Uc => Service::Uc,
-            QpType::Ud => Service::Ud,
-            QpType::Smi | QpType::Gsi if user.is_none() => Service::Management,
-            _ => return Err(EOPNOTSUPP),
-        };
-        let demand = Demand {
-            send_wr: design.capacity.send_requests,
-            recv_wr: design.capacity.receive_requests,
-            send_sge: design.capacity.send_segments,
-            recv_sge: design.capacity.receive_segments,
-            inline: design.capacity.inline_bytes,
-        };
-        let geometry =
-            Geometry::new(F::MODE, &hca.limits, service, &demand, user.is_some()).ok_or(EINVAL)?;
-
-        let (port, number) = if service == Service::Management {
-            let port = design
-                .port
-                .filter(|port| port.index(hca.limits.ports).is_some())
-                .ok_or(EINVAL)?;
-            (
-                Some(port),
-                Number::special(hca, design.kind == QpType::Gsi, port.0)?,
-            )
-        } else {
-            (None, Number::new(hca, Kind::Qp)?)
-        };
-
-        let mut identity = Identity {
-            kind: design.kind,
-            service,
-            port,
-            is_user: user.is_some(),
-            signal_all: design.signal_all,
-            geometry,
-            home: Home {
-                pd: design.pd.number(),
-                lkey: 0,
-                uar: hca.kernel_uar,
-            },
-            send_record: 0,
-            recv_record: 0,
-            send_cq: design.send_cq.number(),
-            recv_cq: design.recv_cq.number(),
-            srq: design.srq.map(Srq::number),
+        let mut control = Control::new(hca, &design, user.is_some())?;
+        let number = match control.identity.port {
+            Some(port) => Number::special(hca, design.kind == QpType::Gsi, port.0)?,
+            None => Number::new(hca, Kind::Qp)?,
         };
         let qp = match user {
             Some(user) => {
+                let identity = control.as_mut().project().identity;
                 (identity.home.lkey, identity.home.uar) = (user.lkey, user.process.uar());
                 [identity.send_record, identity.recv_record] =
                     user.process.adopt([user.send_record, user.recv_record])?;
                 Self {
-                    control: Control::new(identity, None)?,
+                    control,
                     sender: None,
                     receiver: None,
                     number,
                 }
             }
-            None => Self::for_kernel(number, identity, &design)?,
+            None => Self::for_kernel(number, control, &design)?,
         };
         Directory::insert(
             &hca.listeners,
@@ -221,7 +179,9 @@ impl<F: Family> Qp<F> {
         let (from, to) = change.transition(attributes::to_verbs(settings.state))?;
         let (from, to) = (attributes::from_verbs(from), attributes::from_verbs(to));
         let opcode = from.transition(to).ok_or(EINVAL)?;
-        let mut mailbox = Mailbox::ZERO;
+        let mut session = card.session()?;
+        let mut mailbox = session.staging();
+        mailbox.0.fill(0);
         identity.describe(&mut mailbox, paths, self.number(), to);
         identity.apply(&mut mailbox, paths, &settings, change, opcode)?;
 
@@ -229,14 +189,14 @@ impl<F: Family> Qp<F> {
             Opcode::ToReset if settings.state == State::Reset => return Ok(()),
             Opcode::ToReset => {
                 let command = opcode.on(self.number()).variant(RESET);
-                card.session()
-                    .and_then(|mut it| it.run(command, Input::Value(0), Output::Mailbox))
+                session.run(command, Input::Value(0), Output::Mailbox)
             }
             Opcode::Rts2Sqd if change.notify_drained == Some(true) => {
-                card.submit(opcode.on(NOTIFY_DRAINED | self.number()), &mailbox.0)
+                session.submit(opcode.on(NOTIFY_DRAINED | self.number()), &mailbox.0)
             }
-            _ => card.submit(opcode.on(self.number()), &mailbox.0),
+            _ => session.submit(opcode.on(self.number()), &mailbox.0),
         };
+        drop((mailbox, session));
         match (result, &self.control.attachment) {
             (Ok(_), _) => {}
             // The kernel's users must be able to wind down on a card that has failed. The CQs
@@ -273,7 +233,9 @@ impl<F: Family> Qp<F> {
             ..QpAttributes::default()
         };
         if settings.state != State::Reset {
-            let context: Mailbox = card.query(Opcode::QueryQp.on(self.number()))?;
+            let mut session = card.session()?;
+            let mut context = session.staging();
+            session.query(Opcode::QueryQp.on(self.number()), &mut context.0)?;
             // The card leaves a state by itself only for one of error, never for Reset.
             let reported =
                 State::decode(context.get(qp::STATE)).filter(|(state, _)| *state != State::Reset);
@@ -328,8 +290,49 @@ impl<F: Family> Drop for Qp<F> {
 }
 
 impl<F: Family> Control<F> {
-    #[inline]
-    fn new(identity: Identity, attachment: Option<Attachment<F>>) -> Result<Pin<KBox<Self>>> {
+    /// Checks `design`, and works out what follows from it alone.
+    #[inline(never)]
+    fn new(hca: &Hca<F>, design: &Design<'_, F>, is_user: bool) -> Result<Pin<KBox<Self>>> {
+        let service = match design.kind {
+            QpType::Rc => Service::Rc,
+            QpType::Uc => Service::Uc,
+            QpType::Ud => Service::Ud,
+            QpType::Smi | QpType::Gsi if !is_user => Service::Management,
+            _ => return Err(EOPNOTSUPP),
+        };
+        let demand = Demand {
+            send_wr: design.capacity.send_requests,
+            recv_wr: design.capacity.receive_requests,
+            send_sge: design.capacity.send_segments,
+            recv_sge: design.capacity.receive_segments,
+            inline: design.capacity.inline_bytes,
+        };
+        let geometry =
+            Geometry::new(F::MODE, &hca.limits, service, &demand, is_user).ok_or(EINVAL)?;
+        let exists = |port: &PortNumber| port.index(hca.limits.ports).is_some();
+        let port = match service {
+            Service::Management => Some(design.port.filter(exists).ok_or(EINVAL)?),
+            _ => None,
+        };
+
+        let identity = Identity {
+            kind: design.kind,
+            service,
+            port,
+            is_user,
+            signal_all: design.signal_all,
+            geometry,
+            home: Home {
+                pd: design.pd.number(),
+                lkey: 0,
+                uar: hca.kernel_uar,
+            },
+            send_record: 0,
+            recv_record: 0,
+            send_cq: design.send_cq.number(),
+            recv_cq: design.recv_cq.number(),
+            srq: design.srq.map(Srq::number),
+        };
         let settings = Settings {
             state: State::Reset,
             access: AccessFlags::default(),
@@ -337,7 +340,11 @@ impl<F: Family> Control<F> {
             link: None,
         };
         KBox::pin_init(
-            pin_init!(Self { identity, settings <- new_mutex!(settings, "mthca::Qp"), attachment }),
+            pin_init!(Self {
+                identity,
+                settings <- new_mutex!(settings, "mthca::Qp"),
+                attachment: None,
+            }),
             GFP_KERNEL,
         )
     }

@@ -8,6 +8,7 @@ use crate::{
         chip::fast_key_tag,
         command::Opcode,
         context::{self, Rights, Span},
+        geometry::aligned_pages,
         profile::{Table, TRANSLATION},
     },
     transport::{command::Output, family::Family},
@@ -78,13 +79,9 @@ impl<F: Family> Region<F> {
         bytes: usize,
         card_writes: bool,
     ) -> Result<Self> {
-        let pages = memory.chunks();
-        let log_page = pages
-            .first()
-            .ok_or(EINVAL)?
-            .window()
-            .size()
-            .trailing_zeros();
+        let chunks = memory.chunks();
+        let size = chunks.first().ok_or(EINVAL)?.window().size();
+        let (log_page, pages) = aligned_pages(chunks, size.trailing_zeros(), Buffer::dma_address);
         let span = Span {
             start: 0,
             length: bytes as u64,
@@ -94,7 +91,7 @@ impl<F: Family> Region<F> {
             local_write: card_writes,
             ..Rights::default()
         };
-        Self::translated(hca, pd, rights, span, pages.iter().map(Buffer::dma_address))
+        Self::translated(hca, pd, rights, span, pages)
     }
 
     #[inline(always)]

@@ -2,12 +2,15 @@
 
 //! The card from one reset to the next, and its health.
 
-use super::{command::Commands, reset::reset};
+use super::{
+    command::Commands,
+    evidence::{log_header, Query, Replies},
+    reset::{mask_intx, reset},
+};
 use crate::{
     counters::{Counter, Counters},
     hw::{
         chip::Chip,
-        command::Opcode,
         firmware::{catastrophe, Firmware, Limits, Nonsense, REGISTER_SPACE},
         profile::{Profile, Unfit},
     },
@@ -16,12 +19,12 @@ use crate::{
 use core::ops::Range;
 use kernel::{
     device::{Bound, Device},
-    fmt,
+    fmt, new_mutex,
     page::PAGE_SIZE,
     prelude::*,
     sync::{
         atomic::{Atomic, Full},
-        Arc, SetOnce,
+        Arc, Mutex, SetOnce,
     },
 };
 use support::{
@@ -63,8 +66,13 @@ pub(crate) struct Card {
     pub(super) registers: Registers,
     #[pin]
     pub(super) commands: Commands,
+    /// Taken before a command slot.
+    #[pin]
+    pub(super) replies: Mutex<KBox<Replies>>,
     /// The offsets of the error buffer's words.
     error_buffer: SetOnce<Range<usize>>,
+    /// Nonzero once the error buffer means something.
+    watched: Word,
     /// Set by the first call of [`Self::fail`], which alone reports the failure.
     condemned: Atomic<u32>,
     /// Set once the card can no longer reach memory.
@@ -74,37 +82,24 @@ pub(crate) struct Card {
 impl Card {
     /// Resets the card, and only then lets it reach memory: until the reset it may hold addresses
     /// that have long been freed.
+    #[inline(never)]
     pub(crate) fn new(
         function: &Arc<Function>,
         chip: Chip,
         counters: &Arc<Counters>,
     ) -> Result<Arc<Self>> {
         let dev = function.device();
-        let size = function.bar(REGISTER_BAR).map_or(0, |bar| bar.len);
-        if size != REGISTER_SPACE as u64 {
-            dev_err!(dev, "BAR0 has {size:#x} bytes of memory space, not 1 MiB\n");
-            return Err(ENODEV);
-        }
-        if function.bar(UAR_BAR).is_none() {
-            dev_err!(dev, "BAR2, which holds the doorbells, is missing\n");
-            return Err(ENODEV);
-        }
-
-        let registers = function.map(REGISTER_BAR, 0, REGISTER_SPACE)?;
-        function.clear_master();
-        reset(function, &registers, chip)?;
-        if params::TUNE_PCI.get() != 0 {
-            tune(function)
-                .inspect_err(|_| dev_err!(dev, "cannot raise the read request size\n"))?;
-        }
-
+        let registers = prepare(function, chip).inspect_err(|_| log_header(function))?;
+        let replies = KBox::init(pin_init::init_array_from_fn(|_| None), GFP_KERNEL)?;
         let card = try_pin_init!(Self {
             chip,
             counters: counters.clone(),
             function: function.clone(),
             registers,
             commands <- Commands::new(dev),
+            replies <- new_mutex!(replies, "mthca::Card::replies"),
             error_buffer: SetOnce::new(),
+            watched: Word::new(0),
             condemned: Atomic::new(0),
             failed: Word::new(0),
         });
@@ -141,8 +136,20 @@ impl Card {
     /// Like [`Self::fail`], for when nothing is wrong with the card.
     pub(crate) fn stop(&self) {
         self.function.clear_master();
+        // No EQE arrives any more to explain an interrupt, and the line may be shared.
+        mask_intx(self.function.config());
         self.failed.store(1);
         self.commands.wake_all();
+    }
+
+    /// The offsets of the error buffer, once the firmware has named them.
+    pub(super) fn error_buffer(&self) -> Range<usize> {
+        self.error_buffer.as_ref().cloned().unwrap_or(0..0)
+    }
+
+    /// Starts to trust the error buffer. No driver has looked at it before INIT_HCA.
+    pub(crate) fn watch_error_buffer(&self) {
+        self.watched.store(1);
     }
 
     /// Fails the card if it has left the bus or filled its error buffer.
@@ -154,12 +161,11 @@ impl Card {
             return self.fail(fmt!("the adapter does not answer on the bus"));
         }
         let words = || {
-            let offsets = self.error_buffer.as_ref().cloned().unwrap_or(0..0);
-            offsets
+            self.error_buffer()
                 .step_by(4)
                 .filter_map(|offset| self.registers.try_read_be32(offset).ok())
         };
-        if words().any(|word| word != 0) {
+        if self.watched.load() != 0 && words().any(|word| word != 0) {
             let kind = catastrophe(words().next().unwrap_or(0));
             self.fail(fmt!("catastrophic error: {kind}"));
             for (index, word) in words().enumerate() {
@@ -169,8 +175,9 @@ impl Card {
     }
 
     /// Asks the firmware about itself, and starts to make use of the answer.
-    pub(super) fn query_firmware(&self) -> Result<Firmware> {
-        let firmware = Firmware::parse(&self.query(Opcode::QueryFw)?);
+    #[inline(never)]
+    pub(super) fn query_firmware(&self) -> Result<KBox<Firmware>> {
+        let firmware = KBox::new(self.ask(Query::Firmware, Firmware::parse)?, GFP_KERNEL)?;
         let (version, current) = (firmware.version, self.chip.current_firmware());
         if version < current {
             dev_warn!(
@@ -184,7 +191,7 @@ impl Card {
                 current.2
             );
         }
-        trace!(self, "{firmware:x?}\n");
+        trace!(self, "{:x?}\n", *firmware);
 
         let start = firmware.error_buffer;
         self.error_buffer
@@ -194,9 +201,11 @@ impl Card {
     }
 
     /// Asks for the card's limits.
+    #[inline(never)]
     pub(super) fn query_limits(&self) -> Result<Limits> {
-        let reply = self.query(Opcode::QueryDevLim)?;
-        let limits = Limits::parse(&reply, self.chip).map_err(|what| self.nonsense(what))?;
+        let limits = self
+            .ask(Query::Limits, |reply| Limits::parse(reply, self.chip))?
+            .map_err(|what| self.nonsense(what))?;
         trace!(self, "{limits:?}\n");
 
         if limits.min_page as usize > PAGE_SIZE {
@@ -219,8 +228,21 @@ impl Card {
         Ok(limits)
     }
 
+    /// Logs what the card says that it can do. For some of these bits no real card's value is known.
+    #[inline(never)]
+    pub(crate) fn log_capabilities(&self, limits: &Limits) {
+        dev_info!(
+            self.device(),
+            "capability flags {:#010x}, memory management extensions {:#04x}\n",
+            limits.flags,
+            limits.memory_extensions
+        );
+    }
+
     /// Lays out the tables that the parameters ask for in `memory`.
-    pub(super) fn plan(&self, limits: &Limits, memory: Range<u64>) -> Result<Profile> {
+    #[inline(never)]
+    pub(super) fn plan(&self, limits: &Limits, memory: Range<u64>) -> Result<KBox<Profile>> {
+        let place = KBox::new_uninit(GFP_KERNEL)?;
         match Profile::plan(
             self.chip,
             limits,
@@ -234,7 +256,7 @@ impl Card {
                     "the tables take {} KiB of context memory\n",
                     profile.bytes / 1024
                 );
-                Ok(profile)
+                Ok(place.write(profile))
             }
             Err(Unfit::Count(name)) => {
                 dev_err!(
@@ -243,17 +265,34 @@ impl Card {
                 );
                 Err(EINVAL)
             }
-            Err(Unfit::Memory { needed, available }) => {
+            Err(Unfit::Memory {
+                needed,
+                available,
+                largest,
+            }) => {
                 dev_err!(
                     self.device(),
-                    "the tables need {} KiB of context memory, and there are {}: \
-                     lower the num_* parameters\n",
+                    "the tables need {} KiB of context memory, and there are {}: lower {largest}\n",
                     needed / 1024,
                     available / 1024
                 );
                 Err(ENOMEM)
             }
         }
+    }
+
+    /// Names the parameter to lower, if `error` says that the host is too small for `profile`.
+    #[cold]
+    pub(crate) fn blame_profile(&self, error: Error, profile: &Profile) -> Error {
+        if error == ENOMEM {
+            dev_err!(
+                self.device(),
+                "too little memory for tables of {} KiB: lower {}\n",
+                profile.bytes / 1024,
+                profile.largest_parameter()
+            );
+        }
+        error
     }
 
     /// Reports a reply that cannot be right.
@@ -284,6 +323,29 @@ impl PinnedDrop for Card {
 /// so only the low bits count.
 pub(super) fn offset_in(bar: Bar, address: u64) -> u64 {
     address & bar.len.wrapping_sub(1)
+}
+
+/// Checks the BARs, resets the card with bus mastering off, and returns its registers.
+#[inline(never)]
+fn prepare(function: &Arc<Function>, chip: Chip) -> Result<Registers> {
+    let dev = function.device();
+    let size = function.bar(REGISTER_BAR).map_or(0, |bar| bar.len);
+    if size != REGISTER_SPACE as u64 {
+        dev_err!(dev, "BAR0 has {size:#x} bytes of memory space, not 1 MiB\n");
+        return Err(ENODEV);
+    }
+    if function.bar(UAR_BAR).is_none() {
+        dev_err!(dev, "BAR2, which holds the doorbells, is missing\n");
+        return Err(ENODEV);
+    }
+
+    let registers = function.map(REGISTER_BAR, 0, REGISTER_SPACE)?;
+    function.clear_master();
+    reset(function, &registers, chip)?;
+    if params::TUNE_PCI.get() != 0 {
+        tune(function).inspect_err(|_| dev_err!(dev, "cannot raise the read request size\n"))?;
+    }
+    Ok(registers)
 }
 
 fn tune(function: &Function) -> Result {

@@ -6,10 +6,12 @@
 //! is freed while the firmware may still write it: a command that is not answered in time fails
 //! the card.
 //!
-//! Lock order: `register`, then `ledger`.
+//! Lock order: a slot's `staging`, `register`, then `ledger`.
 
+mod history;
 mod register;
 
+use self::history::{Entry, History};
 use super::card::{trace, Card};
 use crate::{
     counters::Counter,
@@ -22,10 +24,10 @@ use crate::{
 };
 use kernel::{
     device::{Bound, Device},
-    fmt, new_mutex,
+    new_mutex,
     prelude::*,
-    sync::{Arc, Mutex, SetOnce},
-    time::Delta,
+    sync::{Arc, Mutex, MutexGuard, SetOnce},
+    time::{Delta, Instant, Monotonic},
 };
 use pin_init::pin_init_array_from_fn;
 use support::{
@@ -41,13 +43,12 @@ pub(crate) const MAILBOX: usize = 4096;
 
 /// Commands in flight. A token's low bits are its slot.
 const SLOTS: usize = 8;
-/// Finished commands that debugfs shows.
-const HISTORY: usize = 32;
+
+/// Room to put the largest mailbox together, which is too large for the stack.
+pub(crate) type Staging = Block<0x200>;
 
 /// How often a waiting command looks whether the card is still alive.
 const HEALTH_INTERVAL: Delta = Delta::from_millis(500);
-/// How long the firmware has for a command while the driver is letting go of the card.
-pub(crate) const CLOSING_TIMEOUT: Delta = Delta::from_secs(3);
 /// How long the interrupt for a NOP may take.
 const INTERRUPT_TIMEOUT: Delta = Delta::from_secs(2);
 
@@ -72,16 +73,7 @@ struct Ledger {
     taken: u8,
     tokens: [u16; SLOTS],
     phases: [Phase; SLOTS],
-    finished: usize,
-    history: [Option<(Command, Option<Status>)>; HISTORY],
-}
-
-impl Ledger {
-    #[inline]
-    fn record(&mut self, command: Command, status: Option<Status>) {
-        self.history[self.finished % HISTORY] = Some((command, status));
-        self.finished = self.finished.wrapping_add(1);
-    }
+    history: History,
 }
 
 /// The state of the command interface.
@@ -98,11 +90,15 @@ pub(super) struct Commands {
     answered: [Completion; SLOTS],
     /// The input mailbox of each slot, followed by its output mailbox.
     mailboxes: Buffer,
+    #[pin]
+    staging: [Mutex<Staging>; SLOTS],
     doorbell: SetOnce<(Mmio, [u16; 8])>,
     /// Nonzero while outcomes arrive as events.
     by_event: Word,
     /// Nonzero once the driver has begun to let go of the card.
     closing: Word,
+    /// Nonzero once the card has started. Until then every command is timed.
+    started: Word,
 }
 
 impl Commands {
@@ -114,14 +110,15 @@ impl Commands {
                 taken: 0,
                 tokens: core::array::from_fn(|slot| slot as u16),
                 phases: [Phase::Idle; SLOTS],
-                finished: 0,
-                history: [None; HISTORY],
+                history: History::new()?,
             }),
             answered <- pin_init_array_from_fn(|_| Completion::new()),
             mailboxes: Buffer::new(dev, SLOTS * 2 * MAILBOX)?,
+            staging <- pin_init_array_from_fn(|_| new_mutex!(Staging::ZERO)),
             doorbell: SetOnce::new(),
             by_event: Word::new(0),
             closing: Word::new(0),
+            started: Word::new(0),
         })
     }
 
@@ -156,7 +153,26 @@ pub(crate) enum Output {
     Mailbox,
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    /// The slot's staging area, with whatever its last user has left there.
+    #[inline(always)]
+    pub(crate) fn staging(&self) -> MutexGuard<'a, Staging> {
+        self.card.commands.staging[self.slot % SLOTS].lock()
+    }
+
+    /// Runs a command that reads `mailbox`, and returns its result.
+    #[inline(always)]
+    pub(crate) fn submit(&mut self, command: Command, mailbox: &[u8]) -> Result<u64> {
+        self.inbox.write_bytes(0, mailbox)?;
+        self.run(command, Input::Mailbox, Output::Value)
+    }
+
+    /// Runs a command that fills a mailbox, and copies that to `reply`.
+    pub(crate) fn query(&mut self, command: Command, reply: &mut [u8]) -> Result {
+        self.run(command, Input::Value(0), Output::Mailbox)?;
+        self.outbox.read_bytes(0, reply)
+    }
+
     /// Runs `command`. Fails only with the card; the firmware's verdict is the caller's to judge.
     #[inline(always)]
     pub(crate) fn exchange(
@@ -222,9 +238,13 @@ impl Card {
 
     #[cold]
     fn await_poll(&self, command: Command, input: u64, output: u64) -> Result<Outcome> {
+        let start = Instant::<Monotonic>::now();
         let outcome = self.poll(command.words(input, output, None));
-        let status = outcome.ok().map(|outcome| outcome.status);
-        self.commands.ledger.lock().record(command, status);
+        self.commands.ledger.lock().history.record(Entry {
+            command,
+            outcome: outcome.ok(),
+            duration: Some(start.elapsed()),
+        });
         outcome
     }
 
@@ -244,6 +264,9 @@ impl Card {
             ledger.tokens[slot]
         };
 
+        // Reading the clock twice would be a large part of what a command costs the CPU.
+        let is_timed = commands.started.load() == 0 || params::DEBUG_LEVEL.get() != 0;
+        let start = is_timed.then(Instant::<Monotonic>::now);
         let answered = &commands.answered[slot];
         let waited = self
             .post(command.words(input, output, Some(token)))
@@ -257,7 +280,11 @@ impl Card {
             Phase::Answered(outcome) => Ok(outcome),
             _ => waited.and(Err(EIO)),
         };
-        ledger.record(command, outcome.ok().map(|outcome| outcome.status));
+        ledger.history.record(Entry {
+            command,
+            outcome: outcome.ok(),
+            duration: start.map(|start| start.elapsed()),
+        });
         if waited.is_err() {
             // The answer may have come between the timeout and the lock.
             answered.reinit();
@@ -316,17 +343,14 @@ impl Card {
 
     /// Runs a command that reads `mailbox`, and returns its result.
     pub(crate) fn submit(&self, command: Command, mailbox: &[u8]) -> Result<u64> {
-        let mut session = self.session()?;
-        session.inbox.write_bytes(0, mailbox)?;
-        session.run(command, Input::Mailbox, Output::Value)
+        self.session()?.submit(command, mailbox)
     }
 
-    /// Runs a command that fills a mailbox.
-    pub(crate) fn query<const N: usize>(&self, command: impl Into<Command>) -> Result<Block<N>> {
-        let mut session = self.session()?;
-        session.run(command.into(), Input::Value(0), Output::Mailbox)?;
+    /// Runs a command that fills a small mailbox.
+    #[inline]
+    pub(crate) fn query<const N: usize>(&self, command: Command) -> Result<Block<N>> {
         let mut reply = Block::ZERO;
-        session.outbox.read_bytes(0, &mut reply.0)?;
+        self.session()?.query(command, &mut reply.0)?;
         Ok(reply)
     }
 
@@ -378,8 +402,7 @@ impl Card {
         if self.has_failed() {
             return Err(EIO);
         }
-        let limit = limit.unwrap_or_else(params::command_timeout);
-        if waited >= limit || (self.is_closing() && waited >= CLOSING_TIMEOUT) {
+        if waited >= limit.unwrap_or_else(params::command_timeout) {
             return Err(ETIMEDOUT);
         }
         Ok(())
@@ -424,7 +447,12 @@ impl Card {
         self.judge(nop, outcome).map(drop)
     }
 
-    /// From now on, waits for the firmware no longer than [`CLOSING_TIMEOUT`].
+    /// Notes that the card has come up. From now on, only `debug_level` has commands timed.
+    pub(crate) fn finish_starting(&self) {
+        self.commands.started.store(1);
+    }
+
+    /// Notes that the driver is letting go of the card.
     pub(crate) fn begin_closing(&self) {
         self.commands.closing.store(1);
     }
@@ -433,34 +461,9 @@ impl Card {
         self.commands.closing.load() != 0
     }
 
-    /// How many commands have ended.
-    pub(crate) fn finished_commands(&self) -> usize {
-        self.commands.ledger.lock().finished
-    }
-
-    /// Lists the last commands, oldest first.
-    pub(crate) fn show_commands(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (finished, history) = {
-            let ledger = self.commands.ledger.lock();
-            (ledger.finished, ledger.history)
-        };
-        for serial in finished.saturating_sub(HISTORY)..finished {
-            let Some((command, status)) = history[serial % HISTORY] else {
-                continue;
-            };
-            let verdict = match status {
-                None => "no answer",
-                Some(Status::OK) => "ok",
-                Some(status) => status.explain().0,
-            };
-            let (name, variant, subject) =
-                (command.opcode.name(), command.variant, command.subject);
-            writeln!(
-                f,
-                "{serial:8} {name:<16} {variant} {subject:#010x} {verdict}"
-            )?;
-        }
-        Ok(())
+    /// Whether any command is in flight.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.commands.ledger.lock().taken != 0
     }
 }
 
@@ -469,6 +472,8 @@ pub(crate) struct Undo {
     card: Arc<Card>,
     command: Command,
     value: u64,
+    /// Whether memory is freed that the card could still reach if it refused.
+    guards_memory: bool,
 }
 
 impl Undo {
@@ -478,12 +483,26 @@ impl Undo {
             card: card.clone(),
             command: command.into(),
             value,
+            guards_memory: true,
         }
+    }
+
+    /// Like [`Self::new`], for a command that takes no memory back. A refusal is only logged: the
+    /// C driver ignores the status of these, so nothing shows that cards accept them.
+    pub(crate) fn lenient(card: &Arc<Card>, command: impl Into<Command>, value: u64) -> Self {
+        let mut undo = Self::new(card, command, value);
+        undo.guards_memory = false;
+        undo
     }
 }
 
 impl Drop for Undo {
     fn drop(&mut self) {
-        self.card.reclaim(self.command, self.value, Output::Value);
+        if self.guards_memory {
+            self.card.reclaim(self.command, self.value, Output::Value);
+        } else {
+            // `run` has logged the refusal.
+            let _ = self.card.run(self.command, self.value);
+        }
     }
 }

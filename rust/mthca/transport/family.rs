@@ -41,12 +41,31 @@ pub(crate) type Claim = (Table, Range<u32>);
 
 /// What start-up has learnt and decided.
 pub(crate) struct Setup {
-    pub(crate) firmware: Firmware,
+    pub(crate) firmware: KBox<Firmware>,
     pub(crate) limits: Limits,
-    pub(crate) profile: Profile,
+    pub(crate) profile: KBox<Profile>,
 }
 
 impl Setup {
+    /// Asks for the card's limits, and lays out the tables in the `memory` that follows from them.
+    #[inline(never)]
+    fn new(
+        card: &Card,
+        firmware: KBox<Firmware>,
+        memory: impl FnOnce(&Limits) -> Range<u64>,
+    ) -> Result<KBox<Self>> {
+        let limits = card.query_limits()?;
+        let profile = card.plan(&limits, memory(&limits))?;
+        KBox::init(
+            init!(Self {
+                firmware,
+                limits,
+                profile
+            }),
+            GFP_KERNEL,
+        )
+    }
+
     /// The UAR whose page the kernel rings its own doorbells in.
     pub(crate) fn kernel_uar(&self) -> u32 {
         self.limits.reserved.uars + 1
@@ -79,7 +98,9 @@ pub(crate) trait Family: DataPath + Send + Sync + Sized + 'static {
     type UserRecords: Send + Sync;
 
     /// Takes the firmware from reset to where INIT_HCA is next. Dropping the result stops it.
-    fn start(card: &Arc<Card>) -> Result<(Self, Setup)>;
+    ///
+    /// Probe's stack is short, so whatever is large is boxed, and each step has a frame of its own.
+    fn start(card: &Arc<Card>) -> Result<(KBox<Self>, KBox<Setup>)>;
 
     /// Makes sure that the claimed entries have memory behind them.
     fn hold(&self, claims: &[Claim]) -> Result;

@@ -25,27 +25,23 @@ use kernel::{
 };
 use support::dma::{Chunks, Pages};
 
-/// The largest piece that is asked of the page allocator.
-const LOG_PIECE: u32 = 18;
-/// The size of a chunk of contexts: small, since most tables have few live entries.
-const LOG_CHUNK: u32 = if PAGE_SHIFT > 16 {
-    PAGE_SHIFT as u32
-} else {
-    16
-};
-/// The size of a chunk of translations: enough for 64 MiB in pages of 4 KiB.
-const LOG_TRANSLATION_CHUNK: u32 = LOG_CHUNK + 1;
+/// The size of a chunk of a table, and of the largest piece that is asked of the page allocator.
+///
+/// It is the C driver's. Firmware may use entries that no object accounts for, such as the first
+/// of the RDB table, and with these chunks whatever was backed under that driver is backed here.
+const LOG_CHUNK: u32 = 18;
 
 /// Contiguous memory, and its place in the card's address space if it has one.
 #[derive(Clone, Copy)]
-pub(super) struct Piece {
-    pub(super) place: Option<u64>,
-    pub(super) address: u64,
-    pub(super) bytes: u64,
+struct Piece {
+    place: Option<u64>,
+    address: u64,
+    bytes: u64,
 }
 
-/// Tells the card about `pieces`, with as few commands as their number allows.
-pub(super) fn map(card: &Card, opcode: Opcode, pieces: impl Iterator<Item = Piece>) -> Result {
+/// Tells the card about `pieces`, with as few commands as their number allows. Their places are
+/// one consecutive range: no driver has given a card several in one command.
+fn map(card: &Card, opcode: Opcode, pieces: &mut dyn Iterator<Item = Piece>) -> Result {
     const ENTRY: usize = 16;
 
     // The card takes pages of any size, each aligned to its size.
@@ -87,7 +83,7 @@ pub(super) fn map_page(card: &Arc<Card>, place: u64, address: u64) -> Result<Und
         address,
         bytes: ICM_PAGE as u64,
     };
-    map(card, Opcode::MapIcm, [page].into_iter())?;
+    map(card, Opcode::MapIcm, &mut [page].into_iter())?;
     Ok(Undo::new(card, Opcode::UnmapIcm.on(1), place))
 }
 
@@ -95,7 +91,7 @@ pub(super) fn map_page(card: &Arc<Card>, place: u64, address: u64) -> Result<Und
 fn allocate(card: &Card, bytes: usize) -> Result<KVec<Pages>> {
     let mut pieces = KVec::new();
     let mut missing = bytes.div_ceil(PAGE_SIZE);
-    let mut order = LOG_PIECE.saturating_sub(PAGE_SHIFT as u32);
+    let mut order = LOG_CHUNK.saturating_sub(PAGE_SHIFT as u32);
     while missing > 0 {
         order = order.min(missing.checked_ilog2().unwrap_or(0));
         match Pages::new(card.device(), order) {
@@ -138,7 +134,7 @@ impl Area {
             address: pages.dma_address(),
             bytes: pages.size() as u64,
         };
-        map(card, lend, pages.iter().map(piece))?;
+        map(card, lend, &mut pages.iter().map(piece))?;
         Ok(Self {
             _mapping: Undo::new(card, take_back, 0),
             _pages: pages,
@@ -152,7 +148,6 @@ struct Chunk {
     private: KVec<Pages>,
     /// Memory that the driver writes too.
     shared: Option<Chunks>,
-    /// Zero until the card knows the chunk.
     users: u32,
 }
 
@@ -171,7 +166,7 @@ impl Chunk {
             Self {
                 private,
                 shared,
-                users: 0,
+                users: 1,
             },
             GFP_KERNEL,
         )?)
@@ -199,7 +194,6 @@ impl Chunk {
 /// The chunks of one table.
 struct Backing {
     extent: Extent,
-    log_chunk: u32,
     chunks: KVVec<Option<KBox<Chunk>>>,
 }
 
@@ -208,7 +202,7 @@ impl Backing {
     #[inline]
     fn span(&self, entries: &Range<u32>) -> Range<usize> {
         let byte = |entry: u32| entry as usize * self.extent.entry as usize;
-        let chunk = |byte: usize| byte.wrapping_shr(self.log_chunk);
+        let chunk = |byte: usize| byte >> LOG_CHUNK;
         match byte(entries.end).checked_sub(1) {
             Some(last) => chunk(byte(entries.start))..(chunk(last) + 1).min(self.chunks.len()),
             None => 0..0,
@@ -219,10 +213,8 @@ impl Backing {
     #[inline(always)]
     fn sole_chunk(&mut self, entries: &Range<u32>) -> Option<&mut Chunk> {
         let byte = |entry: u32| entry as usize * self.extent.entry as usize;
-        let first = byte(entries.start).wrapping_shr(self.log_chunk);
-        let last = byte(entries.end)
-            .wrapping_sub(1)
-            .wrapping_shr(self.log_chunk);
+        let first = byte(entries.start) >> LOG_CHUNK;
+        let last = byte(entries.end).wrapping_sub(1) >> LOG_CHUNK;
         self.chunks
             .get_mut(first)
             .filter(|_| first == last)?
@@ -231,9 +223,44 @@ impl Backing {
 
     /// The place and the size of chunk `index`. It ends where the table does.
     fn bounds(&self, index: usize) -> (u64, usize) {
-        let start = (index as u64) << self.log_chunk;
-        let bytes = (self.extent.bytes - start).min(1 << self.log_chunk);
+        let start = (index as u64) << LOG_CHUNK;
+        let bytes = (self.extent.bytes - start).min(1 << LOG_CHUNK);
         (self.extent.base + start, bytes as usize)
+    }
+
+    /// Adds a user to each chunk that holds `entries`, and maps those that are new.
+    #[cold]
+    fn grow(&mut self, card: &Card, table: Table, entries: &Range<u32>) -> Result {
+        let span = self.span(entries);
+        for index in span.clone() {
+            self.add_user(card, table, index)
+                .inspect_err(|_| self.shrink(card, span.start..index))?;
+        }
+        Ok(())
+    }
+
+    fn add_user(&mut self, card: &Card, table: Table, index: usize) -> Result {
+        let (place, bytes) = self.bounds(index);
+        match &mut self.chunks[index] {
+            Some(chunk) => chunk.users += 1,
+            slot => {
+                let chunk = Chunk::new(card, table, bytes)?;
+                map(card, Opcode::MapIcm, &mut chunk.pieces(place))?;
+                *slot = Some(chunk);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a user from each of the chunks in `span`, and unmaps those that have no other.
+    #[cold]
+    fn shrink(&mut self, card: &Card, span: Range<usize>) {
+        for index in span {
+            match &mut self.chunks[index] {
+                Some(chunk) if chunk.users > 1 => chunk.users -= 1,
+                _ => self.unmap(card, index),
+            }
+        }
     }
 
     #[cold]
@@ -264,18 +291,8 @@ impl Icm {
     pub(super) fn new(card: &Arc<Card>, profile: &Profile) -> Result<Pin<KBox<Self>>> {
         let backing = |index: usize| {
             let extent = profile.extents()[index];
-            let is_translations = index == Table::Translations as usize;
-            let log_chunk = if is_translations {
-                LOG_TRANSLATION_CHUNK
-            } else {
-                LOG_CHUNK
-            };
-            let chunks = filled(extent.bytes.div_ceil(1 << log_chunk) as usize, || None)?;
-            Ok::<_, Error>(Backing {
-                extent,
-                log_chunk,
-                chunks,
-            })
+            let chunks = filled(extent.bytes.div_ceil(1 << LOG_CHUNK) as usize, || None)?;
+            Ok::<_, Error>(Backing { extent, chunks })
         };
         let tables = KBox::try_init(pin_init::init_array_from_fn(backing), GFP_KERNEL)?;
         KBox::pin_init(
@@ -284,80 +301,38 @@ impl Icm {
         )
     }
 
-    /// Backs the claimed entries, each of another table, until they are [released](Self::release).
+    /// Backs the claimed entries until they are [released](Self::release).
     #[inline(always)]
     pub(super) fn hold(&self, claims: &[Claim]) -> Result {
         let mut tables = self.tables.lock();
         for (done, (table, entries)) in claims.iter().enumerate() {
-            match tables[*table as usize].sole_chunk(entries) {
-                Some(chunk) => chunk.users = chunk.users.wrapping_add(1),
-                None => return self.grow(&mut tables[..], claims, done),
+            let backing = &mut tables[*table as usize];
+            if let Some(chunk) = backing.sole_chunk(entries) {
+                chunk.users = chunk.users.wrapping_add(1);
+            } else if let Err(error) = backing.grow(&self.card, *table, entries) {
+                drop(tables);
+                self.give_up(&claims[..done]);
+                return Err(error);
             }
         }
         Ok(())
     }
 
-    /// Goes on from `claims[done]`, which has no sole chunk. One command maps all that is missing.
     #[cold]
-    fn grow(&self, tables: &mut [Backing], claims: &[Claim], done: usize) -> Result {
-        let (held, claims) = claims.split_at(done);
-        let allocated = claims.iter().try_for_each(|(table, entries)| {
-            let backing = &mut tables[*table as usize];
-            for index in backing.span(entries) {
-                if backing.chunks[index].is_none() {
-                    backing.chunks[index] =
-                        Some(Chunk::new(&self.card, *table, backing.bounds(index).1)?);
-                }
-            }
-            Ok(())
-        });
-        let mapped = allocated.and_then(|()| {
-            let fresh = claims.iter().flat_map(|(table, entries)| {
-                let backing = &tables[*table as usize];
-                backing.span(entries).filter_map(|index| {
-                    let chunk = backing.chunks[index]
-                        .as_ref()
-                        .filter(|chunk| chunk.users == 0)?;
-                    Some(chunk.pieces(backing.bounds(index).0))
-                })
-            });
-            map(&self.card, Opcode::MapIcm, fresh.flatten())
-        });
-
-        for (table, entries) in claims {
-            let backing = &mut tables[*table as usize];
-            for index in backing.span(entries) {
-                match &mut backing.chunks[index] {
-                    Some(chunk) if mapped.is_ok() => chunk.users += 1,
-                    slot => drop(slot.take_if(|chunk| chunk.users == 0)),
-                }
-            }
-        }
-        mapped.inspect_err(|_| self.shrink(tables, held))
+    fn give_up(&self, claims: &[Claim]) {
+        self.release(claims);
     }
 
     #[inline(always)]
     pub(super) fn release(&self, claims: &[Claim]) {
         let mut tables = self.tables.lock();
-        for claim @ (table, entries) in claims {
-            match tables[*table as usize].sole_chunk(entries) {
+        for (table, entries) in claims {
+            let backing = &mut tables[*table as usize];
+            match backing.sole_chunk(entries) {
                 Some(Chunk {
                     users: users @ 2.., ..
                 }) => *users -= 1,
-                _ => self.shrink(&mut tables[..], core::slice::from_ref(claim)),
-            }
-        }
-    }
-
-    #[cold]
-    fn shrink(&self, tables: &mut [Backing], claims: &[Claim]) {
-        for (table, entries) in claims {
-            let backing = &mut tables[*table as usize];
-            for index in backing.span(entries) {
-                match &mut backing.chunks[index] {
-                    Some(chunk) if chunk.users > 1 => chunk.users -= 1,
-                    _ => backing.unmap(&self.card, index),
-                }
+                _ => backing.shrink(&self.card, backing.span(entries)),
             }
         }
     }
@@ -373,14 +348,12 @@ impl Icm {
         let chunks = &tables[Table::Translations as usize].chunks;
         let mut offset = bytes.start;
         while offset < bytes.end {
-            let chunk = chunks
-                .get(offset >> LOG_TRANSLATION_CHUNK)
-                .and_then(Option::as_ref);
+            let chunk = chunks.get(offset >> LOG_CHUNK).and_then(Option::as_ref);
             let memory = chunk
                 .and_then(|chunk| chunk.shared.as_ref())
                 .ok_or(EINVAL)?;
             let length = (bytes.end - offset).min(PAGE_SIZE - offset % PAGE_SIZE);
-            let page = memory.window(offset % (1 << LOG_TRANSLATION_CHUNK), length)?;
+            let page = memory.window(offset % (1 << LOG_CHUNK), length)?;
             if page.write_all(&mut entries)? < length / TRANSLATION as usize {
                 break;
             }
@@ -393,7 +366,22 @@ impl Icm {
 #[pinned_drop]
 impl PinnedDrop for Icm {
     fn drop(self: Pin<&mut Self>) {
-        for backing in self.tables.lock().iter_mut() {
+        use Table::*;
+
+        let mut tables = self.tables.lock();
+        // Every table that is ever held, in the order in which the C driver takes them back.
+        for table in [
+            Groups,
+            Srq,
+            Cq,
+            Responses,
+            ExtendedQp,
+            Qp,
+            Regions,
+            Translations,
+            Eq,
+        ] {
+            let backing = &mut tables[table as usize];
             for index in 0..backing.chunks.len() {
                 backing.unmap(&self.card, index);
             }

@@ -18,10 +18,10 @@ const RETRIES: u32 = 100;
 
 const IDS: u8 = 0x00;
 const COMMAND: u8 = 0x04;
-const HEADER_END: u8 = 0x40;
+const INTX_DISABLE: u16 = 1 << 10;
+pub(super) const HEADER_END: u8 = 0x40;
 const EXPRESS_DEVICE_CONTROL: u8 = 0x08;
 const EXPRESS_LINK_CONTROL: u8 = 0x10;
-const PCIX_COMMAND: u8 = 0x02;
 const PCIX_UPSTREAM_SPLIT_CONTROL: u8 = 0x08;
 const PCIX_DOWNSTREAM_SPLIT_CONTROL: u8 = 0x0c;
 
@@ -56,18 +56,20 @@ impl<'a> Snapshot<'a> {
                 keep(word(pcix.saturating_add(PCIX_UPSTREAM_SPLIT_CONTROL)))?;
                 keep(word(pcix.saturating_add(PCIX_DOWNSTREAM_SPLIT_CONTROL)))?;
             }
-            Some(pcix) => keep(half(pcix.saturating_add(PCIX_COMMAND)))?,
+            // The command register is the upper half.
+            Some(pcix) => keep(word(pcix))?,
             None => {}
         }
         if let Some(express) = config.find_capability(Capability::Express) {
             keep(half(express.saturating_add(EXPRESS_DEVICE_CONTROL)))?;
             keep(half(express.saturating_add(EXPRESS_LINK_CONTROL)))?;
         }
-        for offset in (COMMAND + 4..HEADER_END).step_by(4) {
+        // These are the accesses that cards have had from the C driver, read-only words included.
+        for offset in (IDS..HEADER_END).step_by(4).filter(|&at| at != COMMAND) {
             keep(word(offset))?;
         }
         // Decoding resumes only once the addresses are back.
-        keep(half(COMMAND))?;
+        keep(word(COMMAND))?;
         Ok(Self { config, registers })
     }
 
@@ -76,6 +78,18 @@ impl<'a> Snapshot<'a> {
             Saved::Half(offset, value) => self.config.write16(offset, value),
             Saved::Word(offset, value) => self.config.write32(offset, value),
         })
+    }
+}
+
+/// Keeps the function off its INTx line, until the kernel next sets up its interrupts.
+pub(super) fn mask_intx(config: &Config) {
+    // A function that does not answer reads as masked, or fails; either way it is silent.
+    if let Some(command) = config
+        .read16(COMMAND)
+        .ok()
+        .filter(|it| it & INTX_DISABLE == 0)
+    {
+        let _ = config.write16(COMMAND, command | INTX_DISABLE);
     }
 }
 

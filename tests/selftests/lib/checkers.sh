@@ -102,3 +102,25 @@ write_short_of_memory() {
 	ALLOCATIONS=$(($1 - left))
 	return $status
 }
+
+# write_with_workers_short_of_memory N TEXT FILE: the same for whichever unbound worker does the work.
+#
+# It needs `filter_stacks require`, or the allocations of unrelated work would fail too.
+# shellcheck disable=SC2034
+write_with_workers_short_of_memory() {
+	local task name counters=() counter left status=0
+
+	for task in /proc/[0-9]*; do
+		if read -r name 2>/dev/null <"$task/comm" && [[ $name == kworker/u* ]]; then
+			echo "$1" 2>/dev/null >"$task/fail-nth" && counters+=("$task/fail-nth")
+		fi
+	done
+	echo "$2" >"$3" || status=1
+	ALLOCATIONS=0
+	for counter in "${counters[@]}"; do
+		# An idle worker may end at any time.
+		{ read -r left <"$counter" && echo 0 >"$counter"; } 2>/dev/null || continue
+		ALLOCATIONS=$(($1 - left > ALLOCATIONS ? $1 - left : ALLOCATIONS))
+	done
+	return $status
+}

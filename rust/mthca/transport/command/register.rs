@@ -17,7 +17,7 @@ use kernel::{
     prelude::*,
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
-use support::mmio::Mmio;
+use support::{barrier::mb, mmio::Mmio};
 
 /// The command register, in BAR0.
 const REGISTER: usize = 0x8_0680;
@@ -81,10 +81,16 @@ impl Card {
     #[inline(always)]
     pub(super) fn post(&self, words: [u32; 7]) -> Result {
         let _register = self.commands.register.lock();
-        match params::FW_CMD_DOORBELL.get() {
+        let posted = match params::FW_CMD_DOORBELL.get() {
             0 => self.write_register(words),
             _ => self.write_doorbell(words),
+        };
+        // Unlike a spinlock, a mutex does not order register writes between CPUs. The next owner
+        // could find GO still clear, and overwrite the parameters. x86 keeps that order anyway.
+        if !cfg!(CONFIG_X86) {
+            mb();
         }
+        posted
     }
 
     /// Falls back to the register if the firmware has no doorbell for commands.

@@ -34,8 +34,66 @@ pub(crate) struct MemFree {
     records: Arc<Records>,
     icm: Pin<KBox<Icm>>,
     _auxiliary: Area,
-    _firmware: Area,
+    _firmware: KBox<RunningFirmware>,
+}
+
+/// The memory that the firmware runs in. The fields are in the order of teardown.
+struct RunningFirmware {
+    _area: Area,
     _local_memory: Option<Undo>,
+}
+
+impl RunningFirmware {
+    #[inline(never)]
+    fn new(card: &Arc<Card>, firmware: &Firmware) -> Result<KBox<Self>> {
+        let running = try_init!(Self {
+            _local_memory: enable_local_memory(card)?,
+            _area: Area::new(card, firmware.pages, Opcode::MapFa, Opcode::UnmapFa)?,
+        });
+        let running = KBox::init(running, GFP_KERNEL)?;
+        card.run(Opcode::RunFw, 0).map(|_| running)
+    }
+}
+
+/// Gives the firmware its own page tables for the address space that `profile` needs.
+#[inline(never)]
+fn auxiliary_memory(card: &Arc<Card>, profile: &Profile) -> Result<Area> {
+    let pages = card.run(Opcode::SetIcmSize, profile.bytes)?;
+    if pages > profile.bytes / ICM_PAGE as u64 {
+        return Err(card.nonsense(Nonsense("size of auxiliary memory")));
+    }
+    Area::new(card, pages as usize, Opcode::MapIcmAux, Opcode::UnmapIcmAux)
+}
+
+/// Maps `N` bytes of EQ registers, at an `offset` in BAR0 that the firmware has given.
+fn map_eq_registers<const N: usize>(card: &Card, offset: usize) -> Result<Mmio<N>> {
+    let mapped = card.function.map(REGISTER_BAR, offset as u64, N);
+    mapped.map_err(|error| match error {
+        EINVAL => card.nonsense(Nonsense("place of the EQ registers")),
+        error => error,
+    })
+}
+
+impl MemFree {
+    /// Makes the address space for the tables, with nothing in it yet.
+    #[inline(never)]
+    fn new(card: &Arc<Card>, setup: &Setup, running: KBox<RunningFirmware>) -> Result<KBox<Self>> {
+        let (firmware, profile) = (&*setup.firmware, &*setup.profile);
+        let record_arrays = &profile[Table::Records];
+        // After a failure the fields are dropped in the reverse of this order.
+        let family = try_init!(Self {
+            card: card.clone(),
+            _firmware: running,
+            eq_arm: map_eq_registers(card, firmware.eq_arm + 4)?,
+            eq_consumers: map_eq_registers(card, firmware.eq_consumer)?,
+            clear_interrupt: firmware.clear_interrupt,
+            _auxiliary: auxiliary_memory(card, profile)?,
+            icm: Icm::new(card, profile)?,
+            record_arrays: *record_arrays,
+            records: Records::new(card, record_arrays.address(setup.kernel_uar()))?,
+        });
+        KBox::init(family, GFP_KERNEL)
+    }
 }
 
 /// Switches the card's own memory on, if it has any.
@@ -49,10 +107,10 @@ fn enable_local_memory(card: &Arc<Card>) -> Result<Option<Undo>> {
     }
     card.judge(command, outcome)?;
     // Cards have only ever been given SYS_DIS here, and never DISABLE_LAM.
-    Ok(Some(Undo::new(card, Opcode::SysDis, 0)))
+    Ok(Some(Undo::lenient(card, Opcode::SysDis, 0)))
 }
 
-/// What the firmware uses from INIT_HCA on: its own entries, and the tables that it searches.
+/// What the firmware uses from INIT_HCA on: its own entries, and the multicast table.
 fn permanent_claims(setup: &Setup) -> [Claim; 8] {
     let (reserved, profile) = (&setup.limits.reserved, &setup.profile);
     [
@@ -66,7 +124,7 @@ fn permanent_claims(setup: &Setup) -> [Claim; 8] {
         (Table::ExtendedQp, 0..reserved.qps),
         (Table::Cq, 0..reserved.cqs),
         (Table::Srq, 0..reserved.srqs),
-        (Table::Groups, 0..profile.group_buckets()),
+        (Table::Groups, 0..profile[Table::Groups].count),
     ]
 }
 
@@ -76,58 +134,14 @@ impl Family for MemFree {
 
     type UserRecords = UserRecords;
 
-    fn start(card: &Arc<Card>) -> Result<(Self, Setup)> {
+    #[inline(never)]
+    fn start(card: &Arc<Card>) -> Result<(KBox<Self>, KBox<Setup>)> {
         let firmware = card.query_firmware()?;
-        let misplaced = |error| match error {
-            EINVAL => card.nonsense(Nonsense("place of the EQ registers")),
-            error => error,
-        };
-        let function = &card.function;
-        let eq_arm = function
-            .map(REGISTER_BAR, firmware.eq_arm as u64 + 4, 4)
-            .map_err(misplaced)?;
-        let eq_consumers = function
-            .map(
-                REGISTER_BAR,
-                firmware.eq_consumer as u64,
-                CONSUMER_STRIDE * EQS as usize,
-            )
-            .map_err(misplaced)?;
-
-        let local_memory = enable_local_memory(card)?;
-        let firmware_area = Area::new(card, firmware.pages, Opcode::MapFa, Opcode::UnmapFa)?;
-        card.run(Opcode::RunFw, 0)?;
-
-        let limits = card.query_limits()?;
-        let profile = card.plan(&limits, 0..limits.max_icm)?;
-        // The firmware's own page tables for the address space: never larger than what they map.
-        let pages = card.run(Opcode::SetIcmSize, profile.bytes)?;
-        if pages > profile.bytes / ICM_PAGE as u64 {
-            return Err(card.nonsense(Nonsense("size of auxiliary memory")));
-        }
-        let auxiliary = Area::new(card, pages as usize, Opcode::MapIcmAux, Opcode::UnmapIcmAux)?;
-
-        let setup = Setup {
-            firmware,
-            limits,
-            profile,
-        };
-        let icm = Icm::new(card, &setup.profile)?;
-        icm.hold(&permanent_claims(&setup))?;
-
-        let record_arrays = setup.profile[Table::Records];
-        let family = Self {
-            card: card.clone(),
-            eq_arm,
-            eq_consumers,
-            clear_interrupt: firmware.clear_interrupt,
-            record_arrays,
-            records: Records::new(card, record_arrays.address(setup.kernel_uar()))?,
-            icm,
-            _auxiliary: auxiliary,
-            _firmware: firmware_area,
-            _local_memory: local_memory,
-        };
+        let running = RunningFirmware::new(card, &firmware)?;
+        let setup = Setup::new(card, firmware, |limits| 0..limits.max_icm)?;
+        let too_large = |error| card.blame_profile(error, &setup.profile);
+        let family = Self::new(card, &setup, running).map_err(too_large)?;
+        family.hold(&permanent_claims(&setup)).map_err(too_large)?;
         Ok((family, setup))
     }
 

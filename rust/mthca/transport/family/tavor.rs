@@ -15,6 +15,7 @@ use crate::{
     transport::{
         card::{offset_in, MEMORY_BAR},
         command::{Input, Output, Undo, MAILBOX},
+        evidence::Query,
         numbers, Bitmap,
     },
 };
@@ -76,6 +77,41 @@ pub(crate) struct Tavor {
 }
 
 impl Tavor {
+    #[inline(never)]
+    fn new(card: &Arc<Card>, profile: &Profile, enabled: Undo) -> Result<KBox<Self>> {
+        // Maps a table, unless the card's memory is hidden.
+        let map = |table: Table| {
+            let (bar, extent) = (card.function.bar(MEMORY_BAR)?, profile[table]);
+            let mapped = card.function.map(
+                MEMORY_BAR,
+                offset_in(bar, extent.base),
+                extent.bytes as usize,
+            );
+            Some(
+                mapped
+                    .inspect_err(|_| dev_err!(card.device(), "cannot map the {table:?} in BAR4\n")),
+            )
+        };
+        let card_vectors = map(Table::Addresses).map(|memory| {
+            let extent = profile[Table::Addresses];
+            let (memory, free) = (memory?, numbers(extent.count, 0, 0)?);
+            Arc::pin_init(
+                pin_init!(CardVectors { extent, memory, free <- new_irq_lock!(free) }),
+                GFP_KERNEL,
+            )
+        });
+
+        let family = try_init!(Self {
+            card: card.clone(),
+            translation_base: profile[Table::Translations].base,
+            translations: map(Table::Translations).transpose()?,
+            card_vectors: card_vectors.transpose()?,
+            host_vectors: Pool::new(card.device(), c"mthca_av", VECTOR, VECTOR)?,
+            _enabled: enabled,
+        });
+        KBox::init(family, GFP_KERNEL)
+    }
+
     fn write_by_command(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
         const HEADER: usize = 16;
 
@@ -105,52 +141,14 @@ impl Family for Tavor {
 
     type UserRecords = ();
 
-    fn start(card: &Arc<Card>) -> Result<(Self, Setup)> {
+    #[inline(never)]
+    fn start(card: &Arc<Card>) -> Result<(KBox<Self>, KBox<Setup>)> {
         card.run(Opcode::SysEn, 0)?;
-        let enabled = Undo::new(card, Opcode::SysDis, 0);
+        let enabled = Undo::lenient(card, Opcode::SysDis, 0);
         let firmware = card.query_firmware()?;
-        let memory_start = local_memory_start(&card.query(Opcode::QueryDdr)?);
-        let limits = card.query_limits()?;
-        let profile = card.plan(&limits, memory_start..firmware.start)?;
-
-        // Maps a table, unless the card's memory is hidden.
-        let map = |table: Table| {
-            let (bar, extent) = (card.function.bar(MEMORY_BAR)?, profile[table]);
-            let mapped = card.function.map(
-                MEMORY_BAR,
-                offset_in(bar, extent.base),
-                extent.bytes as usize,
-            );
-            Some(
-                mapped
-                    .inspect_err(|_| dev_err!(card.device(), "cannot map the {table:?} in BAR4\n")),
-            )
-        };
-        let card_vectors = map(Table::Addresses).map(|memory| {
-            let extent = profile[Table::Addresses];
-            let (memory, free) = (memory?, numbers(extent.count, 0, 0)?);
-            Arc::pin_init(
-                pin_init!(CardVectors { extent, memory, free <- new_irq_lock!(free) }),
-                GFP_KERNEL,
-            )
-        });
-
-        let family = Self {
-            card: card.clone(),
-            translation_base: profile[Table::Translations].base,
-            translations: map(Table::Translations).transpose()?,
-            card_vectors: card_vectors.transpose()?,
-            host_vectors: Pool::new(card.device(), c"mthca_av", VECTOR, VECTOR)?,
-            _enabled: enabled,
-        };
-        Ok((
-            family,
-            Setup {
-                firmware,
-                limits,
-                profile,
-            },
-        ))
+        let memory = card.ask(Query::Ddr, local_memory_start)?..firmware.start;
+        let setup = Setup::new(card, firmware, |_| memory)?;
+        Ok((Self::new(card, &setup.profile, enabled)?, setup))
     }
 
     #[inline]

@@ -69,7 +69,7 @@ fn profile(input: &mut Input<'_>) {
     let Ok(profile) = Profile::plan(chip, &limits, &request, memory.clone(), page) else {
         return;
     };
-    black_box(profile.mailbox(&limits));
+    profile.describe(&limits, black_box(&mut Block::default()));
 
     let mut tables: Vec<_> = profile
         .extents()

@@ -142,7 +142,7 @@ fn no_reply_causes_a_panic_or_overlapping_tables() {
         ) else {
             continue;
         };
-        profile.mailbox(&limits);
+        profile.describe(&limits, &mut Block::default());
         let mut tables: Vec<_> = profile.extents().iter().filter(|it| it.bytes > 0).collect();
         tables.sort_by_key(|table| table.base);
         assert!(tables
@@ -192,7 +192,8 @@ fn tables_are_aligned_to_their_size() {
 #[test]
 fn init_hca_names_the_tables() {
     let profile = plan(Chip::Sinai, DEFAULTS).unwrap();
-    let mailbox = profile.mailbox(&limits(Chip::Sinai));
+    let mut mailbox = Block([0xff; 0x200]);
+    profile.describe(&limits(Chip::Sinai), &mut mailbox);
     assert_eq!(mailbox.get64(0x30), profile[Table::Qp].base | 16);
     assert_eq!(mailbox.get64(0x100), profile[Table::Translations].base);
     assert_eq!(
@@ -270,6 +271,27 @@ fn an_impossible_request_names_its_parameter() {
             ..
         })
     ));
+}
+
+#[test]
+fn tables_that_do_not_fit_name_the_largest() {
+    let blamed = |enlarge: fn(&mut Request)| {
+        let (chip, mut request) = (Chip::Tavor, DEFAULTS);
+        enlarge(&mut request);
+        match Profile::plan(chip, &limits(chip), &request, 0..128 << 20, 4096) {
+            Err(Unfit::Memory { largest, .. }) => largest,
+            other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(blamed(|it| it.qps = 1 << 20), "num_qp");
+    assert_eq!(
+        blamed(|it| it.responses_per_qp = 128),
+        "rdb_per_qp or num_qp"
+    );
+    assert_eq!(blamed(|it| it.cqs = 1 << 24), "num_cq");
+    assert_eq!(blamed(|it| it.regions = 1 << 24), "num_mpt");
+    assert_eq!(blamed(|it| it.segments = 1 << 22), "num_mtt");
+    assert_eq!(blamed(|it| it.addresses = 1 << 30), "num_udav");
 }
 
 #[test]

@@ -10,6 +10,7 @@ mod driver {
 use driver::hw;
 
 mod allocators;
+mod backoff;
 mod cards;
 mod events;
 mod groups;

@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How soon a card that keeps failing may be reset again.
+//!
+//! Each reset removes and adds a device, and makes the subnet manager sweep. A card that fails
+//! after every start must not do that to a fabric every few seconds.
+
+/// So many failures in a row are recovered from at once.
+pub(crate) const BURST: u64 = 5;
+/// Beyond those, one is in this many milliseconds.
+pub(crate) const INTERVAL_MS: u64 = 60_000;
+
+/// One card's recent failures. Times are milliseconds on any monotonic clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Backoff {
+    /// When all of them will be forgotten, at one in each interval.
+    clear_at: u64,
+}
+
+impl Backoff {
+    pub(crate) fn note_failure(&mut self, now: u64) {
+        self.clear_at = self.clear_at.max(now).saturating_add(INTERVAL_MS);
+    }
+
+    /// How long the next reset must wait.
+    pub(crate) fn pause(&self, now: u64) -> u64 {
+        let backlog = self.clear_at.saturating_sub(now);
+        backlog.saturating_sub(BURST * INTERVAL_MS)
+    }
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The last commands, for debugfs and for the log of a card that has failed.
+
+use super::Outcome;
+use crate::{
+    hw::command::{Command, Status},
+    transport::{card::Card, evidence::Sink},
+};
+use kernel::{fmt, prelude::*, time::Delta};
+
+/// Undoing a probe takes about 50 commands, and the cause of a failure must outlast those.
+const LENGTH: usize = 128;
+
+#[derive(Clone, Copy)]
+pub(super) struct Entry {
+    pub(super) command: Command,
+    /// `None` if there was no answer.
+    pub(super) outcome: Option<Outcome>,
+    /// `None` if it was not timed.
+    pub(super) duration: Option<Delta>,
+}
+
+pub(super) struct History {
+    finished: usize,
+    entries: KBox<[Option<Entry>; LENGTH]>,
+}
+
+impl History {
+    pub(super) fn new() -> Result<Self> {
+        Ok(Self {
+            finished: 0,
+            entries: KBox::init(pin_init::init_array_from_fn(|_| None), GFP_KERNEL)?,
+        })
+    }
+
+    #[inline]
+    pub(super) fn record(&mut self, entry: Entry) {
+        self.entries[self.finished % LENGTH] = Some(entry);
+        self.finished = self.finished.wrapping_add(1);
+    }
+
+    /// The entry of the command with this serial number, unless it has been overwritten.
+    fn get(&self, serial: usize) -> Option<Entry> {
+        self.entries[serial % LENGTH].filter(|_| self.finished.wrapping_sub(serial) <= LENGTH)
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Command {
+            opcode,
+            variant,
+            subject,
+        } = self.command;
+        write!(f, "{:<16} {variant} {subject:#010x} ", opcode.name())?;
+        match self.outcome.map(|outcome| outcome.status) {
+            None => write!(f, "no answer"),
+            Some(Status::OK) => write!(f, "ok"),
+            Some(status) => write!(f, "{} (status {:#04x})", status.explain().0, status.0),
+        }?;
+        if let Some(outcome) = self.outcome.filter(|outcome| outcome.output != 0) {
+            write!(f, ", output {:#x}", outcome.output)?;
+        }
+        match self.duration {
+            Some(duration) => write!(f, ", {} us", duration.as_micros_ceil()),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Card {
+    /// How many commands have ended.
+    pub(crate) fn finished_commands(&self) -> usize {
+        self.commands.ledger.lock().history.finished
+    }
+
+    /// Lists the last commands, oldest first.
+    pub(in crate::transport) fn list_commands(&self, line: Sink<'_>) -> fmt::Result {
+        let finished = self.finished_commands();
+        for serial in finished.saturating_sub(LENGTH)..finished {
+            let entry = self.commands.ledger.lock().history.get(serial);
+            if let Some(entry) = entry {
+                line(fmt!("{serial:8} {}", entry))?;
+            }
+        }
+        Ok(())
+    }
+}
