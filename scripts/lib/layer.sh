@@ -49,6 +49,7 @@ pack_layer() {
 	mkdir -p "$modules/updates" "$layer"/{lab/modules,usr/local/bin,etc/modprobe.d}
 	[[ -z $OUTPUT ]] || mkdir "$layer/lab/output"
 	cp "$SRC/scripts/guest/init" "$CACHE/tree/usr/bin/busybox" "$layer/lab"
+	cp -r "$SRC/packaging/node" "$layer/lab"
 	cp "$BUILD/cargo/debug/lab" "$layer/usr/local/bin"
 	find "$BUILD/programs" -maxdepth 1 -type f -executable -exec cp -t "$layer/usr/local/bin" {} +
 	printf '%s\n' "${PARAMETERS[@]}" | sed -En 's/^([^.]+)\./options \1 /p' >"$layer/etc/modprobe.d/lab.conf"
