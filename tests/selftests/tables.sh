@@ -7,10 +7,9 @@
 . "${0%/*}/lib.sh"
 
 set_up() {
-	require_lab
+	require_disturb
 	fabric_up
 	sm_stop
-	events_clear
 }
 
 gid() {
@@ -24,6 +23,7 @@ gid() {
 prefix() {
 	local old
 
+	require_lab
 	require_rust node1 "the C driver never raises GID_CHANGE"
 	old=$(gid 0)
 	defer set_port_info 1 8 "${old:0:16}"
@@ -49,6 +49,7 @@ guid_table() {
 pkey_table() {
 	local pkeys
 
+	require_lab
 	pkeys=$(local_smp 1 01 0016)
 	defer local_smp 1 02 0016 "$pkeys"
 	patch_bytes pkeys 14 8777
@@ -88,6 +89,7 @@ set_tables() {
 }
 
 port_changes() {
+	require_lab
 	require_rust node1 "the C driver has no cache of its own"
 	set_tables 1
 	defer lab link node1/1 up
@@ -107,6 +109,7 @@ has_been_reset() {
 card_reset() {
 	local resets
 
+	require_lab
 	require_rust node1 "the C driver has no cache of its own"
 	set_tables 3
 	resets=$(port_attribute hw_counters/resets)

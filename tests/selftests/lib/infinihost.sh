@@ -4,7 +4,13 @@
 # Breaking and rebinding node1's InfiniHost cards. They are numbered from 1, as in the lab.
 
 PCI_DRIVER=/sys/bus/pci/drivers/ib_mthca
-export IB_TEST_DEVICE=mthca0
+# On hardware, udev may have renamed it.
+if in_lab; then
+	IB_TEST_DEVICE=mthca0
+else
+	IB_TEST_DEVICE=$(adapter)
+fi
+export IB_TEST_DEVICE
 # shellcheck disable=SC2034
 SEED=${IB_TEST_SEED:-1}
 # Promised times are multiplied by this, for emulated guests on a busy host.
@@ -105,6 +111,16 @@ activate() {
 	# MTU 2048, and the state: first Armed, then Active.
 	set_port_info 1 16 0001 36 40 32 "${info:64:1}300"
 	set_port_info 1 32 "${info:64:1}400"
+}
+
+# require_active [SECONDS]: on hardware only the subnet manager may activate the first port.
+# shellcheck disable=SC2120
+require_active() {
+	if in_lab; then
+		activate
+	else
+		(PATIENCE=${1:-0} wait_for port_is ACTIVE) || skip "the first port is not active; start a subnet manager"
+	fi
 }
 
 # Fails unless the card carries data.
