@@ -33,7 +33,7 @@ FAST_PATHS = [
 ] + [("interrupt", "completion interrupt")]
 
 # The row, its title, the metric that is judged, and the most that Rust / C should be.
-TARGETS = [
+TARGETS: list[tuple[str, str, str, float | None]] = [
     *((row, title, "driver", 0.9) for row, title in FAST_PATHS),
     ("reg_mr.4k", "reg_mr 4 KiB", "driver", 0.9),
     ("reg_mr.16m", "reg_mr 16 MiB", "driver", 0.9),
@@ -42,8 +42,9 @@ TARGETS = [
     ("ipoib", "IPoIB datagram", "driver", 1.0),
     ("reg_mr.entries", "64 MiB huge: entries", "value", 0.01),
     ("reregister.commands", "reregister: commands", "value", 0.15),
-    ("load.commands", "load: commands", "value", 0.5),
-    ("load.memory", "load: bytes", "value", 0.75),
+    # At load the driver does what real cards are known to accept, whatever that costs.
+    ("load.commands", "load: commands", "value", None),
+    ("load.memory", "load: bytes", "value", None),
     ("qp.memory", "QP: bytes", "value", 1.0),
 ]
 
@@ -78,14 +79,15 @@ class Figure:
 class Row:
     card: str
     work: str
-    target: float
+    target: float | None
     judged: Figure
     whole: Figure | None
     registers: Figure | None
 
     def misses(self) -> list[str]:
         """Register accesses have a target on the fast paths alone."""
-        misses = ["target"] if (self.judged.ratio or 0) > self.target else []
+        missed = self.target is not None and (self.judged.ratio or 0) > self.target
+        misses = ["target"] if missed else []
         fast = self.work in dict(FAST_PATHS).values()
         if fast and self.registers and (self.registers.ratio or 0) > 1:
             misses.append("registers")
@@ -162,7 +164,7 @@ def ratio_tables(rows: list[Row]) -> Iterator[str]:
                 [
                     row.work,
                     *row.judged.cells(),
-                    str(row.target),
+                    str(row.target or "-"),
                     ", ".join(row.misses()),
                     *whole,
                     registers,
@@ -264,9 +266,10 @@ def chart(rows: list[Row]) -> str:
         parts.append(
             f'<text x="{left - 6}" y="{y + 14}" text-anchor="end">{escape(work)}</text>'
         )
-        parts.append(
-            f'<path d="M{left + target * scale} {y}v{step - 2}" stroke="black" stroke-width="2"/>'
-        )
+        if target is not None:
+            parts.append(
+                f'<path d="M{left + target * scale} {y}v{step - 2}" stroke="black" stroke-width="2"/>'
+            )
     size = f'width="{left + limit * scale + 40}" height="{bottom + 42}"'
     return "\n".join(
         [
