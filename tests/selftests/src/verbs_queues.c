@@ -226,14 +226,18 @@ static void wrong_qkey(void)
 #define GROUP_LID 0xc3f0
 #define MULTICAST_QPN 0xffffff
 
+/* On the models, GIDs with the same bytes in another order share a hash chain: here nine do. */
 static struct ibv_ah_attr group(int number)
 {
-	return (struct ibv_ah_attr){
+	struct ibv_ah_attr path = {
 		.dlid = GROUP_LID,
 		.port_num = adapter.port,
 		.is_global = 1,
-		.grh.dgid.raw = { 0xff, 0x12, 0x7e, 0x57, [14] = number >> 8, number },
+		.grh.dgid.raw = { 0xff, 0x12, 0x7e, 0x57, [6] = number / 9 },
 	};
+
+	path.grh.dgid.raw[7 + number % 9] = 0x80;
+	return path;
 }
 
 /* So many groups that some share a hash chain; every other one then leaves. */
