@@ -7,16 +7,12 @@ alone is a difference, and must match a pattern on the manual's page.
 
 import re
 import sys
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-AREAS = ("devinfo", "sysfs", "modinfo", "interrupts", "results", "commands")
+from card_trace import TRACED, trace_facts
 
-# The commands whose order matters to firmware.
-LIFE_CYCLE = re.compile(r"SYS_.*|.*_(FA|FW|LAM|AUX|HCA|ICM_SIZE|DDR|DEV_LIM|ADAPTER)")
-
-Command = tuple[str, dict[str, str]]
+AREAS = ("devinfo", "sysfs", "modinfo", "interrupts", "results", *TRACED)
 
 
 @dataclass(frozen=True)
@@ -50,51 +46,30 @@ def read_allowances(page: str) -> list[Allowance]:
 
 def collected(card: Path, driver: str, area: str) -> str:
     """What was seen under one driver. Of the model's trace, that is its last load."""
-    if area != "commands":
+    if area not in TRACED:
         return (card / driver / area).read_text()
-    _, mark, rest = (card / area).read_text().rpartition(f"# {driver}\n")
-    return rest.partition("#")[0] if mark else ""
-
-
-def read_commands(trace: str) -> list[Command]:
-    commands = []
-    for line in trace.splitlines():
-        name, *fields = line.split()
-        commands.append((name, dict(field.split("=") for field in fields)))
-    return commands
-
-
-def command_facts(own: list[Command], other: list[Command]) -> set[str]:
-    """Says which commands were used, every value of each field, and the order of start and stop."""
-    known = defaultdict[str, set[str]](set)
-    for name, fields in own + other:
-        known[name] |= fields.keys()
-    shared = {name for name, _ in own} & {name for name, _ in other}
-    facts = {name for name, _ in own}
-    for name, fields in own:
-        if name in shared:
-            facts |= {
-                f"{name} {field}={fields.get(field, '0')}" for field in known[name]
-            }
-    order = dict.fromkeys(name for name, _ in own if LIFE_CYCLE.fullmatch(name))
-    return facts | {"in order: " + " ".join(order)}
+    _, mark, rest = (card / "trace").read_text().rpartition(f"# {driver}\n")
+    return rest.partition("# end\n")[0] if mark else ""
 
 
 def differences(area: str, c_text: str, rust_text: str) -> list[str]:
     """Lists the facts of the C driver alone, with "-", and of the Rust one alone, with "+"."""
-    if not c_text.strip() or not rust_text.strip():
-        raise ValueError(f"a run left nothing in '{area}'")
-    if area == "commands":
-        c_commands, rust_commands = read_commands(c_text), read_commands(rust_text)
-        c = command_facts(c_commands, rust_commands)
-        rust = command_facts(rust_commands, c_commands)
+    if area in TRACED:
+        c, rust = trace_facts(area, c_text, rust_text)
     else:
         c, rust = set(c_text.splitlines()), set(rust_text.splitlines())
+    if not c or not rust:
+        raise ValueError(f"a run left nothing in '{area}'")
     return [f"{'-' if fact in c else '+'} {area} {fact}" for fact in sorted(c ^ rust)]
 
 
+def failures(results: str) -> list[str]:
+    """A test that fails under both drivers is no difference, but must not pass unseen."""
+    return [line for line in results.splitlines() if line.endswith(": not ok")]
+
+
 def report(allowances: list[Allowance], cards: list[Path]) -> bool:
-    """Prints KTAP, and returns whether every difference is explained."""
+    """Prints KTAP, and returns whether the tests passed and every difference is explained."""
     print(f"KTAP version 1\n1..{len(cards) * len(AREAS)}")
     unused, passed = set(allowances), True
     for number, (card, area) in enumerate(((c, a) for c in cards for a in AREAS), 1):
@@ -107,6 +82,9 @@ def report(allowances: list[Allowance], cards: list[Path]) -> bool:
             )
             unused -= set(covering)
             explained &= bool(covering)
+        for failure in failures(c + rust) if area == "results" else []:
+            print(f"# {failure}")
+            explained = False
         print(f"{'ok' if explained else 'not ok'} {number} {card.name}: {area}")
         passed &= explained
     for allowance in sorted(unused, key=allowances.index):

@@ -21,6 +21,7 @@ load() {
 	for _ in 1 2 3 4 5; do
 		lab inject node1 trace-mark "$1"
 		insmod "$2"
+		lab inject node1 trace-mark work
 		grep -q ib_mthca-cmd /proc/interrupts && return
 		rmmod ib_mthca
 	done
@@ -67,10 +68,15 @@ collect() {
 
 	sm_stop
 	[[ ! -d /sys/module/ib_ipoib ]] || rmmod ib_ipoib
+	lab inject node1 trace-mark stop
 	rmmod ib_mthca
+	lab inject node1 trace-mark end
 }
 
 # ib_cm adds files to each port, and the first tests would load it.
 modprobe -a ib_umad ib_uverbs ib_cm
+# So that each driver finds the PCI header as a driver left it, and not as the BIOS did.
+modprobe ib_mthca
+rmmod ib_mthca
 collect c "$(modinfo -n ib_mthca)" "$@"
 collect rust /lab/modules/ib_mthca.ko "$@"

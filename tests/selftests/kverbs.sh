@@ -27,6 +27,11 @@ no_shared_queue() {
 	expect_match "the kernel's log" "$(on "$NODE" dmesg)" "ib_kverbs: rig_init:.* is -$eopnotsupp,"
 }
 
+addresses() {
+	on "$NODE" is_mem_free || require_rust "$NODE" "in Tavor mode the C driver oopses in this query"
+	run_case addresses
+}
+
 lossy() {
 	local dropped
 
@@ -58,4 +63,7 @@ check "a UD QP recovers from a send error" run_case send-error-ud
 check "establishment and a drained send queue are reported" run_case events
 check "a path migrates" run_case migration
 check "a group delivers only while it is joined" run_case multicast
+if [[ ${CARD[$NODE]} != ehca* ]]; then
+	check "an address handle keeps its LID and static rate" addresses
+fi
 run_checks set_up

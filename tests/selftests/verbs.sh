@@ -51,6 +51,7 @@ queues_case() {
 errno_case() {
 	case $1 in
 	*wider*) require_rust node1 "the C driver shifts such values in unmasked" ;;
+	*max_wr) is_mem_free || require_rust node1 "in Tavor mode the C driver accepts one more" ;;
 	*"run out") require_disturb ;;
 	esac
 	tidy verbs_errno "$1"

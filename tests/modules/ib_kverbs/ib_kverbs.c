@@ -311,6 +311,23 @@ static int send_to_group(struct rig *rig, u32 length)
 	return outcome(post(rig, work));
 }
 
+/* A card's code for a static rate depends on the link's. */
+static int addresses(struct rig *rig)
+{
+	static const enum ib_rate rates[] = { IB_RATE_2_5_GBPS, IB_RATE_5_GBPS, IB_RATE_10_GBPS };
+	struct rdma_ah_attr attr = path(&rig->a, &rig->b), found;
+
+	for (int i = 0; i < ARRAY_SIZE(rates); i++) {
+		rdma_ah_set_static_rate(&attr, rates[i]);
+		rdma_destroy_ah(xchg(&rig->ah, NULL), RDMA_DESTROY_AH_SLEEPABLE);
+		KEEP(rig->ah, rdma_create_ah(rig->pd, &attr, RDMA_CREATE_AH_SLEEPABLE));
+		TRY(rdma_query_ah(rig->ah, &found));
+		EXPECT_EQ(rdma_ah_get_dlid(&found), rig->b.lid);
+		EXPECT_EQ(rdma_ah_get_static_rate(&found), rates[i]);
+	}
+	return 0;
+}
+
 /* No SM knows the group, so it works by the adapter's loopback, on one port. */
 static int multicast(struct rig *rig)
 {
@@ -404,6 +421,7 @@ static const struct test_case {
 	{ "send-error-ud", send_error, IB_QPT_UD },
 	{ "events", events, IB_QPT_RC },
 	{ "migration", migration, IB_QPT_RC },
+	{ "addresses", addresses, IB_QPT_UD },
 	{ "multicast", multicast, IB_QPT_UD },
 	{ "cq-quota", cq_quota, IB_QPT_RC },
 	{ "limits", limits, IB_QPT_UD },

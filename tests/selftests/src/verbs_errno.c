@@ -58,6 +58,7 @@ static void srq_sizes(void)
 	init.attr = (struct ibv_srq_attr){ .max_wr = 1, .max_sge = adapter.limits.max_srq_sge + 1 };
 	REFUSED(ibv_create_srq(adapter.pd, &init), EINVAL);
 	srq = new_srq(&adapter, 15, adapter.limits.max_srq_sge);
+	EXPECT(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = 15 }, IBV_SRQ_LIMIT), 0);
 	EXPECT(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .srq_limit = 17 }, IBV_SRQ_LIMIT), EINVAL);
 	EXPECT(ibv_modify_srq(srq, &(struct ibv_srq_attr){ .max_wr = 31 }, IBV_SRQ_MAX_WR), EINVAL);
 }
@@ -177,12 +178,25 @@ static void srqs_run_out(void)
 	new_srq(&adapter, 1, 1);
 }
 
+static void srq_limits(void)
+{
+	struct ibv_srq_attr attr;
+	struct ibv_srq *srq;
+
+	adapter = open_adapter();
+	srq = new_srq(&adapter, 15, 1);
+	EXPECT(ibv_query_srq(srq, &attr), 0);
+	attr.srq_limit = attr.max_wr + 1;
+	EXPECT(ibv_modify_srq(srq, &attr, IBV_SRQ_LIMIT), EINVAL);
+}
+
 int main(int argc __attribute__((unused)), char **argv)
 {
 	static const struct test_case cases[] = {
 		{ "CQ sizes", cq_sizes },
 		{ "QP sizes and types", qp_sizes },
 		{ "SRQ sizes", srq_sizes },
+		{ "an SRQ limit above max_wr", srq_limits },
 		{ "memory regions", regions },
 		{ "QP attributes", qp_attributes },
 		{ "attributes wider than their fields", wide_attributes },

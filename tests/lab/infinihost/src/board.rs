@@ -43,7 +43,7 @@ pub const OPTIONS: &[Help] = help! {
     "no-msix" "" "no MSI-X capability";
     "lose-interrupts" "msix|intx|all" "as the fault, from power-on";
     "lose-doorbells" "" "as the fault, from power-on";
-    "trace" "FILE" "write each firmware command, normalised, to a file";
+    "trace" "FILE" "write commands, register accesses and the kernel's work requests to a file";
 };
 
 pub const DOORBELL_BAR_SIZE: u64 = 8 << 20;

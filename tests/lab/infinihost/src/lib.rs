@@ -68,6 +68,14 @@ impl pci::Device for Bars {
         });
     }
 
+    fn configuration_accessed(&mut self, offset: u64, size: usize, written: Option<u32>) {
+        self.0.with(|card, _| {
+            if let Some(trace) = &mut card.trace {
+                trace.access("config", offset, size, written);
+            }
+        });
+    }
+
     fn reset(&mut self) {
         self.0.with(Card::reset);
     }

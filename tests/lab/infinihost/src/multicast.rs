@@ -10,9 +10,9 @@ use crate::card::Card;
 use crate::firmware::{Outcome, Refusal, Reply, Request, Status, ensure};
 
 pub const ENTRY_SIZE: usize = 0x100;
-const NEXT: u32 = !0x3f;
+pub const NEXT: u32 = !0x3f;
 const GID: usize = 0x10;
-const FIRST_MEMBER: usize = 0x20;
+pub const FIRST_MEMBER: usize = 0x20;
 const IS_MEMBER: u32 = 1 << 31;
 
 /// The QPs of an entry. The first word that is not a member ends the list.

@@ -57,6 +57,9 @@ impl Card {
         if bar == 4 {
             return self.bus.read_local(offset, data);
         }
+        if let Some(trace) = self.trace.as_mut().filter(|_| bar == 0) {
+            trace.access("bar0", offset, data.len(), None);
+        }
         let word = bar == 0 && data.len() == 4 && offset % 4 == 0;
         match word.then(|| self.read_register(offset)).flatten() {
             Some(value) => data.copy_from_slice(&value.to_be_bytes()),
@@ -101,6 +104,9 @@ impl Card {
 
     /// Returns whether the write means anything.
     fn write_register(&mut self, cx: &mut Context<'_>, offset: u64, value: u32) -> bool {
+        if let Some(trace) = &mut self.trace {
+            trace.access("bar0", offset, 4, Some(value));
+        }
         let mem_free = self.board.is_mem_free();
         match offset {
             RESET if value == 1 => {
@@ -166,6 +172,7 @@ impl Card {
             }
             other => ("unknown", Err(format!("offset {other:#x}"))),
         };
+        self.trace_doorbell(uar, name, data);
         if let Err(cause) = result {
             self.blame(
                 uar,

@@ -157,7 +157,7 @@ impl Card {
 
     pub fn take_shared_receive(&mut self, number: u32) -> Result<Option<ReceiveRequest>, Denied> {
         self.with_srq(number, |card, srq| {
-            let request = srq.queue.take(card)?;
+            let request = srq.queue.take(card, srq.uar)?;
             if request.is_some() && srq.queue.waiting(card)? < srq.limit.into() {
                 srq.limit = 0;
                 card.raise(Event::about(kind::SRQ_LIMIT, number));

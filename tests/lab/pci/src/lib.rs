@@ -25,6 +25,9 @@ pub trait Device: Send + 'static {
     /// Takes a write of `data` at `offset` in BAR `bar`.
     fn write(&mut self, bar: u8, offset: u64, data: &[u8]);
 
+    /// The guest reads or writes configuration space, which the function itself answers.
+    fn configuration_accessed(&mut self, _offset: u64, _size: usize, _written: Option<u32>) {}
+
     /// The machine resets the function, or has gone away.
     fn reset(&mut self);
 

@@ -128,6 +128,7 @@ impl<D: Device> ServerBackend for Backend<D> {
         if self.function.is_absent() {
             data.fill(0xff);
         } else if region == VFIO_PCI_CONFIG_REGION_INDEX {
+            self.device.configuration_accessed(offset, data.len(), None);
             lock(&self.function.0.config).read(offset as usize, data);
         } else if self.decodes(region as u8, offset) {
             self.device.read(region as u8, offset, data);
@@ -142,6 +143,11 @@ impl<D: Device> ServerBackend for Backend<D> {
             return Ok(());
         }
         if region == VFIO_PCI_CONFIG_REGION_INDEX {
+            let value = data
+                .iter()
+                .rfold(0, |value, &byte| (value << 8) | u32::from(byte));
+            self.device
+                .configuration_accessed(offset, data.len(), Some(value));
             self.configure(offset as usize, data);
         } else if self.decodes(region as u8, offset) {
             self.device.write(region as u8, offset, data);

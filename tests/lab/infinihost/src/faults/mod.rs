@@ -56,7 +56,7 @@ pub const FAULTS: &[Help] = help! {
     "qp-error" "QPN|newest" "put a QP in error, with a fatal event";
     "srq-error" "SRQN|newest" "put an SRQ in error";
     "trap" "PORT" "hand the driver trap 144 to forward to the subnet manager";
-    "trace-mark" "TEXT" "start a section in the trace of commands";
+    "trace-mark" "TEXT" "start a section in the trace";
     "clear" "" "disarm every fault";
 };
 

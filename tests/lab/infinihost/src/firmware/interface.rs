@@ -231,7 +231,13 @@ impl Card {
             request.input
         );
         if let Some(trace) = &mut self.trace {
-            trace.command(&request, !command.wants_event(), self.board.is_mem_free());
+            let buckets = self.chip.layout.group_hash_size;
+            trace.command(
+                &request,
+                !command.wants_event(),
+                self.board.is_mem_free(),
+                buckets,
+            );
         }
         (spec.run)(self, cx, &request)
     }

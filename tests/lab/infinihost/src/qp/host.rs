@@ -130,7 +130,7 @@ impl transport::Host for Host<'_, '_> {
 
     fn next_receive(&mut self) -> Option<ReceiveRequest> {
         let request = match &mut self.queues.receives {
-            Receives::Own(queue) => queue.take(self.card),
+            Receives::Own(queue) => queue.take(self.card, self.queues.context.uar()),
             Receives::Shared(srq) => self.card.take_shared_receive(*srq),
         };
         request

@@ -7,6 +7,7 @@ mod context;
 mod host;
 mod receive;
 mod send;
+mod trace;
 
 use std::time::{Duration, Instant};
 
@@ -349,6 +350,8 @@ struct Link {
     fence: bool,
     /// The next entry has, or will have, a doorbell of its own.
     has_doorbell: bool,
+    /// For the trace: the two words without the address. A doorbell has none.
+    bits: u64,
 }
 
 impl Link {
@@ -364,6 +367,7 @@ impl Link {
             size: 16 * (second & Self::SIZE),
             fence: second & (1 << 6) != 0,
             has_doorbell: second & (1 << 7) != 0,
+            bits: (u64::from(first & !Self::ADDRESS) << 32) | u64::from(second),
         }
     }
 

@@ -13,7 +13,7 @@ use crate::registers::Doorbell;
 use crate::uar::Record;
 
 /// The key that ends a scatter list early.
-const END_OF_LIST: u32 = 0x100;
+pub const END_OF_LIST: u32 = 0x100;
 const MAX_ENTRIES: usize = 1 << 16;
 
 pub struct ReceiveQueue {
@@ -97,7 +97,8 @@ impl ReceiveQueue {
         })
     }
 
-    pub fn take(&mut self, card: &mut Card) -> Result<Option<ReceiveRequest>, Denied> {
+    /// `uar` is that of the queue.
+    pub fn take(&mut self, card: &mut Card, uar: u32) -> Result<Option<ReceiveRequest>, Denied> {
         if self.waiting(card)? == 0 {
             return Ok(None);
         }
@@ -122,6 +123,7 @@ impl ReceiveQueue {
                 (std::mem::replace(next, link.address), entry)
             }
         };
+        card.trace_receive(uar, &entry);
         let segments = (16..entry.0.len())
             .step_by(16)
             .map(|at| segment(&entry, at));

@@ -16,7 +16,7 @@ use crate::region::Buffer;
 use crate::registers::Doorbell;
 use crate::uar::Record;
 
-mod opcode {
+pub mod opcode {
     pub const NOP: u8 = 0x00;
     pub const WRITE: u8 = 0x08;
     pub const WRITE_IMMEDIATE: u8 = 0x09;
@@ -81,6 +81,7 @@ impl SendQueue {
             size: 16 * (doorbell.low & Link::SIZE),
             fence: doorbell.high & DOORBELL_FENCE != 0,
             has_doorbell: true,
+            bits: 0,
         };
         if let Some(ring) = self.ring {
             return self.ring_mem_free(card, buffer, ring, link, doorbell.high);
@@ -238,6 +239,7 @@ impl Host<'_, '_> {
             link.size as usize,
         );
         let entry = entry.map_err(|Denied| self.malformed("lies outside its queue"))?;
+        self.trace_send(link, &entry);
         let (flags, mut segments) = (
             entry.u32(8),
             Segments {
@@ -347,6 +349,7 @@ impl Host<'_, '_> {
             );
             vector.map_err(|Denied| Status::LocalProtection)?
         };
+        self.trace_address(&vector);
         let path = decode_address(self.cx, &vector);
         if path.port != self.queues.context.port() || (!mem_free && vector.u24(0) != pd) {
             return Err(Status::LocalQpOperation);
@@ -379,6 +382,8 @@ impl Host<'_, '_> {
         let packet = Packet::parse_unchecked(&bytes[..bytes.len().saturating_sub(4)]);
         let mut packet =
             packet.map_err(|error| self.malformed(&format!("is no packet: {error}")))?;
+
+        self.trace_headers(&packet, &bytes);
 
         let (flags, lid) = (segments.entry.u32(8), segments.entry.u16(12));
         let is_qp0 = self
