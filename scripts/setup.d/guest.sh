@@ -6,7 +6,7 @@
 GUEST_PACKAGES=(
 	opensm infiniband-diags ibverbs-utils ibverbs-providers rdma-core rdmacm-utils perftest
 	srptools python3-pyverbs iproute2 iputils-ping netcat-openbsd pciutils kmod procps psmisc
-	less xxd
+	less xxd dnsmasq-base
 )
 
 build_guest_image() {

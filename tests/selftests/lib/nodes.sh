@@ -7,6 +7,8 @@
 # the host that IB_TEST_PEER names, reached by ssh.
 
 NODES=()
+# These take no commands, so they are not among the NODES.
+IPXE_NODES=()
 declare -A CARD DRIVER
 
 in_lab() {
@@ -18,7 +20,11 @@ find_nodes() {
 
 	if in_lab; then
 		while read -r node cards driver; do
-			NODES+=("$node")
+			if [[ $driver == ipxe ]]; then
+				IPXE_NODES+=("$node")
+			else
+				NODES+=("$node")
+			fi
 			CARD[$node]=$cards
 			DRIVER[$node]=$driver
 		done </run/lab/nodes

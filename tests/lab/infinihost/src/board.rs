@@ -27,6 +27,7 @@ pub(crate) use help;
 pub const OPTIONS: &[Help] = help! {
     "seed" "N" "the seed of its delays, junk and multicast hash, in place of the run's";
     "ideal" "" "commands take no time, and unused bits are 0";
+    "lenient" "" "rules that are only habits of the Linux drivers are off, as iPXE needs";
     "sdr" "" "links of 10 Gb/s, as the MT23108 always has";
     "no-checksum" "" "mem-free firmware without checksum offload";
     "hidden-memory" "" "Tavor mode: the card's memory has no BAR";
@@ -74,6 +75,8 @@ pub struct Board {
     pub board_id: &'static str,
     pub seed: u64,
     pub is_ideal: bool,
+    /// It also accepts what iPXE asks of real cards, and no Linux driver does.
+    pub is_lenient: bool,
     pub has_checksums: bool,
     pub memory_size: u64,
     pub hidden_memory: bool,
@@ -115,6 +118,7 @@ impl Board {
             board_id,
             seed: 1,
             is_ideal: false,
+            is_lenient: false,
             has_checksums: matches!(model, Model::Mt25208 | Model::Mt25204),
             memory_size: 128 << 20,
             hidden_memory: false,
@@ -145,6 +149,7 @@ impl Board {
         match option.split_once('=').unwrap_or((option, "")) {
             ("seed", seed) => self.seed = number(seed)?,
             ("ideal", "") => self.is_ideal = true,
+            ("lenient", "") if self.is_mem_free() => self.is_lenient = true,
             ("sdr", "") => self.link = Link::SDR_4X,
             ("no-checksum", "") if self.is_mem_free() => self.has_checksums = false,
             ("hidden-memory", "") if !self.is_mem_free() => self.hidden_memory = true,
@@ -190,6 +195,11 @@ impl Board {
     /// `mem_free` on a mem-free card, and `tavor` in Tavor mode.
     pub fn by_mode<T>(&self, tavor: T, mem_free: T) -> T {
         if self.is_mem_free() { mem_free } else { tavor }
+    }
+
+    /// `lenient` on a lenient card, and otherwise what the Linux drivers are held to.
+    pub fn by_rules<T>(&self, strict: T, lenient: T) -> T {
+        if self.is_lenient { lenient } else { strict }
     }
 
     pub fn ports(&self) -> u8 {

@@ -58,6 +58,8 @@ pub struct Chip {
     pub doomed_qps: Vec<u32>,
     /// The successor and the number of QPs of each multicast entry that has been written.
     pub groups: HashMap<u32, (u32, usize)>,
+    /// The place and first word of a doorbell whose second is yet to come.
+    pub half_doorbell: Option<(u64, u32)>,
     /// The first UAR that a context names is the kernel's: no process can have the device open yet.
     kernel_uar: Option<u32>,
 }

@@ -76,8 +76,13 @@ fn is_after(a: u32, b: u32) -> bool {
 impl Card {
     pub fn sw2hw_cq(&mut self, request: &Request) -> Outcome {
         let (number, context) = (request.modifier, &request.inbox);
-        context.check_reserved(&CONTEXT[..self.board.by_mode(7, 9)])?;
-        ensure!(context.u32(0) == FLAGS, "flags {:#x}", context.u32(0));
+        let defined = &CONTEXT[..self.board.by_mode(7, 9)];
+        context.check_reserved(&[defined, Ring::start_field(&self.board)].concat())?;
+        let flags = context.u32(0);
+        ensure!(
+            flags == FLAGS || (self.board.is_lenient && flags == Ring::FIRED),
+            "flags {flags:#x}"
+        );
         ensure!(
             context.u32(0x30) == number,
             "the context is that of CQ {:#x}",
@@ -103,6 +108,7 @@ impl Card {
         let cq = Cq {
             ring: Ring {
                 buffer,
+                start: context.u64(0x04),
                 size: 1 << context.u8(0x0c),
             },
             uar,
@@ -186,7 +192,7 @@ impl Card {
                 *index = index.wrapping_sub(laps);
             }
         }
-        cq.ring.size = size;
+        (cq.ring.start, cq.ring.size) = (0, size);
         cq.ring.buffer.key = inbox.u32(0x1c);
         Ok(Reply::None)
     }

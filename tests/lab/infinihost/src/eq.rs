@@ -137,10 +137,12 @@ impl Events {
 impl Card {
     pub fn sw2hw_eq(&mut self, request: &Request) -> Outcome {
         let (number, context, board) = (request.modifier, &request.inbox, &self.board);
-        context.check_reserved(board.by_mode(TAVOR_CONTEXT, MEM_FREE_CONTEXT))?;
+        let defined = board.by_mode(TAVOR_CONTEXT, MEM_FREE_CONTEXT);
+        context.check_reserved(&[defined, Ring::start_field(board)].concat())?;
+        let is_polled = board.is_lenient && context.u32(0) == Ring::FIRED;
         let flags = board.by_mode(FLAGS, FLAGS | FLAG_MEM_FREE);
         ensure!(
-            context.u32(0) == flags,
+            is_polled || context.u32(0) == flags,
             "flags {:#x}, not {flags:#x}",
             context.u32(0)
         );
@@ -156,17 +158,19 @@ impl Card {
                     key: context.u32(0x1c),
                     pd,
                 },
+                start: context.u64(0x04),
                 size: 1 << context.u8(0x0c),
             },
             producer: 0,
             consumer: 0,
             uar: context.u24(0x0c),
             interrupt: context.u8(0x17),
-            armed: true,
+            armed: !is_polled,
         };
         ensure!(eq.ring.size >= 2, "an EQ of one entry");
         ensure!(
-            eq.interrupt == board.inta_pin()
+            is_polled
+                || eq.interrupt == board.inta_pin()
                 || (FIRST_MSIX..FIRST_MSIX + 32).contains(&eq.interrupt),
             "interrupt {} is neither INTA nor an MSI-X vector",
             eq.interrupt
@@ -184,8 +188,9 @@ impl Card {
         let number = self.eq_number(request, request.modifier)?;
         let events = &mut self.chip.events;
         events.queues.remove(&number);
-        if events.routes.values().any(|&eq| eq == number) {
-            events.routes.retain(|_, eq| *eq != number);
+        let is_mapped = events.routes.values().any(|&eq| eq == number);
+        events.routes.retain(|_, eq| *eq != number);
+        if is_mapped && !self.board.is_lenient {
             self.bus
                 .complain(format!("HW2SW_EQ: events are still mapped to EQ {number}"));
         }
@@ -205,7 +210,7 @@ impl Card {
         let (mask, unmap) = (request.input, request.modifier >> 31 != 0);
         let number = self.eq_number(request, request.modifier & !(1 << 31))?;
         ensure!(
-            mask & !MAPPABLE == 0,
+            self.board.is_lenient || mask & !MAPPABLE == 0,
             "unknown event types in mask {mask:#x}"
         );
         if self.board.refuses_reregister_mask && mask & (1 << kind::REREGISTER) != 0 {

@@ -9,6 +9,7 @@ use crate::bus::Aborted;
 use crate::card::Card;
 use crate::firmware::{Outcome, Refusal, Reply, Request, Status, ensure};
 
+/// The largest that INIT_HCA may ask for.
 pub const ENTRY_SIZE: usize = 0x100;
 pub const NEXT: u32 = !0x3f;
 const GID: usize = 0x10;
@@ -17,7 +18,7 @@ const IS_MEMBER: u32 = 1 << 31;
 
 /// The QPs of an entry. The first word that is not a member ends the list.
 fn members(entry: &Block) -> impl Iterator<Item = u32> {
-    let words = (FIRST_MEMBER..ENTRY_SIZE)
+    let words = (FIRST_MEMBER..entry.0.len())
         .step_by(4)
         .map(|at| entry.u32(at));
     words
@@ -30,9 +31,9 @@ impl Card {
     /// and may leave anything in the overflow area.
     pub fn clear_groups(&mut self) -> Result<(), Aborted> {
         let (table, buckets) = (self.chip.layout.groups, self.chip.layout.group_hash_size);
-        let mut junk = Block::zeroed(ENTRY_SIZE);
-        self.quirks.litter_range(&mut junk, 0..ENTRY_SIZE);
-        let empty = Block::zeroed(ENTRY_SIZE);
+        let size = table.entry_size as usize;
+        let (empty, mut junk) = (Block::zeroed(size), Block::zeroed(size));
+        self.quirks.litter_range(&mut junk, 0..size);
         (0..table.entries).try_for_each(|index| {
             let entry = if index < buckets.into() {
                 &empty
@@ -71,7 +72,7 @@ impl Card {
     fn read_group(&mut self, index: u32) -> Result<Block, Aborted> {
         let table = self.chip.layout.groups;
         self.bus
-            .read_context(table.name, table.address(index), ENTRY_SIZE)
+            .read_context(table.name, table.address(index), table.entry_size as usize)
     }
 
     pub fn read_mgm(&mut self, request: &Request) -> Outcome {
@@ -79,7 +80,8 @@ impl Card {
     }
 
     pub fn write_mgm(&mut self, request: &Request) -> Outcome {
-        let (index, entry, layout) = (self.group_index(request)?, &request.inbox, self.chip.layout);
+        let (index, layout) = (self.group_index(request)?, self.chip.layout);
+        let entry = &request.inbox.part(0, layout.groups.entry_size as usize);
         entry.part(0, GID).check_reserved(&[(0, NEXT)])?;
         let next = entry.field(0, NEXT);
         ensure!(

@@ -28,6 +28,10 @@ const PORT_ACTIVE: u8 = 4;
 
 impl Card {
     fn port_number(&self, number: u32) -> Result<u8, Refusal> {
+        // iPXE takes every card to have two ports.
+        if self.board.is_lenient && number == 2 && self.board.ports() == 1 {
+            return Err(Status::BadParameter.into());
+        }
         ensure!(
             (1..=self.board.ports().into()).contains(&number),
             "no port {number}"

@@ -7,6 +7,7 @@ use std::ops::Range;
 use transport::{Access, Denied};
 
 use crate::block::{Block, Defined};
+use crate::board::Board;
 use crate::bus::{Aborted, pieces};
 use crate::card::Card;
 use crate::firmware::{Outcome, Reply, Request, Status, ensure};
@@ -31,6 +32,9 @@ const DEFINED: &Defined = &[
     (0x2c, !0), // Translation table.
     (0x30, !7),
 ];
+
+/// Remote access is enabled.
+const LENIENT: &Defined = &[(0x0c, 1 << 28)];
 
 #[derive(Clone, Debug)]
 pub struct Region {
@@ -76,16 +80,26 @@ pub struct Buffer {
 #[derive(Clone, Copy, Debug)]
 pub struct Ring {
     pub buffer: Buffer,
+    /// Its address in the region. The Linux drivers start at 0.
+    pub start: u64,
     pub size: u32,
 }
 
 impl Ring {
     pub const ENTRY_SIZE: usize = 32;
+    /// iPXE's flags in the context: not translated, and not armed.
+    pub const FIRED: u32 = 0xa00;
     const OWNER: usize = 31;
     const CARD_OWNS: u8 = 0x80;
 
+    /// The bits of the context that hold the start, if the card takes one.
+    pub fn start_field(board: &Board) -> &'static Defined {
+        board.by_rules(&[], &[(0x04, !0), (0x08, !0x1f)])
+    }
+
     fn offset(&self, index: u32) -> u64 {
-        u64::from(index % self.size) * Self::ENTRY_SIZE as u64
+        let offset = u64::from(index % self.size) * Self::ENTRY_SIZE as u64;
+        self.start.wrapping_add(offset)
     }
 }
 
@@ -98,19 +112,19 @@ impl From<Aborted> for Denied {
 impl Card {
     pub fn sw2hw_mpt(&mut self, request: &Request) -> Outcome {
         let (index, context, layout) = (request.modifier, &request.inbox, self.chip.layout);
-        context.check_reserved(DEFINED)?;
+        context.check_reserved(&[DEFINED, self.board.by_rules(&[], LENIENT)].concat())?;
         let mut region = Region {
             flags: context.u32(0x00),
             page_size: 1 << (12 + context.u32(0x04)),
             key: context.u32(0x08),
-            pd: context.u32(0x0c),
+            pd: context.u24(0x0c),
             start: context.u64(0x10),
             length: context.u64(0x18),
             translations: None,
         };
-        let key = region.key;
+        let (key, always) = (region.key, self.board.by_rules(ALWAYS, IS_REGION));
         ensure!(
-            region.flags & ALWAYS == ALWAYS,
+            region.flags & always == always,
             "flags {:#x} lack a fixed bit",
             region.flags
         );
@@ -280,10 +294,11 @@ impl Card {
     pub fn check_ring(&self, ring: Ring) -> Result<(), String> {
         let length = u64::from(ring.size) * Ring::ENTRY_SIZE as u64;
         let Buffer { key, pd } = ring.buffer;
-        self.check_access(ring.buffer, 0, length, Access::LocalWrite)
+        let start = ring.start;
+        self.check_access(ring.buffer, start, length, Access::LocalWrite)
             .map_err(|Denied| {
                 format!(
-                    "key {key:#x} does not let PD {pd:#x} write {length:#x} bytes from address 0"
+                    "key {key:#x} does not let PD {pd:#x} write {length:#x} bytes from {start:#x}"
                 )
             })
     }

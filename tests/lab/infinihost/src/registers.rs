@@ -29,8 +29,8 @@ const EQ_ARM_LOW: u64 = EQ_ARM + 4;
 pub const EQ_CONSUMER: u64 = 0x72000;
 const EQ_CONSUMER_END: u64 = EQ_CONSUMER + 8 * 32;
 
-/// The UAR through which mem-free firmware takes commands. Assumed: the C driver skips this one.
-pub const COMMAND_UAR: u64 = 1;
+/// The UAR through which mem-free firmware takes commands. Assumed: the one that it reserves.
+pub const COMMAND_UAR: u64 = 0;
 const SEND_DOORBELL: u64 = 0x10;
 const RECEIVE_DOORBELL: u64 = 0x18;
 const CQ_DOORBELL: u64 = 0x20;
@@ -145,6 +145,16 @@ impl Card {
         let (uar, mem_free) = ((offset / PAGE) as u32, self.board.is_mem_free());
         if mem_free && u64::from(uar) == COMMAND_UAR && data.0.len() == 4 {
             return self.write_command_doorbell(cx, offset % PAGE, data.u32(0));
+        }
+        // A 32-bit host writes a doorbell in two halves.
+        if self.board.is_lenient && data.0.len() == 4 {
+            return match self.chip.half_doorbell.take() {
+                None if offset % 8 == 0 => self.chip.half_doorbell = Some((offset, data.u32(0))),
+                Some((first, high)) if first + 4 == offset => {
+                    self.write_uar(cx, first, &Block::from_words(&[high, data.u32(0)]));
+                }
+                _ => self.blame(uar, format!("half a doorbell out of turn, at {offset:#x}")),
+            };
         }
         if data.0.len() != 8 {
             return self.blame(uar, format!("doorbell of {} bytes", data.0.len()));

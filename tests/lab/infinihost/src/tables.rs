@@ -19,6 +19,7 @@ pub mod log_reserved {
     pub const QPS: u8 = 10;
     pub const CQS: u8 = 7;
     pub const SRQS: u8 = 6;
+    /// Firmware keeps none, but the C driver takes that count for a logarithm.
     pub const EQS: u8 = 0;
     pub const REGIONS: u8 = 4;
     /// Entries on a mem-free card, segments of eight in Tavor mode.
@@ -133,8 +134,9 @@ impl Card {
         );
         let context = context.part(0, context.0.len().min(table.entry_size as usize));
         let before = self.bus.read_context(name, address, context.0.len())?;
-        // The C driver lends the EQ table a page that it has not cleared.
-        if before.0.iter().any(|&byte| byte != 0) && table.base != self.chip.layout.eqs.base {
+        // The C driver lends the EQ table a page that it has not cleared, and iPXE clears none.
+        let may_be_dirty = self.board.is_lenient || table.base == self.chip.layout.eqs.base;
+        if before.0.iter().any(|&byte| byte != 0) && !may_be_dirty {
             self.bus
                 .complain(format!("the ICM of {name} {number:#x} was not cleared"));
         }

@@ -6,7 +6,9 @@ use crate::board::DOORBELL_BAR_SIZE;
 use crate::bus::{Aborted, PAGE};
 use crate::card::Card;
 use crate::firmware::{Refusal, ensure};
-use crate::registers::COMMAND_UAR;
+
+/// Firmware keeps UAR 0. The next is the kernel's, but the C driver skips it.
+const KERNEL_UAR: u64 = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub enum RecordKind {
@@ -29,7 +31,7 @@ pub struct Record {
 impl Card {
     /// Checks a UAR that a context names.
     pub fn check_uar(&mut self, uar: u32) -> Result<(), Refusal> {
-        let usable = COMMAND_UAR + 1..DOORBELL_BAR_SIZE / PAGE;
+        let usable = KERNEL_UAR + self.board.by_rules(1, 0)..DOORBELL_BAR_SIZE / PAGE;
         ensure!(
             usable.contains(&uar.into()),
             "UAR {uar} is reserved or out of range"

@@ -4,6 +4,7 @@
 
 use crate::Event;
 use crate::console;
+use crate::ipxe;
 use crate::options::Options;
 use crate::power;
 use crate::qemu::{self, Sockets};
@@ -49,11 +50,12 @@ impl Guest {
         );
         let agent = connect_agent(UnixListener::bind(&sockets.control)?, index, events.clone());
 
-        let terminal = index == 0 && options.terminal.is_some();
+        let terminal = index == options.home && options.terminal.is_some();
         let power = power::card(node);
-        let mut qemu = match power {
-            Some(card) => power::command(options, node, card, &sockets)?,
-            None => qemu::command(options, node, &sockets, terminal),
+        let mut qemu = match (power, &node.ipxe) {
+            (Some(card), _) => power::command(options, node, card, &sockets)?,
+            (_, Some(image)) => ipxe::command(options, image, &sockets),
+            _ => qemu::command(options, node, &sockets, terminal),
         };
         let mut qemu = qemu.stderr(Stdio::piped()).spawn()?;
         let mut log = File::create(options.logs.join(format!("{}-qemu.log", node.name)))?;

@@ -7,6 +7,7 @@ mod clock;
 mod console;
 mod guest;
 mod hardware;
+mod ipxe;
 mod options;
 mod power;
 mod qemu;

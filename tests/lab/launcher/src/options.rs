@@ -23,12 +23,16 @@ pub struct Node {
     pub cards: Vec<Card>,
     /// The image with this checkout's modules and programs.
     pub layer: PathBuf,
+    /// The image of iPXE, if it boots that and not Linux.
+    pub ipxe: Option<PathBuf>,
 }
 
 /// One run.
 #[derive(Default)]
 pub struct Options {
     pub nodes: Vec<Node>,
+    /// The index of the node that runs the command: the first with Linux.
+    pub home: usize,
     /// A folder of the cache's `kernels`.
     pub kernel: PathBuf,
     /// The image of the Debian system.
@@ -59,11 +63,11 @@ pub struct Options {
     pub append: Vec<String>,
     /// More arguments for QEMU.
     pub qemu: Vec<String>,
-    /// The user's terminal as "TYPE ROWS COLUMNS", if node1 is to open a shell on it.
+    /// The user's terminal as "TYPE ROWS COLUMNS", if a shell is to open on it.
     pub terminal: Option<String>,
     /// Whether the command reads the launcher's standard input.
     pub stdin: bool,
-    /// What node1 runs.
+    /// What the home node runs.
     pub command: Vec<OsString>,
 }
 
@@ -83,17 +87,18 @@ impl Card {
 }
 
 impl Options {
-    /// Reads this process's arguments. Each `--node` gets the `--layer` before it.
+    /// Reads this process's arguments. Each `--node` gets the `--layer` or `--ipxe` before it.
     pub fn parse() -> Result<Self, lexopt::Error> {
         let mut this = Self {
             cpus: 1,
             ..Self::default()
         };
-        let mut layer = PathBuf::new();
+        let (mut layer, mut ipxe) = (PathBuf::new(), None);
         let mut parser = lexopt::Parser::from_env();
         while let Some(argument) = parser.next()? {
             match argument {
                 Long("layer") => layer = parser.value()?.into(),
+                Long("ipxe") => ipxe = Some(parser.value()?.into()),
                 Long("node") => this.nodes.push(Node {
                     name: format!("node{}", this.nodes.len() + 1),
                     cards: parser
@@ -103,6 +108,7 @@ impl Options {
                         .map(Card::parse)
                         .collect(),
                     layer: layer.clone(),
+                    ipxe: ipxe.take(),
                 }),
                 Long("kernel") => this.kernel = parser.value()?.into(),
                 Long("system") => this.system = parser.value()?.into(),
@@ -140,9 +146,8 @@ impl Options {
                 _ => return Err(argument.unexpected()),
             }
         }
-        if this.nodes.is_empty() {
-            return Err("no --node".into());
-        }
+        let first = this.nodes.iter().position(|node| node.ipxe.is_none());
+        this.home = first.ok_or("no --node runs Linux")?;
         if this.accelerator != "kvm" && !this.icount {
             this.append.insert(0, crate::clock::parameter());
         }

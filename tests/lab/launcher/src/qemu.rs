@@ -47,14 +47,12 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
     words.join(" ")
 }
 
-/// Describes the guest. With `terminal`, its second console is the launcher's terminal.
-pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool) -> Command {
+/// What every x86 guest has, whatever it boots.
+pub fn machine(options: &Options) -> Command {
     let mut qemu = Command::new("qemu-system-x86_64");
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
     };
-    let kernel = |file: &str| options.kernel.join(file).display().to_string();
-
     // The models reach the guest's memory by mapping it.
     add(
         "-object",
@@ -76,13 +74,50 @@ pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool
         add("-accel", "tcg");
         add("-cpu", "Nehalem,+rdrand");
     }
+    qemu.args(["-display", "none", "-nodefaults", "-no-reboot"]);
+    qemu
+}
+
+/// Gives each card a slot of its own.
+pub fn plug_cards(qemu: &mut Command, sockets: &Sockets) {
+    let mut add = |option: &str, value: &str| {
+        qemu.args([option, value]);
+    };
+    // The slots are as slow as the cards. After a bus reset Linux would wait for a faster link to
+    // report that it is up, which QEMU's never does.
+    for (slot, socket) in (1..).zip(&sockets.cards) {
+        add(
+            "-device",
+            &format!(
+                "pcie-root-port,id=slot{slot},chassis={slot},addr={:x},x-speed=2_5,x-width=8",
+                0x10 + slot
+            ),
+        );
+        add(
+            "-device",
+            &format!(
+                r#"{{"driver":"vfio-user-pci","id":"card{slot}","bus":"slot{slot}",
+                    "x-msg-timeout":{MODEL_PATIENCE},"socket":{{"type":"unix","path":"{}"}}}}"#,
+                socket.display()
+            ),
+        );
+    }
+}
+
+/// Describes a Linux guest. With `terminal`, its second console is the launcher's terminal.
+pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool) -> Command {
+    let mut qemu = machine(options);
+    let mut add = |option: &str, value: &str| {
+        qemu.args([option, value]);
+    };
+    let kernel = |file: &str| options.kernel.join(file).display().to_string();
+
     if options.icount {
         add("-icount", "shift=0");
     }
     if options.iommu {
         add("-device", "intel-iommu,caching-mode=on,intremap=off");
     }
-    add("-display", "none");
     add("-kernel", &kernel("vmlinuz"));
     add("-initrd", &kernel("initramfs.cpio"));
     add("-append", &kernel_command_line(options, node));
@@ -148,27 +183,7 @@ pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool
         );
     }
 
-    // The slots are as slow as the cards. After a bus reset Linux would wait for a faster link to
-    // report that it is up, which QEMU's never does.
-    for (slot, socket) in (1..).zip(&sockets.cards) {
-        add(
-            "-device",
-            &format!(
-                "pcie-root-port,id=slot{slot},chassis={slot},addr={:x},x-speed=2_5,x-width=8",
-                0x10 + slot
-            ),
-        );
-        add(
-            "-device",
-            &format!(
-                r#"{{"driver":"vfio-user-pci","id":"card{slot}","bus":"slot{slot}",
-                    "x-msg-timeout":{MODEL_PATIENCE},"socket":{{"type":"unix","path":"{}"}}}}"#,
-                socket.display()
-            ),
-        );
-    }
-
-    qemu.args(["-nodefaults", "-no-reboot"]);
+    plug_cards(&mut qemu, sockets);
     qemu.args(
         options
             .qemu

@@ -29,6 +29,8 @@ struct Run<'a> {
     hardware: Hardware,
     events: Receiver<Event>,
     calls: Calls,
+    /// How many guests have an agent, and how many of those have reported.
+    agents: usize,
     ready: usize,
     complete_logs: usize,
     faults: usize,
@@ -50,6 +52,11 @@ pub fn run(options: &Options) -> Result<u8, String> {
         hardware,
         events,
         calls: Calls::default(),
+        agents: options
+            .nodes
+            .iter()
+            .filter(|node| node.ipxe.is_none())
+            .count(),
         ready: 0,
         complete_logs: 0,
         faults: 0,
@@ -68,7 +75,7 @@ impl Run<'_> {
     fn conduct(&mut self, events: Sender<Event>) -> Result<u8, u8> {
         let deadline = self.options.timeout.map(|timeout| Instant::now() + timeout);
         self.serve(deadline, "the guests to boot", |run| {
-            run.ready == run.guests.len()
+            run.ready == run.agents
         })?;
         self.start_command(events);
         self.serve(deadline, "the script to end", |run| run.status.is_some())?;
@@ -78,7 +85,7 @@ impl Run<'_> {
         }
         let deadline = Some(Instant::now() + LOG_PATIENCE);
         self.serve(deadline, "the guests' last messages", |run| {
-            run.complete_logs >= run.guests.len()
+            run.complete_logs >= run.agents
         })?;
         while let Ok(event) = self.events.try_recv() {
             self.handle(event)?;
@@ -93,8 +100,8 @@ impl Run<'_> {
                 .to_vec(),
             None => self.options.command.clone(),
         };
-        let channel = self.calls.open(Caller::User, 0);
-        self.guests[0].send(Frame::command(channel, Kind::Exec, &words));
+        let channel = self.calls.open(Caller::User, self.options.home);
+        self.guests[self.options.home].send(Frame::command(channel, Kind::Exec, &words));
         let send = move |frame| events.send(Event::Input(frame)).is_ok();
         if self.options.stdin {
             thread::spawn(move || control::forward_input(io::stdin(), channel, send));
@@ -136,7 +143,7 @@ impl Run<'_> {
         let name = |node: usize| &self.options.nodes[node].name;
         match event {
             Event::Frame(node, frame) => return self.route(node, frame),
-            Event::Input(frame) => self.guests[0].send(frame),
+            Event::Input(frame) => self.guests[self.options.home].send(frame),
             Event::Alarm(node, line) => self.fault(&format!("{}'s kernel: {line}", name(node))),
             Event::Violation(text) => self.fault(&format!("protocol violation: {text}")),
             Event::LogEnd => self.complete_logs += 1,
@@ -186,6 +193,14 @@ impl Run<'_> {
     /// Carries out a guest's `lab` command.
     fn answer(&mut self, node: usize, frame: &Frame) {
         let (kind, text, status) = match request::interpret(&self.hardware, &frame.words()) {
+            Ok(Outcome::Run(target, _)) if self.options.nodes[target].ipxe.is_some() => {
+                let name = &self.options.nodes[target].name;
+                (
+                    Kind::Stderr,
+                    format!("lab: {name} runs iPXE, which takes no commands\n"),
+                    2,
+                )
+            }
             Ok(Outcome::Run(target, words)) => {
                 let channel = self.calls.open(Caller::Guest(node, frame.channel), target);
                 return self.guests[target].send(Frame::command(channel, Kind::Exec, &words));

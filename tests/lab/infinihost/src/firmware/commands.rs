@@ -56,6 +56,12 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// iPXE sends two commands with a variant that the C driver does not use.
+    pub fn takes_variant(&self, variant: u8, is_lenient: bool) -> bool {
+        self.variants.contains(&variant)
+            || (is_lenient && variant == 1 && ["ENABLE_LAM", "HW2SW_EQ"].contains(&self.name))
+    }
+
     /// Whether a driver that sees this command fail can still know what the card holds.
     pub fn fails_cleanly(&self) -> bool {
         let releasing = [

@@ -210,7 +210,7 @@ impl Card {
         Block::from_words(&command.0[5..]).check_reserved(&[(0, 0xffff_0000), (4, 0x00c0_ffff)])?;
         let (stage, variant) = (self.firmware.stage, request.variant);
         ensure!(
-            spec.variants.contains(&variant),
+            spec.takes_variant(variant, self.board.is_lenient),
             Status::BadOpcode,
             "opcode modifier {variant}"
         );

@@ -80,10 +80,11 @@ impl Card {
             (0x15, 10), // SRQs.
             (0x19, cq::LOG_MAX_ENTRIES),
             (0x1a, log_reserved::CQS),
-            (0x1b, 24), // CQs.
-            (0x1d, 24), // Regions; assumed.
-            (0x1e, log_reserved::EQS),
-            (0x1f, 6), // EQs.
+            (0x1b, 24),                   // CQs.
+            (0x1c, board.by_mode(0, 24)), // Entries of an EQ; assumed.
+            (0x1d, 24),                   // Regions; assumed.
+            (0x1e, 0),                    // Reserved EQs, as a count.
+            (0x1f, 6),                    // EQs.
             (0x20, log_reserved::TRANSLATIONS << 4),
             (0x21, 30), // The size of a region; assumed, and not used by any driver.
             (0x22, log_reserved::REGIONS),

@@ -6,7 +6,7 @@ use fabric::Context;
 
 use super::{Outcome, Refusal, Reply, Request, Stage, Status, ensure};
 use crate::block::{Block, Defined};
-use crate::board::Model;
+use crate::board::{DOORBELL_BAR_SIZE, Model};
 use crate::bus::PAGE;
 use crate::card::Card;
 use crate::multicast;
@@ -35,13 +35,16 @@ const INIT_HCA: &Defined = &[
     (0x050, !0), (0x054, BASE_AND_LOG), // CQs.
     (0x060, !0), (0x064, BASE),         // Extended QPs.
     (0x070, !0), (0x074, BASE),         // Extended EE contexts.
-    (0x080, !0), (0x084, BASE_AND_LOG), // EQs.
+    (0x080, !0), (0x084, BASE | 0xf),   // EQs.
     (0x090, !0), (0x094, BASE),         // Responder buffers.
     (0x0c0, !0), (0x0c4, BASE), (0x0d0, 0x1f), (0x0d4, 0xffff), (0x0d8, 0x1f), // Multicast.
     (0x0f0, !0), (0x0f4, BASE), (0x0f8, 0x00ff_001f),                          // Regions.
     (0x100, !0), (0x104, BASE),                                                // Translations.
-    (0x128, 0x000f_1f00), (0x130, !0), (0x134, BASE), (0x138, !0), (0x13c, BASE), // UARs.
+    (0x128, 0x000f_0f00), (0x130, !0), (0x134, BASE), (0x138, !0), (0x13c, BASE), // UARs.
 ];
+
+/// The UARs' scratch space need only be aligned to its size.
+const LENIENT_INIT_HCA: &Defined = &[(0x134, !0x1f)];
 
 /// Where INIT_HCA gives the base of each table.
 const BASES: [usize; 13] = [
@@ -114,7 +117,7 @@ impl Card {
     fn count_pages(&mut self, request: &Request) -> Result<u64, Refusal> {
         let loans = self.loans(request)?;
         ensure!(
-            loans.iter().all(|loan| loan.icm == 0),
+            self.board.is_lenient || loans.iter().all(|loan| loan.icm == 0),
             "these pages take no ICM address"
         );
         Ok(loans.iter().map(|loan| loan.pages).sum())
@@ -174,12 +177,16 @@ impl Card {
         Ok(Reply::None)
     }
 
+    /// iPXE leaves the UAR context table out of SET_ICM_SIZE, and puts it behind the rest.
+    fn icm_end(&self) -> u64 {
+        self.firmware.icm_size + self.board.by_rules(0, 2 * DOORBELL_BAR_SIZE)
+    }
+
     /// The C driver maps a process's doorbell page again whenever it comes back into use, so a
     /// page may be mapped over, unless a context lies in it.
     pub fn map_icm(&mut self, request: &Request) -> Outcome {
-        let size = self.firmware.icm_size;
         ensure!(
-            self.firmware.auxiliary_pages >= auxiliary_pages(size),
+            self.firmware.auxiliary_pages >= auxiliary_pages(self.firmware.icm_size),
             Status::BadSystemState,
             "too little auxiliary ICM is mapped"
         );
@@ -193,7 +200,7 @@ impl Card {
         } in loans
         {
             ensure!(
-                icm.saturating_add(pages * PAGE) <= size,
+                icm.saturating_add(pages * PAGE) <= self.icm_end(),
                 "{icm:#x} runs past the end of ICM"
             );
             for page in 0..pages {
@@ -210,11 +217,11 @@ impl Card {
     pub fn unmap_icm(&mut self, request: &Request) -> Outcome {
         let (first, count) = (request.input / PAGE, u64::from(request.modifier));
         ensure!(
-            request.input % PAGE == 0 && request.input < self.firmware.icm_size,
+            request.input % PAGE == 0 && request.input < self.icm_end(),
             "{:#x} is not a page of ICM",
             request.input
         );
-        for page in first..(first + count).min(self.firmware.icm_size.div_ceil(PAGE)) {
+        for page in first..(first + count).min(self.icm_end().div_ceil(PAGE)) {
             self.check_unheld(page)?;
             self.bus.icm.remove(&page);
         }
@@ -233,19 +240,20 @@ impl Card {
 
     pub fn init_hca(&mut self, request: &Request) -> Outcome {
         let inbox = &request.inbox;
-        inbox.check_reserved(INIT_HCA)?;
+        inbox.check_reserved(&[INIT_HCA, self.board.by_rules(&[], LENIENT_INIT_HCA)].concat())?;
+        let implied = self.board.by_rules(0, INIT_FLAGS);
         let offered = if self.board.has_checksums {
             CHECKSUM_FLAGS
         } else {
             0
         };
         ensure!(
-            [INIT_FLAGS, INIT_FLAGS | offered].contains(&inbox.u32(0x14)),
+            [INIT_FLAGS, INIT_FLAGS | offered].contains(&(inbox.u32(0x14) | implied)),
             "flags {:#x}",
             inbox.u32(0x14)
         );
         let memory = match self.board.is_mem_free() {
-            true => 0..self.firmware.icm_size,
+            true => 0..self.icm_end(),
             false => self.bus.local_range.start..self.bus.local_range.end - TAVOR_FIRMWARE_SIZE,
         };
         for at in BASES {
@@ -259,8 +267,9 @@ impl Card {
             !layout.fast_keys || self.board.model == Model::Mt25204,
             "only the MT25204 has fast keys"
         );
+        let largest = multicast::ENTRY_SIZE.ilog2();
         ensure!(
-            inbox.u32(0xd0) == multicast::ENTRY_SIZE.ilog2(),
+            (self.board.by_rules(largest, 6)..=largest).contains(&inbox.u32(0xd0)),
             "the size of a multicast entry"
         );
         ensure!(
@@ -355,9 +364,15 @@ impl Card {
                 self.board.has_srqs,
                 table("SRQ", 0x48, 0x4f, 32, Some(log_reserved::SRQS)),
             ),
-            eqs: table("EQ", 0x80, 0x87, 64, Some(log_reserved::EQS)),
+            eqs: table(
+                "EQ",
+                0x80,
+                0x87,
+                64,
+                self.board.by_rules(Some(log_reserved::EQS), None),
+            ),
             regions: table("region", 0xf0, 0xfb, 64, Some(log_reserved::REGIONS)),
-            groups: table("multicast", 0xc0, 0xdb, multicast::ENTRY_SIZE as u64, None),
+            groups: table("multicast", 0xc0, 0xdb, 1 << inbox.u32(0xd0), None),
             doorbell_records: only_if(self.board.is_mem_free(), records),
             group_hash_size: inbox.u16(0xd6),
             translations: inbox.u64(0x100) + (reserved_translations >> smaller),
@@ -368,9 +383,10 @@ impl Card {
         }
     }
 
-    /// Variant 1 is for a driver that has given up on its objects.
+    /// Variant 1 is for a driver that has given up on its objects. iPXE leaves its region.
     pub fn close_hca(&mut self, cx: &mut Context<'_>, request: &Request) -> Outcome {
-        if request.variant == 0 && self.chip.objects() != 0 {
+        let may_stay = self.board.by_rules(0, self.chip.regions.len());
+        if request.variant == 0 && self.chip.objects() != may_stay {
             let kinds = ["eqs", "cqs", "srqs", "qps", "regions"];
             let left = kinds.map(|kind| format!("{} {kind}", self.counter(kind).unwrap_or(0)));
             self.bus

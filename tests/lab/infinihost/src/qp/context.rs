@@ -63,11 +63,14 @@ const TAVOR_ONLY: &Defined = &[(0x04, 0xf)];
 /// The shapes of the queues and the scheduling queue, the send queue's base, and the records.
 const MEM_FREE_ONLY: &Defined = &[(0x08, 0x007f_7f0f), (0x80, !0x3f), (0x84, !0), (0xa4, !0)];
 
+/// Sends ignore credits, and the receive queue's base.
+const LENIENT: &Defined = &[(0x70, 0x10), (0xa0, !0x3f)];
+
 /// The fields of a path that say where packets go.
 const fn address_fields(path: usize) -> [Field; 7] {
     [
         (path + 0x04, 0x00ff_ffff), // GRH flag, path bits and LID.
-        (path + 0x08, 0x003f_0fff), // GID index, static rate and hop limit.
+        (path + 0x08, 0x003f_07ff), // GID index, static rate and hop limit.
         (path + 0x0c, !0),          // Service level, traffic class and flow label.
         (path + 0x10, !0),          // GID.
         (path + 0x14, !0),
@@ -191,7 +194,8 @@ impl QpContext {
     pub fn parse(inbox: &Block, number: u32, state: State, board: &Board) -> Result<Self, Refusal> {
         let optional = OPTIONAL.iter().flat_map(|(_, fields, _)| *fields);
         let modal = board.by_mode(TAVOR_ONLY, MEM_FREE_ONLY);
-        let fields = [&[STATE, UAR], FIXED, ALWAYS_SET, IGNORED, modal]
+        let extra = board.by_rules(&[][..], LENIENT);
+        let fields = [&[STATE, UAR], FIXED, ALWAYS_SET, IGNORED, modal, extra]
             .into_iter()
             .flatten();
         let fields = fields
@@ -203,21 +207,9 @@ impl QpContext {
             block: inbox.part(OFFSET, SIZE),
             given_path: Path::default(),
         };
-        for &(at, bit) in ALWAYS_SET {
-            ensure!(
-                context.get((at, bit)) != 0,
-                "bit {bit:#x} of context word {at:#x} is clear"
-            );
+        if !board.is_lenient {
+            context.check_habits(number, state)?;
         }
-        ensure!(
-            context.get(NUMBER) == number,
-            "the context is that of QP {:#x}",
-            context.get(NUMBER)
-        );
-        ensure!(
-            context.get(STATE) == state_code(state),
-            "the context's state is not {state:?}"
-        );
         ensure!(
             context.get(MTU) <= MTU_2048.into(),
             "MTU code {}",
@@ -238,6 +230,26 @@ impl QpContext {
         Ok(context)
     }
 
+    /// The C driver repeats these in each transition, and iPXE leaves them 0.
+    fn check_habits(&self, number: u32, state: State) -> Result<(), Refusal> {
+        for &(at, bit) in ALWAYS_SET {
+            ensure!(
+                self.get((at, bit)) != 0,
+                "bit {bit:#x} of context word {at:#x} is clear"
+            );
+        }
+        ensure!(
+            self.get(NUMBER) == number,
+            "the context is that of QP {:#x}",
+            self.get(NUMBER)
+        );
+        ensure!(
+            self.get(STATE) == state_code(state),
+            "the context's state is not {state:?}"
+        );
+        Ok(())
+    }
+
     fn get(&self, (at, mask): Field) -> u32 {
         self.block.field(at, mask)
     }
@@ -251,10 +263,14 @@ impl QpContext {
         new: &Self,
         optional: u32,
         transition: Transition,
+        board: &Board,
     ) -> Result<(), Refusal> {
         for &field in FIXED {
+            // iPXE repeats none of them, and gives the responder buffers at INIT2RTR.
+            let is_excused =
+                board.is_lenient && (new.get(field) == 0 || field == RESPONDER_BUFFERS);
             ensure!(
-                new.get(field) == self.get(field),
+                is_excused || new.get(field) == self.get(field),
                 "context word {:#x} changed after RST2INIT",
                 field.0
             );

@@ -157,11 +157,10 @@ impl Card {
         }
         let receives = match context.srq() {
             Some(srq) => Receives::Shared(srq),
-            None => Receives::Own(ReceiveQueue::new(
-                buffer,
-                context.receive_stride(),
-                records[1],
-            )),
+            None => Receives::Own(
+                ReceiveQueue::new(buffer, context.receive_stride(), records[1])
+                    .starting_at(context.receive_ring().start),
+            ),
         };
         let send = SendQueue::new(records[0].map(|record| context.send_ring(record)));
 
@@ -208,11 +207,13 @@ impl Card {
         );
         let table = self.chip.layout.responder_buffers;
         let buffers = (table & !0xffff_ffff) | u64::from(context.responder_buffers());
-        ensure!(
-            buffers >= table,
-            "responder buffers at {buffers:#x}, before their table"
-        );
-        self.bus.read_context("a responder buffer", buffers, 32)?;
+        if !self.board.is_lenient {
+            ensure!(
+                buffers >= table,
+                "responder buffers at {buffers:#x}, before their table"
+            );
+            self.bus.read_context("a responder buffer", buffers, 32)?;
+        }
 
         let (kind, role) = (context.kind(), self.special_role(number));
         let (wire_number, service) = match (kind, role) {
@@ -247,7 +248,7 @@ impl Card {
         if to != State::Error {
             qp.queues
                 .context
-                .merge(&changes, request.inbox.u32(0), transition)?;
+                .merge(&changes, request.inbox.u32(0), transition, &self.board)?;
         }
         self.enter_state(cx, number, to, wants_event)
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Receive queues, a QP's own or shared. Both are linked lists that start at address 0.
+//! Receive queues, a QP's own or shared. Both are linked lists.
 
 use std::collections::VecDeque;
 
@@ -49,6 +49,14 @@ impl ReceiveQueue {
             stride,
             posted,
         }
+    }
+
+    /// Mem-free: the first entry is at this address, and not at 0.
+    pub fn starting_at(mut self, address: u32) -> Self {
+        if let Posted::Counted { next, .. } = &mut self.posted {
+            *next = address;
+        }
+        self
     }
 
     /// Notes the entries of a doorbell, which gives the first one and their number.
@@ -115,8 +123,9 @@ impl ReceiveQueue {
             Posted::Counted { taken, next, .. } => {
                 let mut entry = card.fetch(self.buffer, (*next).into(), self.stride as usize)?;
                 // A QP's entries all have one size, so the next one's stands for this one's.
+                // iPXE's are longer than their links say, so a real card must go by the stride.
                 let link = Link::decode(&entry);
-                if link.size != 0 {
+                if link.size != 0 && !card.board.is_lenient {
                     entry.0.truncate(link.size as usize);
                 }
                 *taken = taken.wrapping_add(1);

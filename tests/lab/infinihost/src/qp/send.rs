@@ -34,6 +34,7 @@ const SOLICITED: u32 = 1 << 1;
 const SIGNALED: u32 = 1 << 3;
 const IP_CHECKSUM: u32 = 1 << 4;
 const TCP_UDP_CHECKSUM: u32 = 1 << 5;
+const RAW_LEVEL_AND_RATE: u32 = 0xff << 8;
 const RAW_KEEPS_SOURCE_LID: u32 = 1 << 16;
 const RAW_VL15: u32 = 1 << 17;
 const INLINE: u32 = 1 << 31;
@@ -354,7 +355,9 @@ impl Host<'_, '_> {
         if path.port != self.queues.context.port() || (!mem_free && vector.u24(0) != pd) {
             return Err(Status::LocalQpOperation);
         }
-        if mem_free && path.global.is_none() && vector.u8(31) != 2 {
+        // iPXE has the 2 at the other end of that word.
+        let is_marked = vector.u8(31) == 2 || (self.card.board.is_lenient && vector.u8(28) == 2);
+        if mem_free && path.global.is_none() && !is_marked {
             return Err(self.malformed("has no GRH, yet its GID does not end in 2"));
         }
         Ok(Destination {
@@ -391,7 +394,9 @@ impl Host<'_, '_> {
             .special_role(self.queues.number)
             .is_some_and(|(role, _)| role == 0);
         let expected = (u32::from(packet.lrh.sl) << 8) | if is_qp0 { RAW_VL15 } else { 0 };
-        if flags & !(SIGNALED | RAW_KEEPS_SOURCE_LID) != expected
+        let free =
+            SIGNALED | RAW_KEEPS_SOURCE_LID | self.card.board.by_rules(0, RAW_LEVEL_AND_RATE);
+        if (flags ^ expected) & !free != 0
             || lid != packet.lrh.dlid
             || is_qp0 != (packet.lrh.vl == MANAGEMENT_VL)
         {

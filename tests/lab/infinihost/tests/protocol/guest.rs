@@ -76,7 +76,7 @@ impl Guest {
         let slot = Slot {
             name: "node1".into(),
             card: card.into(),
-            options: vec![option.into()],
+            options: option.split(':').map(String::from).collect(),
             socket: socket.clone(),
             ..Slot::default()
         };

@@ -6,6 +6,7 @@
 
 mod awkward;
 mod guest;
+mod lenient;
 
 use fastrand::Rng;
 use guest::{CQ, CQ_BUFFER, EQ_BUFFER, Guest, ICM, QP, QP_BUFFER, QP_TABLE, RAM, UAR, command};
