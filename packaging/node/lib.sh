@@ -9,10 +9,18 @@ SOURCE_ARCHIVE=/usr/src/linux-source-$SERIES.tar.xz
 # Either of these keeps the C driver in charge.
 ROLLBACK_FILE=/etc/ib-rust/use-c
 ROLLBACK_WORD=ib_rust.off
+# shellcheck disable=SC2034
+UDEV_RULES=95-ib-rust.rules IFF_UP=1
 
 die() {
 	echo "${0##*/}: $*" >&2
 	exit 2
+}
+
+# udev discards what its helpers print, so this goes to the kernel's log too.
+announce() {
+	echo "ib-rust: $*" >&2
+	{ echo "<4>ib-rust: $*" >/dev/kmsg; } 2>/dev/null
 }
 
 # Prints the sysfs folder of each InfiniHost card.
@@ -26,6 +34,64 @@ cards() {
 		0x1867:0x5a44 | 0x1867:0x6278 | 0x1867:0x6282 | 0x1867:0x6274 | 0x1867:0x5e8c) echo "$card" ;;
 		esac
 	done
+}
+
+# Whether there is a card without a driver, and no card that ours has taken.
+refused_every_card() {
+	local card refused=1
+
+	for card in $(cards); do
+		[[ ! $card/driver -ef /sys/bus/pci/drivers/ib_mthca ]] || return 1
+		[[ -e $card/driver ]] || refused=0
+	done
+	return $refused
+}
+
+# Prints the ID of each process that has one of the cards open.
+holders() {
+	local card numbers number path
+
+	numbers=$(for card in $(cards); do cat "$card"/infiniband_{mad,verbs}/*/dev 2>/dev/null || :; done)
+	# By number, since a container has device nodes of its own.
+	while read -r number path; do
+		[[ $'\n'$numbers$'\n' != *$'\n'$number$'\n'* ]] || cut -d / -f 3 <<<"$path"
+	done < <(find /proc/[0-9]*/fd -lname '*/infiniband/*[0-9]' -exec stat -Lc '%Hr:%Lr %n' {} + 2>/dev/null) | sort -nu
+}
+
+# service_of PID: prints the systemd service that it belongs to, if any.
+service_of() {
+	local group
+
+	while read -r group; do
+		[[ $group != 0::/system.slice/*.service ]] || echo "${group##*/}"
+	done 2>/dev/null <"/proc/$1/cgroup" || :
+}
+
+# opensm_port UNIT: prints the port's GUID if that is Debian's OpenSM service, or fails.
+opensm_port() {
+	[[ $1 =~ ^opensm@(0[xX][[:xdigit:]]{1,16})\.service$ ]] && echo "${BASH_REMATCH[1]}"
+}
+
+# Dies if a process would lose its card to a change of driver, and not get it back.
+refuse_if_held() {
+	local pid unit name names=''
+
+	for pid in $(holders); do
+		unit=$(service_of "$pid")
+		if ! opensm_port "$unit" >/dev/null && read -r name 2>/dev/null <"/proc/$pid/comm"; then
+			names+=", $name (PID $pid${unit:+, $unit})"
+		fi
+	done
+	[[ -z $names ]] || die "nothing was changed, because the card is in use; stop ${names#, }"
+}
+
+# insert_module FILE [PARAMETER=VALUE...]: insmod, after the modules that it needs.
+insert_module() {
+	local dependencies
+
+	IFS=, read -ra dependencies < <(modinfo -F depends "$1")
+	((${#dependencies[@]} == 0)) || modprobe -a "${dependencies[@]}"
+	insmod "$@"
 }
 
 # Prints which ib_mthca is loaded: rust, c or none. Only ours has a version.

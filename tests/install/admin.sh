@@ -50,6 +50,10 @@ step_site() {
 	echo 'options ib_mthca num_qp=32768' >/etc/modprobe.d/site.conf
 }
 
+step_install_prebuilt() {
+	manual install-prebuilt
+}
+
 step_without_source() {
 	local output
 

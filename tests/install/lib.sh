@@ -21,6 +21,11 @@ manual() {
 	(cd "$CHECKOUT" && bash -ec "$block")
 }
 
+# Prints the README's steps for a machine with a card.
+readme_steps() {
+	sed -n '/^To try the driver/,/^```$/p' "$CHECKOUT/README.md" | sed '1,/^```sh$/d;$d' | grep .
+}
+
 # refuses REGEX COMMAND...: it fails, with one line that matches.
 refuses() {
 	local output

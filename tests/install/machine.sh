@@ -3,7 +3,7 @@
 #
 # Installs, boots and removes a package on a Debian system with systemd and udev.
 #
-#   machine.sh dkms|prebuilt
+#   machine.sh dkms|prebuilt|services
 #
 # An emulated CPU would take most of an hour over the DKMS build, so the steps
 # that need no card run in the machine's root before it is first booted.
@@ -13,7 +13,7 @@
 # shellcheck source=tests/install/lib.sh
 . "$SRC/tests/install/lib.sh"
 
-[[ $* =~ ^(dkms|prebuilt)$ ]] || die "usage: $0 dkms|prebuilt"
+[[ $* =~ ^(dkms|prebuilt|services)$ ]] || die "usage: $0 dkms|prebuilt|services"
 KIND=$1
 FOLDER=$BUILD/install/$KIND
 ROOT=$FOLDER/root
@@ -28,17 +28,21 @@ unbooted() {
 	contained /root/ib-rust/tests/install/admin.sh "$1"
 }
 
-# boot STEP [WORD]: boots with that word on the kernel command line.
-boot() {
+# run_machine [OPTION...] SCRIPT [ARG...]: as `scripts/lab run`.
+run_machine() {
 	if [[ ! -f $FOLDER/disk ]]; then
 		rm -f "$ROOT"/root/*.deb
 		truncate -s 4G "$FOLDER/disk"
 		contained --ro-bind "$ROOT" /mnt --bind "$FOLDER/disk" /tmp/disk mkfs.ext4 -q -d /mnt /tmp/disk
 	fi
-	LAB_MODULES='' "$SRC/scripts/lab" run --driver c --no-load --timeout 1800 ${2:+--append "$2"} \
+	LAB_MODULES='' "$SRC/scripts/lab" run --driver c --no-load --timeout 1800 \
 		--append "lab_init=\"$SRC/tests/install/enter\" systemd.getty_auto=no systemd.show_status=no" \
-		--qemu -drive --qemu "if=virtio,format=raw,cache=unsafe,file=/build/install/$KIND/disk" \
-		"$SRC/tests/install/admin.sh" "$1"
+		--qemu -drive --qemu "if=virtio,format=raw,cache=unsafe,file=/build/install/$KIND/disk" "$@"
+}
+
+# boot STEP [WORD]: boots with that word on the kernel command line.
+boot() {
+	run_machine ${2:+--append "$2"} "$SRC/tests/install/admin.sh" "$1"
 }
 
 set_up() {
@@ -51,7 +55,7 @@ set_up() {
 	flock "$lock"
 	O=$BUILD/packages manual make-deb
 	cp "$BUILD"/packages/*.{deb,ko} "$copy/build"
-	cp -a "$SRC"/{Makefile,Documentation,packaging,scripts,tests} "$copy"
+	cp -a "$SRC"/{Makefile,README.md,Documentation,packaging,scripts,tests} "$copy"
 
 	# Packages replace the files of /usr and never write into them, so links will do.
 	cp -al "$CACHE/machine/usr" "$ROOT"
@@ -63,7 +67,17 @@ set_up() {
 	unbooted site
 }
 
-if [[ $KIND == dkms ]]; then
+if [[ $KIND == services ]]; then
+	# One boot, whose script makes the report.
+	(
+		strict
+		set_up
+		unbooted install_prebuilt
+	) 2>&1 | sed 's/^/# /'
+	((PIPESTATUS[0] == 0)) || die "cannot prepare the machine"
+	run_machine --node mt25208+mt25204 "$SRC/tests/install/services.sh" "${IB_TEST_ONLY-}"
+	exit
+elif [[ $KIND == dkms ]]; then
 	check "with only the headers, one line names the source to install" unbooted without_source
 	check "with another rustc, one line says so" unbooted other_compiler
 	check "DKMS builds once the source is there, and keeps the C module" unbooted with_source

@@ -38,6 +38,8 @@ install_and_uninstall() {
 	expect_match version "$(field version)" '^[0-9]+\.[0-9]+\.[0-9]+'
 	expect_match rule "$(<"$ROOT/usr/local/lib/modprobe.d/ib-rust.conf")" 'then /usr/local/lib/ib-rust/load '
 	test -x "$ROOT/usr/local/sbin/ib-rust-use"
+	expect_match rules "$(<"$ROOT/usr/local/lib/udev/rules.d/95-ib-rust.rules")" ' /usr/local/lib/ib-rust/hotplug-opensm '
+	test -f "$ROOT/usr/local/lib/ib-rust/hotplug-opensm"
 	target uninstall
 	expect_match file "$(field filename)" /kernel/drivers/
 	expect_eq files "$(find "$ROOT" ! -type d | sort)" "$before"
@@ -77,6 +79,9 @@ bad_input() {
 	refuses "not a kernel module" scripts/doctor Makefile
 	refuses "has no run_kselftest.sh" scripts/report /tmp
 	refuses usage packaging/node/use both
+	refuses usage scripts/swap --help
+	refuses "not an ib_mthca module" scripts/swap "$MODULES/ib_ehca.ko"
+	[[ $(uname -r) == "$RELEASE" ]] || refuses "is for Linux ${RELEASE%%+*}" scripts/swap "$MODULES/ib_mthca.ko"
 }
 
 doctor_without_a_card() {
