@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Runs the manual's examples for the lab, as they stand, in one boot. tests/install
-# runs those of Documentation/install.rst.
+# Runs the manual's examples for the lab and the README's steps by hand, as they stand,
+# in one boot. tests/install runs those of Documentation/install.rst.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+# shellcheck source=tests/install/lib.sh
+. tests/install/lib.sh
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
@@ -20,7 +22,9 @@ example ehca-model 'lab inject' >"$work/ehca-faults"
 example infinihost-model 'lab inject' >"$work/infinihost-faults"
 example testing '\. "\$\{0' >"$work/example.sh"
 example fabric 'tshark ' >"$work/tshark"
+readme_steps >"$work/by-hand"
 cp -r tests/selftests/lib{,.sh} "$work"
+cp -a --parents scripts/swap packaging/node "$work"
 
 cat >"$work/script.sh" <<'END'
 . "${0%/*}/lib.sh"
@@ -37,6 +41,24 @@ redirect() {
 	eval "$(sed "s/LID/$(on node2 lid)/" redirect)"
 }
 
+by_hand() {
+	local before output
+
+	cp -r . "$WORK/checkout"
+	cd "$WORK/checkout"
+	install -D "$(modinfo -n ib_mthca)" build/ib_mthca.ko
+	before=$(stat -c %i /sys/module/ib_mthca)
+	output=$(bash -e by-hand 2>&1) && fail "the driver was taken from OpenSM"
+	expect_match refusal "$output" 'in use; stop opensm \(PID [0-9]+\)$'
+	expect_eq "the module's inode" "$(stat -c %i /sys/module/ib_mthca)" "$before"
+	sm_stop
+	bash -e by-hand
+	expect_failure prints "$before" stat -c %i /sys/module/ib_mthca
+	prove_driver node1
+	fabric_up
+}
+
+check "README: the steps by hand" by_hand
 check "fabric: the sample topology" shows 'Switch.*Switch' ibnetdiscover
 check "pma-redirect: watching it" shows 'redirected to lid' redirect
 check "testing: the sample test" shows $'\nok 2 a pulled cable' bash ./example.sh
