@@ -16,7 +16,7 @@ use crate::faults::{Counters, Faults};
 use crate::hcall::Kind;
 use crate::multicast::Group;
 use crate::ports::{LogicalPort, pma_qp};
-use crate::qp::QueuePair;
+use crate::qp::{LATE_TIMER, QueuePair};
 use crate::regions::Region;
 use crate::registers::RegisterPages;
 
@@ -49,6 +49,7 @@ pub fn add(
         bus: Bus {
             partition: Box::new(partition),
             violations: Vec::new(),
+            inexcusable: Vec::new(),
         },
         ports: BTreeMap::new(),
         eqs: BTreeMap::new(),
@@ -110,12 +111,12 @@ impl Ehca {
 
     /// Passes violations on, unless the model has lied to the driver and so may have caused them.
     pub(crate) fn report(&mut self, cx: &mut Context<'_>) {
-        for cause in self.bus.violations.drain(..) {
-            if self.faults.has_lied {
-                self.counters.excused += 1;
-            } else {
-                cx.violation(format_args!("eHCA: {cause}"));
-            }
+        let bus = &mut self.bus;
+        if self.faults.has_lied {
+            self.counters.excused += bus.violations.drain(..).count() as u64;
+        }
+        for cause in bus.violations.drain(..).chain(bus.inexcusable.drain(..)) {
+            cx.violation(format_args!("eHCA: {cause}"));
         }
     }
 
@@ -163,8 +164,12 @@ impl Adapter for Ehca {
         self.report(cx);
     }
 
-    fn timer(&mut self, cx: &mut Context<'_>, handle: u64) {
-        self.drive(cx, handle, |engine, host| engine.run(host));
+    fn timer(&mut self, cx: &mut Context<'_>, token: u64) {
+        if token & LATE_TIMER == 0 {
+            self.drive(cx, token, |engine, host| engine.run(host));
+        } else {
+            self.catch_up(token ^ LATE_TIMER);
+        }
         self.report(cx);
     }
 

@@ -11,7 +11,7 @@ use crate::{Ehca, SOURCES, multicast};
 pub(crate) const MAX_QUEUE_ENTRIES: u64 = 16384;
 pub(crate) const MAX_CQ_ENTRIES: u64 = 1 << 17;
 pub(crate) const MAX_SEGMENTS: u64 = 252;
-pub(crate) const MAX_REGION_SIZE: u64 = 1 << 40;
+const MAX_REGION_SIZE: u64 = 1 << 40;
 pub(crate) const PKEYS: u16 = 16;
 /// The ports' MTU, as a code and in bytes.
 pub(crate) const MTU_CODE: u8 = 4;
@@ -122,6 +122,10 @@ impl Ehca {
             .map_or(built_in, |&quota| built_in.min(quota))
     }
 
+    pub(crate) fn max_region_size(&self) -> u64 {
+        MAX_REGION_SIZE.min(self.faults.region_limit.unwrap_or(u64::MAX))
+    }
+
     pub(crate) fn check_quota(&self, kind: Kind) -> Outcome {
         require!(
             self.in_use(kind) < self.quota(kind),
@@ -184,10 +188,10 @@ impl Ehca {
             (0xc4, IBM << 8),
             (0xc8, u32::from(PART) << 16),
             (0xcc, self.board.hardware_version()),
-            (0xe0, 32),                                  // Width of the data counters.
-            (0xe4, second(limit(self.quota(Kind::Qp)))), // SRQs, each of which is a QP.
-            (0xe8, 1),                                   // Interrupt sources of an event queue.
-            (0xec, 1),                                   // Notification queues.
+            (0xe0, 32), // Width of the data counters.
+            (0xe4, 0),  // SRQs. Each takes a QP's place, and no driver has relied on this field.
+            (0xe8, 1),  // Interrupt sources of an event queue.
+            (0xec, 1),  // Notification queues.
         ];
         for (at, value) in fields {
             block.put_u32(at, value);
@@ -201,7 +205,7 @@ impl Ehca {
         if !self.board.first_generation {
             capabilities |= SHARED_RECEIVE_QUEUES | CONCURRENT_CALLS;
         }
-        block.put_u64(0xb4, MAX_REGION_SIZE);
+        block.put_u64(0xb4, self.max_region_size());
         block.put_u64(0xd0, cx.identity().node_guid);
         block.put_u64(0xd8, capabilities);
         call.reply_with(5, &block)

@@ -32,6 +32,8 @@ pub trait Partition: Send + 'static {
 pub(crate) struct Bus {
     pub partition: Box<dyn Partition>,
     pub violations: Vec<String>,
+    /// Those that no lie of the model's can have caused.
+    pub inexcusable: Vec<String>,
 }
 
 impl Bus {
@@ -48,6 +50,11 @@ impl Bus {
     pub fn write(&mut self, what: &str, address: u64, data: &[u8]) -> Result<(), AccessError> {
         let outcome = self.partition.write(address, data);
         self.judge(what, address, outcome)
+    }
+
+    /// Whether the guest has memory at an address.
+    pub fn is_memory(&self, address: u64) -> bool {
+        self.partition.read(address, &mut [0]) != Err(AccessError::NoMemory)
     }
 
     fn judge(

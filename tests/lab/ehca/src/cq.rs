@@ -176,6 +176,8 @@ impl Ehca {
             }
             EVENT_PENDING if value == 0 => {
                 cq.event_pending = false;
+                let eq = cq.events.eq;
+                self.note_reader(eq);
                 self.pay_event(handle);
             }
             ARM_SOLICITED if value == bit(0) => cq.armed_solicited = true,

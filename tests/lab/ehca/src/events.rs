@@ -40,6 +40,8 @@ pub(crate) struct EventQueue {
     pub source: u16,
     /// A notification queue has interrupted, and will not again before `H_RESET_EVENTS`.
     masked: bool,
+    /// Entries written since the driver last showed that it reads the queue.
+    backlog: u64,
 }
 
 /// Where the events of a QP or a CQ go, and how they name it.
@@ -85,6 +87,7 @@ impl Ehca {
                 is_notification,
                 source,
                 masked: false,
+                backlog: 0,
             },
         );
         Ok(())
@@ -141,13 +144,23 @@ impl Ehca {
             "the mask {mask:#x} is not all ones"
         );
         eq.masked = false;
+        self.note_reader(handle);
         self.post_random_notices();
         Ok(())
     }
 
-    fn eq_of_token(&self, token: u64) -> Outcome<&EventQueue> {
-        let owns = |eq: &&EventQueue| u64::from(FIRST_SOURCE) + u64::from(eq.source) == token;
-        self.eqs.values().find(owns).ok_or_else(|| {
+    /// The adapter never learns how far the driver has read. So whatever a driver does only while
+    /// it drains a queue stands for its having read all of it.
+    pub(crate) fn note_reader(&mut self, handle: u64) {
+        if let Some(eq) = self.eqs.get_mut(&handle) {
+            eq.backlog = 0;
+        }
+    }
+
+    fn eq_of_token(&self, token: u64) -> Outcome<u64> {
+        let owns = |eq: &EventQueue| u64::from(FIRST_SOURCE) + u64::from(eq.source) == token;
+        let found = self.eqs.iter().find(|(_, eq)| owns(eq));
+        found.map(|(&handle, _)| handle).ok_or_else(|| {
             Refusal::misuse(
                 status::PARAMETER,
                 format!("no event queue has the interrupt source {token:#x}"),
@@ -156,7 +169,9 @@ impl Ehca {
     }
 
     pub(crate) fn query_interrupt(&mut self, call: &mut Call) -> Outcome {
-        if !self.eq_of_token(call.r[5])?.is_notification {
+        let handle = self.eq_of_token(call.r[5])?;
+        self.note_reader(handle);
+        if !self.eqs[&handle].is_notification {
             self.post_random_events();
         }
         Ok(())
@@ -165,7 +180,8 @@ impl Ehca {
     pub(crate) fn end_of_interrupt(&mut self, call: &mut Call) -> Outcome {
         /// The priority that the processor returns to: the lowest.
         const PRIORITY: u64 = 0xff00_0000;
-        self.eq_of_token(call.r[4] ^ PRIORITY).map(drop)
+        self.note_reader(self.eq_of_token(call.r[4] ^ PRIORITY)?);
+        Ok(())
     }
 
     pub(crate) fn raise(&mut self, whose: Affiliation, cause: Cause) {
@@ -190,7 +206,17 @@ impl Ehca {
         };
         let mut written = false;
         for entry in entries {
-            written |= eq.ring.push(&mut self.bus, &mut entry.to_be_bytes(), 0);
+            if !eq.ring.push(&mut self.bus, &mut entry.to_be_bytes(), 0) {
+                continue;
+            }
+            written = true;
+            if eq.backlog == eq.ring.capacity() {
+                self.bus.inexcusable.push(format!(
+                    "event queue {handle:#x} is overrun: all its {} entries are unread",
+                    std::mem::take(&mut eq.backlog)
+                ));
+            }
+            eq.backlog += 1;
         }
         if !written || eq.masked {
             return;

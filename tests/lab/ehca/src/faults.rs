@@ -3,12 +3,14 @@
 //! What `lab inject` can do to an eHCA, and what `lab stat` can read.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::ops::Range;
 
 use fabric::{Context, Help};
 
 use crate::events::notice;
 use crate::hcall::{Kind, status};
-use crate::noise::Flood;
+use crate::noise::{Flood, Garbler};
 use crate::ports::pma_qp;
 use crate::{Ehca, SOURCES};
 
@@ -25,7 +27,7 @@ const fn help(name: &'static str, arguments: &'static str, help: &'static str) -
 pub const FAULTS: &[Help] = &[
     help("change-mode", "disruptive|quiet", "how firmware reports changes to an active port; default: quiet"),
     help("notify", "PORT CODE [DETAIL [COUNT]]", "posts any entry to the notification queue, COUNT times"),
-    help("event", "WORD", "posts any entry to the ordinary event queue"),
+    help("event", "WORD [COUNT]", "posts any entry to the ordinary event queue, COUNT times at once"),
     help("qp-error", "QPN", "puts a QP or an SRQ in error, and reports it"),
     help("cq-error", "CQN|all", "puts a CQ in error, and reports it"),
     help("fail-call", "N [STATUS]", "the Nth call from now fails; default status: -1"),
@@ -36,8 +38,14 @@ pub const FAULTS: &[Help] = &[
     help("spurious-interrupt", "", "raises every interrupt, with no event"),
     help("quota", "cq|qp|mr N", "firmware grants only N of them"),
     help("huge-limits", "on|off", "firmware reports 2^32 - 1 for its limits"),
+    help("region-limit", "BYTES", "firmware reports and allows no longer region"),
+    help("huge-block", "START LENGTH", "this memory has 16 GiB pages, so no region may hold it"),
+    help("silence-pma", "1|0", "firmware's performance agent drops its requests, or answers again"),
+    help("hold-completions", "COUNT", "the next COUNT RC QPs write no completion until they stop"),
+    help("receive-length", "BYTES [QPN]", "the next successful receive reports this length; default: on any QP above 1"),
     help("random-events", "SEED COUNT", "posts COUNT random entries to each event queue"),
     help("random-completions", "SEED COUNT", "posts COUNT random completions to the CQs"),
+    help("garble-completions", "SEED COUNT [N]", "COUNT real completions get random fields: one in N; default: each"),
     help("catastrophic", "", "reports a malfunction; every call then fails until reset"),
     help("calm", "", "disarms every fault, and makes violations count again"),
     help("reset", "", "takes back every resource, as a restart of the partition does"),
@@ -52,8 +60,16 @@ pub const COUNTERS: &[Help] = &[
     help("interrupts", "", "interrupts raised for events"),
     help("lost-interrupts", "", "interrupts that lose-interrupts has swallowed"),
     help("pma-qp", "", "the number of port 1's PMA QP"),
-    help("pma-requests", "", "requests answered on the PMA QPs"),
-    help("pending-noise", "", "random events and completions still to be posted"),
+    help("pma-requests", "", "requests that have reached the PMA QPs"),
+    help("pma-requests-1", "", "those on port 1"),
+    help("pma-requests-2", "", "those on port 2"),
+    help("late-completions", "", "completions written after the modify that stopped their QP"),
+    help("false-lengths", "", "completions that receive-length has changed"),
+    help("garbled-completions", "", "completions that garble-completions has changed"),
+    help("garbled-ud", "", "the receives among them on UD QPs above 1"),
+    help("garbled-rc", "", "those on connected QPs without an SRQ"),
+    help("garbled-srq", "", "those on SRQs"),
+    help("pending-noise", "", "random events and completions still to be posted or garbled"),
     help("excused", "", "violations that did not count, since the model had lied"),
 ];
 
@@ -63,7 +79,14 @@ pub(crate) struct Counters {
     pub failed_calls: u64,
     pub interrupts: u64,
     pub lost_interrupts: u64,
-    pub pma_requests: u64,
+    /// By port.
+    pub pma_requests: [u64; 2],
+    pub late_completions: u64,
+    pub false_lengths: u64,
+    pub garbled: u64,
+    pub garbled_ud: u64,
+    pub garbled_rc: u64,
+    pub garbled_srq: u64,
     pub excused: u64,
 }
 
@@ -95,6 +118,13 @@ pub(crate) struct Faults {
     pub has_lied: bool,
     pub huge_limits: bool,
     pub quotas: BTreeMap<Kind, u32>,
+    pub region_limit: Option<u64>,
+    pub huge_blocks: Vec<Range<u64>>,
+    pub silent_pma: bool,
+    pub qps_to_hold: u64,
+    /// The length, and the QP if one was named.
+    receive_length: Option<(u32, Option<u32>)>,
+    pub garbler: Option<Garbler>,
     pub interrupts_to_lose: u64,
     pub events: Flood,
     pub notices: Flood,
@@ -114,6 +144,13 @@ impl Faults {
             .or(nth)
             .or_else(|| self.busy.during())
             .or_else(|| self.by_opcode.get_mut(&opcode)?.during())
+    }
+
+    /// The false length of the receive that has just succeeded on a QP, if it gets one.
+    pub fn next_receive_length(&mut self, qpn: u32) -> Option<u32> {
+        self.receive_length
+            .take_if(|(_, wanted)| wanted.map_or(qpn > 1, |wanted| wanted == qpn))
+            .map(|(length, _)| length)
     }
 
     /// The seed with which the call now starting is garbled, if it is.
@@ -178,6 +215,24 @@ impl Ehca {
             ("quota", ["qp", count]) => _ = faults.quotas.insert(Kind::Qp, number(count)?),
             ("quota", ["mr", count]) => _ = faults.quotas.insert(Kind::Mr, number(count)?),
             ("huge-limits", [switch @ ("on" | "off")]) => faults.huge_limits = *switch == "on",
+            ("region-limit", [bytes]) => faults.region_limit = Some(number(bytes)?),
+            ("huge-block", [start, length]) => {
+                let start: u64 = number(start)?;
+                let end = start.saturating_add(number(length)?);
+                faults.huge_blocks.push(start..end);
+            }
+            ("silence-pma", [switch @ ("1" | "0")]) => faults.silent_pma = *switch == "1",
+            ("hold-completions", [count]) => faults.qps_to_hold = number(count)?,
+            ("receive-length", [bytes]) => faults.receive_length = Some((number(bytes)?, None)),
+            ("receive-length", [bytes, qpn]) => {
+                faults.receive_length = Some((number(bytes)?, Some(number(qpn)?)))
+            }
+            ("garble-completions", [seed, count, one_in @ ..]) if one_in.len() <= 1 => {
+                let one_in = number(one_in.first().unwrap_or(&"1"))?;
+                let one_in = NonZero::new(one_in).ok_or("N must be at least 1")?;
+                faults.garbler = Some(Garbler::new(number(seed)?, number(count)?, one_in));
+                faults.has_lied = true;
+            }
             ("calm", []) => {
                 *faults = Faults {
                     broken: faults.broken,
@@ -203,7 +258,10 @@ impl Ehca {
                     self.notify(number(code)?, number(port)?, detail);
                 }
             }
-            ("event", [word]) => self.post(queue(false)?, [number(word)?]),
+            ("event", [word, count @ ..]) if count.len() <= 1 => {
+                let count = number::<u16>(count.first().unwrap_or(&"1"))?;
+                self.post(queue(false)?, vec![number(word)?; count.into()]);
+            }
             ("qp-error", [qpn]) => {
                 let handle = Kind::Qp.handle(number::<u32>(qpn)?);
                 self.fail_qp(cx, handle)
@@ -261,6 +319,7 @@ impl Ehca {
             events,
             notices,
             completions,
+            garbler,
             ..
         } = &self.faults;
         Some(match name {
@@ -273,11 +332,20 @@ impl Ehca {
             "interrupts" => self.counters.interrupts,
             "lost-interrupts" => self.counters.lost_interrupts,
             "pma-qp" => pma_qp(1).into(),
-            "pma-requests" => self.counters.pma_requests,
+            "pma-requests" => self.counters.pma_requests.iter().sum(),
+            "pma-requests-1" => self.counters.pma_requests[0],
+            "pma-requests-2" => self.counters.pma_requests[1],
+            "late-completions" => self.counters.late_completions,
+            "false-lengths" => self.counters.false_lengths,
+            "garbled-completions" => self.counters.garbled,
+            "garbled-ud" => self.counters.garbled_ud,
+            "garbled-rc" => self.counters.garbled_rc,
+            "garbled-srq" => self.counters.garbled_srq,
             "pending-noise" => events
                 .remaining
                 .saturating_add(notices.remaining)
-                .saturating_add(completions.remaining),
+                .saturating_add(completions.remaining)
+                .saturating_add(garbler.as_ref().map_or(0, |garbler| garbler.remaining)),
             "excused" => self.counters.excused,
             _ => return None,
         })

@@ -267,7 +267,7 @@ impl Ehca {
 
         handler(self, cx, call).map_err(named)?;
         if let Some(seed) = garble {
-            self.garble(call, seed);
+            self.garble_reply(call, seed);
         }
         if let Some((address, block)) = &call.block {
             self.bus.write("a control block", *address, block)?;

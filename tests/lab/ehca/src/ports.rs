@@ -156,13 +156,16 @@ impl Ehca {
         if deth.qkey != GSI_QKEY {
             return cx.count_qkey_violation(port);
         }
+        self.counters.pma_requests[usize::from(port) - 1] += 1;
+        if self.faults.silent_pma {
+            return;
+        }
         let answer = Mad::parse(&packet.payload)
             .filter(|request| request.class() == mad::class::PERFORMANCE)
             .and_then(|request| cx.process_mad(port, &request, Origin::Untrusted).reply)
             .and_then(|reply| packet.reply(reply.0.to_vec()));
         if let Some(mut answer) = answer {
             answer.bth.pkey = pkey;
-            self.counters.pma_requests += 1;
             cx.send(port, answer);
         }
     }

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use transport::{Access, Denied};
 
 use crate::Ehca;
-use crate::board::MAX_REGION_SIZE;
 use crate::hcall::{Call, Kind, Outcome, Refusal, require, status, unknown};
 use crate::layout::{Block, bits, ending_at};
 
@@ -52,22 +51,12 @@ impl Region {
         4096 << (4 * self.page_code())
     }
 
-    fn missing_pages(&self) -> u64 {
+    fn page_count(&self) -> u64 {
         (self.start % self.page_size() + self.length).div_ceil(self.page_size())
-            - self.pages.len() as u64
     }
 
-    fn add_pages(&mut self, pages: Vec<u64>) -> Outcome {
-        for page in &pages {
-            require!(
-                page % self.page_size() == 0,
-                status::MEM_PARM,
-                "page {page:#x} is not aligned to {:#x}",
-                self.page_size()
-            );
-        }
-        Arc::make_mut(&mut self.pages).extend(pages);
-        Ok(())
+    fn missing_pages(&self) -> u64 {
+        self.page_count() - self.pages.len() as u64
     }
 
     fn allows(&self, address: u64, length: u64, access: Access) -> bool {
@@ -154,7 +143,12 @@ impl Ehca {
             "remote writes need local writes too"
         );
         require!(
-            (1..=MAX_REGION_SIZE).contains(&length) && start.checked_add(length - 1).is_some(),
+            length <= self.max_region_size(),
+            status::MLENGTH_PARM,
+            "{length:#x} bytes are more than a region can have"
+        );
+        require!(
+            length != 0 && start.checked_add(length - 1).is_some(),
             status::MLENGTH_PARM
         );
         Ok(region)
@@ -204,10 +198,34 @@ impl Ehca {
         Ok(list.chunks(8).map(|entry| entry.u64(0)).collect())
     }
 
+    fn check_pages(&self, pages: &[u64], size: u64) -> Outcome {
+        for &page in pages {
+            require!(
+                page % size == 0,
+                status::MEM_PARM,
+                "page {page:#x} is not aligned to {size:#x}"
+            );
+            let last = page + (size - 1);
+            // The map of an x86 guest has edges within a large page.
+            require!(
+                self.bus.is_memory(page) || self.bus.is_memory(last),
+                status::MEM_PARM,
+                "page {page:#x} is in a hole of the guest's memory"
+            );
+            let overlaps = |block: &Range<u64>| block.start <= last && page < block.end;
+            require!(
+                !self.faults.huge_blocks.iter().any(overlaps),
+                status::MEM_PARM,
+                "page {page:#x} is in a block of 16 GiB pages"
+            );
+        }
+        Ok(())
+    }
+
     pub(crate) fn register_region_pages(&mut self, call: &mut Call) -> Outcome {
         let [controls, handle, count] = [call.r[5], call.r[6], call.r[8]];
         let region = self.region(handle)?;
-        let missing = region.missing_pages();
+        let (missing, size) = (region.missing_pages(), region.page_size());
         require!(
             controls == u64::from(region.page_code()) << 8,
             status::PARAMETER,
@@ -218,15 +236,24 @@ impl Ehca {
             status::PARAMETER,
             "the region lacks {missing} pages, not {count}"
         );
+        // Drivers have passed both the page and a list of it, and only one can be right.
+        require!(
+            count != 1 || region.page_count() == 1,
+            status::PARAMETER,
+            "a region of {} pages takes no list of one",
+            region.page_count()
+        );
         let pages = if count == 1 {
             vec![call.r[7]]
         } else {
             self.read_page_list(call.page(7)?, count)?
         };
+        self.check_pages(&pages, size)?;
         call.registered(count == missing);
-        self.regions
-            .get_mut(&handle)
-            .map_or(Ok(()), |region| region.add_pages(pages))
+        if let Some(region) = self.regions.get_mut(&handle) {
+            Arc::make_mut(&mut region.pages).extend(pages);
+        }
+        Ok(())
     }
 
     pub(crate) fn share_region(&mut self, call: &mut Call) -> Outcome {
@@ -244,7 +271,13 @@ impl Ehca {
             status::MEM_PARM,
             "{start:#x} is elsewhere in its page than the region's start"
         );
-        region.access = (region.access & !PAGE_CODE) | (original.access & PAGE_CODE);
+        require!(
+            region.page_code() == original.page_code(),
+            status::MEM_ACCESS_PARM,
+            "the page size code is {}, but the region's is {}",
+            region.page_code(),
+            original.page_code()
+        );
         region.pages = original.pages.clone();
         self.check_quota(Kind::Mr)?;
         self.add_region(call, region);
@@ -260,7 +293,8 @@ impl Ehca {
         let domain = call.r[8] as u32;
         let mut region =
             self.describe_region(call.r[6], call.r[7], call.r[8] ^ u64::from(domain), domain)?;
-        region.add_pages(self.read_page_list(call.page(9)?, region.missing_pages())?)?;
+        region.pages = Arc::new(self.read_page_list(call.page(9)?, region.page_count())?);
+        self.check_pages(&region.pages, region.page_size())?;
         let (lkey, rkey) = keys(handle);
         call.out[5] = region.start;
         call.out[6] = lkey.into();

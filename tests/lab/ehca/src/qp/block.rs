@@ -48,9 +48,10 @@ const RECEIVE_PSN: Field = field("receive PSN", 0x0c, 3, BITS_24);
 /// Only "all allowed" is known.
 const RDMA_CONTROL: Field = field("RDMA control", 0x20, 8, 3..=3);
 pub(super) const STATE: Field = field("state", 0x24, 9, ANY);
-const RESPONDER_RESOURCES: Field = field("responder resources", 0x2c, 11, 0..=4);
-const MIGRATION: Field = field("migration state", 0x30, 12, 1..=3);
-const INITIATOR_DEPTH: Field = field("initiator depth", 0x34, 13, 0..=4);
+const RESPONDER_RESOURCES: Field = field("responder resources", 0x2c, 11, 0..=2);
+/// Only the adapter arms a QP.
+const MIGRATION: Field = field("migration state", 0x30, 12, 1..=2);
+const INITIATOR_DEPTH: Field = field("initiator depth", 0x34, 13, 0..=2);
 const DESTINATION_QP: Field = field("destination QP", 0x38, 14, BITS_24);
 const MIN_RNR_TIMER: Field = field("RNR timer", 0x3c, 15, 0..=31);
 const PATH_MTU: Field = field("path MTU", 0x50, 20, 1..=MTU_CODE as u32);
@@ -117,6 +118,11 @@ impl PathFields {
                 ..nth("destination GID", tail, 9, ANY)
             },
         }
+    }
+
+    /// Those that a path has even without a GRH.
+    fn local(&self) -> impl Iterator<Item = Field> {
+        self.all().into_iter().take(10)
     }
 
     fn all(&self) -> [Field; 15] {
@@ -242,8 +248,8 @@ impl QpBlock {
         })
     }
 
-    pub fn arms_srq_limit(&self) -> bool {
-        self.0.u64(EVENT_LOG.at) & bit(3) != 0
+    pub fn arm_srq_limit(&mut self) {
+        self.0.put_u64(EVENT_LOG.at, bit(3));
     }
 
     /// Takes the fields that `mask` names from `request`.
@@ -271,6 +277,33 @@ impl QpBlock {
                 !names_gid || self.get(path.has_grh) == 1,
                 status::ATTR_PARM,
                 "a GID is given without the GRH flag"
+            );
+        }
+        self.check_alternate(mask)
+    }
+
+    /// An alternate path comes whole, and with the QP's retry counts.
+    fn check_alternate(&self, mask: u64) -> Outcome {
+        if ALTERNATE.all().iter().all(|field| mask & field.mask == 0) {
+            return Ok(());
+        }
+        for field in ALTERNATE.local() {
+            require!(
+                mask & field.mask != 0,
+                status::MASK_PARM,
+                "the alternate path needs its {}",
+                field.name
+            );
+        }
+        for (own, primary) in [
+            (ALTERNATE.retry_count, PRIMARY.retry_count),
+            (ALTERNATE.rnr_retry, PRIMARY.rnr_retry),
+        ] {
+            require!(
+                self.get(own) == self.get(primary),
+                status::PARAMETER,
+                "the alternate path's {} is not the primary one's",
+                own.name
             );
         }
         Ok(())
@@ -359,7 +392,11 @@ impl QpBlock {
             rnr_retry: byte(PRIMARY.rnr_retry),
             min_rnr_timer: byte(MIN_RNR_TIMER),
             initiator_depth: byte(INITIATOR_DEPTH),
-            responder_resources: byte(RESPONDER_RESOURCES),
+            // A QP has four responder slots, and no driver has asked for more than 2.
+            responder_resources: match byte(RESPONDER_RESOURCES) {
+                2 => 4,
+                fewer => fewer,
+            },
             remote_read: remote_access,
             remote_write: remote_access,
             remote_atomic: false,

@@ -8,11 +8,13 @@ use fabric::Context;
 use packet::Packet;
 use transport::{
     Access, Denied, Event, Host, ReceiveCompletion, ReceiveRequest, Rejection, SendCompletion,
-    SendRequest, Status,
+    SendRequest, Service, Status,
 };
 
+use super::delivery::Completion;
 use super::{Body, Role, block, wqe};
 use crate::Ehca;
+use crate::cq::Cqe;
 use crate::events::Cause;
 use crate::layout::Block;
 
@@ -43,6 +45,7 @@ impl Ehca {
         };
 
         let mut qp = self.qps.remove(&handle)?;
+        let from = qp.engine.state();
         let result = action(
             &mut qp.engine,
             &mut QpHost {
@@ -52,6 +55,7 @@ impl Ehca {
                 receive_domain,
             },
         );
+        self.settle_delivery(cx, handle, &mut qp.body, (from, qp.engine.state()));
         match qp.engine.deadline() {
             Some(at) => cx.set_timer(handle, at.saturating_duration_since(Instant::now())),
             None => cx.cancel_timer(handle),
@@ -67,6 +71,15 @@ impl QpHost<'_, '_> {
         self.adapter.bus.violation(format!(
             "{queue} request {position} of QP {number:#x}: {cause}"
         ));
+    }
+
+    fn complete(&mut self, cqe: Cqe, is_receive: bool, urgent: bool) {
+        let completion = Completion {
+            cqe,
+            is_receive,
+            urgent,
+        };
+        self.adapter.deliver(self.qp, completion);
     }
 
     fn fetch_shared(&mut self, handle: u64) -> Option<(u64, Vec<u8>)> {
@@ -91,7 +104,7 @@ impl Host for QpHost<'_, '_> {
     fn next_send(&mut self) -> Option<SendRequest> {
         loop {
             let (position, entry) = self.qp.send.fetch(&mut self.adapter.bus)?;
-            if !wqe::is_purged(&entry) {
+            if !wqe::is_purged(&entry) || self.qp.service != Service::Ud {
                 return Some(
                     wqe::decode_send(self.qp, position, &entry).unwrap_or_else(|cause| {
                         self.malformed("send", position, cause);
@@ -101,7 +114,7 @@ impl Host for QpHost<'_, '_> {
             }
             let cqe =
                 wqe::encode_send(self.qp, &wqe::placeholder(position, &entry), 0, wqe::PURGED);
-            self.adapter.complete(self.qp.send.cq, cqe, true);
+            self.complete(cqe, false, true);
         }
     }
 
@@ -142,25 +155,28 @@ impl Host for QpHost<'_, '_> {
         if !matches!(done.status, Status::Success | Status::Flushed) {
             self.qp.failed_send = wqe::position(&done.request);
         }
-        if done.is_reported() {
+        // One lie is to report a request that did not ask for it.
+        let garbler = self.adapter.faults.garbler.as_mut();
+        if done.is_reported() || garbler.is_some_and(|garbler| garbler.strikes()) {
             let cqe = wqe::encode_send(
                 self.qp,
                 &done.request,
                 done.length,
                 wqe::send_status(done.status),
             );
-            self.adapter
-                .complete(self.qp.send.cq, cqe, done.status != Status::Success);
+            self.complete(cqe, false, done.status != Status::Success);
         }
     }
 
-    fn receive_done(&mut self, done: ReceiveCompletion) {
+    fn receive_done(&mut self, mut done: ReceiveCompletion) {
+        if done.status == Status::Success {
+            if let Some(length) = self.adapter.faults.next_receive_length(self.qp.qpn()) {
+                self.adapter.counters.false_lengths += 1;
+                done.length = length;
+            }
+        }
         let urgent = done.solicited || done.status != Status::Success;
-        self.adapter.complete(
-            self.qp.receive.cq,
-            wqe::encode_receive(self.qp, &done),
-            urgent,
-        );
+        self.complete(wqe::encode_receive(self.qp, &done), true, urgent);
     }
 
     fn event(&mut self, event: Event) {

@@ -3,15 +3,19 @@
 //! Queue pairs, and the SRQs that firmware makes of them.
 
 mod block;
+mod delivery;
 mod host;
 mod modify;
 mod queue;
+mod srq;
 mod wqe;
 
 use fabric::Context;
 use transport::{Config, Service, State};
 
 use self::block::QpBlock;
+use self::delivery::Delivery;
+pub(crate) use self::delivery::LATE_TIMER;
 use self::queue::WorkQueue;
 use crate::Ehca;
 use crate::events::{Affiliation, Cause};
@@ -66,11 +70,24 @@ pub(crate) struct Body {
     limit_armed: bool,
     /// The position of the last send that failed.
     failed_send: u64,
+    /// The last query found it in ERR.
+    seen_in_error: bool,
+    /// For all that the driver knows, its last modify is what stopped the QP.
+    may_find_positions: bool,
+    delivery: Delivery,
 }
 
 impl Body {
     pub fn uses_cq(&self, handle: u64) -> bool {
         self.send.cq == handle || self.receive.cq == handle
+    }
+
+    /// The number that packets name it by.
+    fn qpn(&self) -> u32 {
+        match self.role {
+            Role::Special(_) => 1,
+            _ => self.events.number,
+        }
     }
 
     fn has_pages(&self) -> bool {
@@ -228,7 +245,7 @@ impl Ehca {
             flushes_queues: false,
             ..Config::new(number, service)
         });
-        let body = Body {
+        let mut body = Body {
             events: Affiliation {
                 eq,
                 number,
@@ -245,7 +262,11 @@ impl Ehca {
             disabled: false,
             limit_armed: limit != 0,
             failed_send: 0,
+            seen_in_error: false,
+            may_find_positions: false,
+            delivery: Delivery::default(),
         };
+        self.hold_if_asked(&mut body);
         self.qps
             .insert(handle, Box::new(QueuePair { engine, body }));
         Ok(())
@@ -284,6 +305,11 @@ impl Ehca {
         match call.r[5] {
             DISABLE => body.disabled = true,
             FIND_FAILED_SEND => {
+                require!(
+                    body.service == Service::Ud,
+                    status::PARAMETER,
+                    "function 2 is only for UD"
+                );
                 require!(engine.state() == State::Sqe, status::R_STATE);
                 send_position = body.failed_send;
             }
@@ -293,7 +319,11 @@ impl Ehca {
                     status::PARAMETER,
                     "function 4 is not for a QP with an SRQ"
                 );
-                require!(engine.state() == State::Error, status::R_STATE);
+                require!(
+                    body.may_find_positions,
+                    status::R_STATE,
+                    "function 4 only follows the modify that takes a QP to ERR"
+                );
             }
             function => {
                 return Err(Refusal::misuse(
@@ -305,6 +335,9 @@ impl Ehca {
         let marked = |address: Option<u64>| address.map_or(0, |address| address | bit(0));
         call.out[4] = marked(body.send.ring.address(send_position));
         call.out[5] = marked(body.receive.ring.address(body.receive.ring.position));
+        if call.r[5] == DISABLE {
+            self.catch_up(call.r[6]);
+        }
         Ok(())
     }
 
@@ -328,6 +361,7 @@ impl Ehca {
         self.register_pages.release(Owner::Qp(handle));
         self.undefine_qp1(cx, handle);
         cx.cancel_timer(handle);
+        cx.cancel_timer(handle | LATE_TIMER);
         Ok(())
     }
 
@@ -345,8 +379,9 @@ impl Ehca {
         }
         let is_qp1 = matches!(body.role, Role::Special(_));
         match (register, engine.state()) {
-            (SEND_DOORBELL | RECEIVE_DOORBELL, State::Error) | (SEND_DOORBELL, State::Sqe) => {}
-            (SEND_DOORBELL, State::Rts | State::Sqd) => {
+            (SEND_DOORBELL | RECEIVE_DOORBELL, State::Error) => {}
+            (SEND_DOORBELL, State::Sqe) if body.service == Service::Ud => {}
+            (SEND_DOORBELL, State::Rts | State::Sqd | State::Sqe) => {
                 body.send.post(count)?;
                 self.drive(cx, handle, |engine, host| engine.run(host));
             }

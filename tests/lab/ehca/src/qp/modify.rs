@@ -6,7 +6,7 @@ use fabric::Context;
 use transport::{Service, State};
 
 use super::block::{self, PRIMARY, QpBlock};
-use super::{Body, QueuePair, Role};
+use super::{Body, QueuePair, Role, srq};
 use crate::Ehca;
 use crate::hcall::{Call, Outcome, require, status};
 use crate::layout::Block;
@@ -24,6 +24,8 @@ impl Body {
     /// Takes on what a modify means for the queues, before the transport layer sees it.
     fn enter(&mut self, from: State, to: State, block: QpBlock) {
         self.block = block;
+        self.may_find_positions = to == State::Error && !self.seen_in_error;
+        self.time_completions(from, to);
         match (from, to) {
             (_, State::Reset) => {
                 self.block = QpBlock::default();
@@ -31,11 +33,14 @@ impl Body {
                     self.block.set(PRIMARY.port, port.into());
                 }
                 self.enabled = false;
+                self.seen_in_error = false;
                 self.send.restart_at(0, 0);
                 self.receive.restart_at(0, 0);
             }
             // The failed request comes round again. The driver rings anew for those behind it.
-            (State::Sqe, State::Rts) => self.send.restart_at(self.failed_send, 1),
+            (State::Sqe, State::Rts) if self.service == Service::Ud => {
+                self.send.restart_at(self.failed_send, 1)
+            }
             _ => {}
         }
     }
@@ -43,7 +48,13 @@ impl Body {
 
 impl Ehca {
     pub(crate) fn query_qp(&mut self, call: &mut Call) -> Outcome {
-        let qp = self.qp(call.r[5])?;
+        let qp = self.qp_mut(call.r[5])?;
+        require!(
+            qp.body.role != Role::Srq || qp.engine.state() != State::Reset,
+            status::R_STATE,
+            "an SRQ is not queried in RESET"
+        );
+        qp.body.seen_in_error = qp.has_failed();
         let Body {
             send,
             receive,
@@ -76,6 +87,9 @@ impl Ehca {
             "the QP still lacks pages"
         );
         require!(!qp.body.disabled, status::R_STATE);
+        if qp.body.role == Role::Srq {
+            srq::check_modify(&request, mask, qp.engine.state())?;
+        }
         let mut block = qp.current_block();
         block.update(&request, mask)?;
         let (from, to) = (qp.engine.state(), block.state()?);
@@ -96,9 +110,7 @@ impl Ehca {
 
         self.drive(cx, handle, |engine, host| {
             host.qp.enabled |= mask & block::ENABLE.mask != 0;
-            if mask & block::EVENT_LOG.mask != 0 {
-                host.qp.limit_armed = block.arms_srq_limit();
-            }
+            host.qp.limit_armed |= mask & block::EVENT_LOG.mask != 0;
             host.qp.enter(from, to, block);
             // The one refusal left is of RTR to RTR, which only changes an SRQ's limit.
             engine.modify(host, to, attributes).ok()
@@ -127,11 +139,6 @@ impl Ehca {
         );
         if qp.role == Role::Srq {
             require!(
-                matches!(to, State::Init | State::Rtr),
-                status::R_STATE,
-                "an SRQ has no state {to:?}"
-            );
-            require!(
                 u64::from(block.get(block::SRQ_LIMIT)) <= qp.receive.entries,
                 status::PARAMETER
             );
@@ -140,7 +147,7 @@ impl Ehca {
 
         let is_qp1 = matches!(qp.role, Role::Special(_));
         require!(
-            mask & block::SRQ_LIMIT.mask == 0,
+            mask & (block::SRQ_LIMIT.mask | block::EVENT_LOG.mask) == 0,
             status::MASK_PARM,
             "only an SRQ has a limit"
         );

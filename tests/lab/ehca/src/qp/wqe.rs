@@ -64,16 +64,19 @@ pub(super) fn decode_receive(wqe: &[u8]) -> Result<ReceiveRequest, String> {
 
 fn address_vector(vector: &[u8]) -> Result<Path, String> {
     let first_word = vector.u32(0x18);
+    if first_word >> 28 != 6 || vector[0x1e] != 0x1b {
+        return Err("the address vector lacks a GRH's version and next header".into());
+    }
     let global = match vector[1] {
         0 => None,
-        1 if first_word >> 28 == 6 && vector[0x1e] == 0x1b => Some(GlobalRoute {
+        1 => Some(GlobalRoute {
             source: vector.array(0x20),
             destination: vector.array(0x30),
             traffic_class: (first_word >> 20) as u8,
             flow_label: first_word & 0xf_ffff,
             hop_limit: vector[0x1f],
         }),
-        _ => return Err("the address vector's GRH is malformed".into()),
+        flag => return Err(format!("the address vector's GRH flag is {flag}")),
     };
     if vector[0] > 15 {
         return Err(format!("there is no service level {}", vector[0]));
@@ -122,6 +125,15 @@ pub(super) fn position(request: &SendRequest) -> u64 {
 
 pub(super) fn decode_send(qp: &Body, position: u64, wqe: &[u8]) -> Result<SendRequest, String> {
     let flags = wqe[FLAGS];
+    if is_purged(wqe) {
+        return Err("only a UD request can be purged".into());
+    }
+    if flags & SOLICITED != 0 {
+        return Err("no driver has set the solicited flag".into());
+    }
+    if flags & FENCE != 0 && qp.service != Service::Uc {
+        return Err("no driver has set the fence flag but on UC".into());
+    }
     if flags & 0x0f != 0 || wqe[PURGE_AT] != 0 {
         return Err("reserved flags are set".into());
     }
@@ -167,7 +179,6 @@ pub(super) fn decode_send(qp: &Body, position: u64, wqe: &[u8]) -> Result<SendRe
             Signalling::PerRequest => flags & SIGNALED != 0,
             Signalling::Always => true,
         },
-        solicited: flags & SOLICITED != 0,
         fence: flags & FENCE != 0,
         ..placeholder(position, wqe)
     })

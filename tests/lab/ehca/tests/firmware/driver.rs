@@ -12,14 +12,26 @@ pub const RESET_EVENTS: u64 = 0x15c;
 pub const ALLOCATE: u64 = 0x160;
 pub const FREE: u64 = 0x164;
 pub const MODIFY_QP: u64 = 0x168;
+pub const QUERY_QP: u64 = 0x16c;
+pub const SHARE_REGION: u64 = 0x174;
+pub const QUERY_ADAPTER: u64 = 0x180;
 pub const QUERY_PORT: u64 = 0x184;
 pub const DEFINE_QP1: u64 = 0x18c;
 pub const REGISTER_PAGES: u64 = 0x1ac;
 pub const DISABLE: u64 = 0x1b0;
+pub const QUERY_INTERRUPT: u64 = 0x1e4;
+
+/// The controls of a QP's allocation.
+pub const RC: u64 = 0x0000_0100_0000_0001;
+pub const UC: u64 = 0x0001_0100_0000_0001;
+pub const UD: u64 = 0x0003_0100_0000_0001;
+
+/// A field of a QP's block: its mask bit, its offset and a value.
+pub type Field = (u32, u64, u32);
 
 pub const LID: u16 = 5;
 pub const GSI_QKEY: u32 = 0x8001_0000;
-const MEMORY: usize = 1 << 20;
+pub const MEMORY: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Guest {
@@ -64,6 +76,28 @@ pub struct Queue {
     pub registers: u64,
 }
 
+impl Queue {
+    /// That of a QP.
+    pub fn number(self) -> u32 {
+        self.handle as u32
+    }
+}
+
+pub type Misuse = fn(&mut Driver);
+
+/// Expects each misuse of a new driver to be one violation, which has the text.
+pub fn assert_violations(cases: &[(&str, Misuse)]) {
+    for (rule, misuse) in cases {
+        let mut driver = Driver::active();
+        misuse(&mut driver);
+        let violations = driver.fabric.violations();
+        assert!(
+            violations.len() == 1 && violations[0].contains(rule),
+            "{rule}: {violations:?}"
+        );
+    }
+}
+
 pub struct Driver {
     pub fabric: Fabric,
     pub model: Handle<Ehca>,
@@ -72,7 +106,9 @@ pub struct Driver {
     pub neq: Queue,
     pub cq: Queue,
     pub qp1: Queue,
+    pub region: u64,
     pub lkey: u32,
+    pub rkey: u32,
     next_page: u64,
 }
 
@@ -98,32 +134,96 @@ impl Driver {
             neq: none,
             cq: none,
             qp1: none,
+            region: 0,
             lkey: 0,
+            rkey: 0,
             next_page: 0,
         };
 
         driver.eq = driver.queue(&[0x0100_0000_0000_0003, 100], &[0], 0);
         driver.neq = driver.queue(&[0x8000_0000_0000_0003, 100], &[0], 0);
         driver.cq = driver.queue(&[2, driver.eq.handle, 0x77, 4], &[0], 9);
-        let (cq, eq) = (driver.cq.handle, driver.eq.handle);
-        driver.qp1 = driver.queue(
-            &[
-                0x0003_0100_0000_0001,
-                cq,
-                cq,
-                eq,
-                0x99 << 32,
-                0x0008_0008_0404_0000,
-            ],
-            &[0, 1],
-            10,
-        );
+        driver.qp1 = driver.qp(UD);
         assert_eq!(driver.ok(DEFINE_QP1, &[driver.qp1.handle, 1])[4], 0x10);
 
-        let region = driver.ok(ALLOCATE, &[5, 0, MEMORY as u64, 0x0280_0000 << 32, 0]);
+        let region = driver.ok(ALLOCATE, &[5, 0, MEMORY as u64, 0x02e0_0000 << 32, 0]);
         driver.ok(REGISTER_PAGES, &[0x200, region[4], 0, 1]);
+        driver.region = region[4];
         driver.lkey = region[6] as u32;
+        driver.rkey = region[7] as u32;
         driver
+    }
+
+    /// A QP in RESET, with the token 0x99.
+    pub fn qp(&mut self, controls: u64) -> Queue {
+        let (cq, eq) = (self.cq.handle, self.eq.handle);
+        let inputs = [controls, cq, cq, eq, 0x99 << 32, 0x0008_0008_0404_0000];
+        self.queue(&inputs, &[0, 1], 10)
+    }
+
+    /// An SRQ in RESET.
+    pub fn srq(&mut self) -> Queue {
+        let inputs = [
+            RC | (0x30 << 48),
+            0,
+            0,
+            self.eq.handle,
+            0,
+            0x0001_0008_0003_0000,
+        ];
+        self.queue(&inputs, &[1], 10)
+    }
+
+    /// An RC or UC QP in RTS that is its own peer, and retries 7 times.
+    pub fn connected(&mut self, controls: u64, responder_resources: u32) -> Queue {
+        let qp = self.qp(controls);
+        let steps: [&[Field]; 4] = [
+            &[(9, 0x24, 2), (4, 0x10, 1), (6, 0x18, 0), (8, 0x20, 3)],
+            &[(48, 0xf8, 1)],
+            &[
+                (9, 0x24, 3),
+                (3, 0x0c, 0),
+                (11, 0x2c, responder_resources),
+                (14, 0x38, qp.number()),
+                (15, 0x3c, 0),
+                (17, 0x44, 0),
+                (20, 0x50, 3),
+                (22, 0x58, LID.into()),
+            ],
+            &[
+                (9, 0x24, 5),
+                (2, 0x08, 0),
+                (13, 0x34, 2),
+                (18, 0x48, 7),
+                (19, 0x4c, 0),
+                (23, 0x5c, 7),
+            ],
+        ];
+        for fields in steps {
+            assert_eq!(
+                self.modify_qp(qp, fields),
+                0,
+                "{:?}",
+                self.fabric.violations()
+            );
+        }
+        qp
+    }
+
+    /// Queries a QP for its state.
+    pub fn state(&mut self, qp: Queue) -> u64 {
+        let block = self.page();
+        self.ok(QUERY_QP, &[qp.handle, block]);
+        self.get(block + 0x24, 4)
+    }
+
+    pub fn stat(&self, name: &str) -> u64 {
+        self.fabric.stat(self.model.id(), name).unwrap()
+    }
+
+    #[track_caller]
+    pub fn assert_innocent(&self) {
+        assert_eq!(self.fabric.violations(), [""; 0]);
     }
 
     /// Takes the inputs from r5 on, and returns the registers by their numbers.
@@ -205,15 +305,20 @@ impl Driver {
         });
     }
 
-    /// Modifies QP1. Each field is a mask bit, an offset and a value.
-    pub fn modify(&mut self, fields: &[(u32, u64, u32)]) -> i64 {
+    /// Modifies QP1.
+    pub fn modify(&mut self, fields: &[Field]) -> i64 {
+        self.modify_qp(self.qp1, fields)
+    }
+
+    /// A field whose bit is 64 is in the block but not in the mask.
+    pub fn modify_qp(&mut self, qp: Queue, fields: &[Field]) -> i64 {
         let block = self.page();
         let mut mask = 0;
         for &(bit, offset, value) in fields {
-            mask |= 1 << (63 - bit);
+            mask |= (1u64 << 63).checked_shr(bit).unwrap_or(0);
             self.put(block + offset, &value.to_be_bytes());
         }
-        self.status(MODIFY_QP, &[self.qp1.handle, mask, block])
+        self.status(MODIFY_QP, &[qp.handle, mask, block])
     }
 
     pub fn move_to_init(&mut self) -> i64 {
@@ -250,10 +355,32 @@ impl Driver {
 
     /// Posts QP1's receive number `index`, and returns its buffer.
     pub fn post_receive(&mut self, index: u64) -> u64 {
-        let buffer = self.page();
-        self.segment(self.qp1.ring + 4096 + 128 * index, 0x40, buffer, 296);
-        self.poke(self.qp1, 0x30, 1);
+        self.post_receive_to(self.qp1, index)
+    }
+
+    /// The request's ID is 0x100 more than `index`.
+    pub fn post_receive_to(&mut self, qp: Queue, index: u64) -> u64 {
+        let (wqe, buffer) = (qp.ring + 4096 + 128 * index, self.page());
+        self.put(wqe, &(0x100 + index).to_be_bytes());
+        self.segment(wqe, 0x40, buffer, 296);
+        self.poke(qp, 0x30, 1);
         buffer
+    }
+
+    /// Writes send number `index` of a connected QP, of 8 bytes.
+    pub fn write_connected_send(&self, qp: Queue, index: u64, flags: u8) -> u64 {
+        let wqe = qp.ring + 128 * index;
+        self.put(wqe, &index.to_be_bytes());
+        self.put(wqe + 0x08, &[0x80, flags]);
+        self.segment(wqe, 0x40, 0, 8);
+        wqe
+    }
+
+    /// Sends message number `index` from a connected QP to itself.
+    pub fn exchange(&mut self, qp: Queue, index: u64, flags: u8) {
+        self.post_receive_to(qp, index);
+        self.write_connected_send(qp, index, flags);
+        self.poke(qp, 0x20, 1);
     }
 
     /// Writes QP1's send number `index`: a Get(PortCounters) to a QP of its own port.
@@ -268,6 +395,7 @@ impl Driver {
         self.put(wqe + 0x18, &GSI_QKEY.to_be_bytes());
         self.put(wqe + 0x22, &LID.to_be_bytes());
         self.put(wqe + 0x2b, &[1]);
+        self.put(wqe + 0x38, &[0x60, 0, 0, 0, 0, 0, 0x1b]);
         self.segment(wqe, 0x60, buffer, 256);
         wqe
     }
@@ -276,7 +404,7 @@ impl Driver {
     pub fn completions(&self) -> Vec<(u64, u64)> {
         (0..64)
             .map(|index| self.cq.ring + 64 * index)
-            .take_while(|cqe| self.get(cqe + 0x3b, 1) == 0x80)
+            .take_while(|cqe| self.get(cqe + 0x3b, 1) & 0x80 != 0)
             .map(|cqe| (self.get(cqe, 8), self.get(cqe + 0x3c, 4)))
             .collect()
     }

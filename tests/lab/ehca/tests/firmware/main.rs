@@ -2,7 +2,9 @@
 
 //! The model as a driver sees it. Every number is spelt out here, apart from the model's own.
 
+mod completions;
 mod driver;
+mod precedent;
 
 use driver::*;
 
@@ -24,6 +26,46 @@ fn the_pma_answers_on_its_own_qp() {
         0xc000_0000_0000_0077
     );
     assert_eq!(driver.fabric.violations(), [""; 0]);
+}
+
+#[test]
+fn a_silent_pma_counts_its_requests_by_port() {
+    let mut driver = Driver::active();
+    driver.post_receive(0);
+    for (index, fault, answers) in [(0, "silence-pma 1", 0), (1, "silence-pma 0", 1)] {
+        driver.inject(fault).unwrap();
+        driver.write_send(index, 0x10, 0);
+        driver.poke(driver.qp1, 0x20, 1);
+        assert_eq!(driver.completions().len(), answers, "{fault}");
+    }
+    let counts = ["pma-requests", "pma-requests-1", "pma-requests-2"].map(|name| driver.stat(name));
+    assert_eq!(counts, [2, 2, 0]);
+}
+
+#[test]
+fn an_overrun_event_queue_is_a_violation_that_no_lie_excuses() {
+    let driver = Driver::new();
+    let fill = || {
+        driver.inject("notify 1 0x33 0 512").unwrap();
+        driver.inject("event 0x0f00000000000000 512").unwrap();
+    };
+    driver.inject("random-completions 1 0").unwrap();
+    fill();
+    driver.ok(RESET_EVENTS, &[driver.neq.handle, u64::MAX]);
+    driver.ok(QUERY_INTERRUPT, &[0x1000]);
+    fill();
+    driver.assert_innocent();
+
+    // Each of two more laps of each queue is reported.
+    fill();
+    fill();
+    let violations = driver.fabric.violations();
+    assert_eq!(violations.len(), 4);
+    assert!(
+        violations
+            .iter()
+            .all(|text| text.contains("all its 512 entries are unread"))
+    );
 }
 
 #[test]
@@ -97,8 +139,7 @@ fn a_cq_that_overflows_is_freed_only_by_force() {
 
 #[test]
 fn misuse_is_a_violation_that_names_the_rule() {
-    type Misuse = fn(&mut Driver);
-    let cases: [(&str, Misuse); 10] = [
+    assert_violations(&[
         ("opcode 0x194", |d| _ = d.call(0x194, &[])),
         ("H_QUERY_PORT: there is no port 3", |d| {
             _ = d.call(QUERY_PORT, &[3, 0])
@@ -118,16 +159,7 @@ fn misuse_is_a_violation_that_names_the_rule() {
             d.write_send(0, 0, 0);
             d.poke(d.qp1, 0x20, 1);
         }),
-    ];
-    for (rule, misuse) in cases {
-        let mut driver = Driver::active();
-        misuse(&mut driver);
-        let violations = driver.fabric.violations();
-        assert!(
-            violations.len() == 1 && violations[0].contains(rule),
-            "{rule}: {violations:?}"
-        );
-    }
+    ]);
 }
 
 #[test]
