@@ -45,6 +45,29 @@ lossy() {
 	expect_eq "packets dropped" $(($(lab stat "$NODE" packets-dropped) - dropped)) 30
 }
 
+is_ehca() {
+	[[ ${CARD[$NODE]-} == ehca* ]]
+}
+
+late() {
+	local before
+
+	if is_ehca; then
+		before=$(lab stat "$NODE" late-completions)
+		lab inject "$NODE" hold-completions 2
+		run_case late
+		expect_eq "late completions" $(($(lab stat "$NODE" late-completions) - before)) 3
+	else
+		run_case late
+	fi
+}
+
+refusals() {
+	run_case refusals-rc
+	run_case refusals-uc
+	run_case refusals-ud
+}
+
 check "RC sends, writes and reads move exact data" run_case rc
 check "so they do when packets are lost and repeated" lossy
 check "UC sends and writes move exact data" run_case uc
@@ -60,6 +83,11 @@ check "so does draining a UD QP" run_case drain-ud
 check "full queues and too many segments are refused" run_case full
 check "each RC error has its status, and flushes the rest" run_case errors
 check "a UD QP recovers from a send error" run_case send-error-ud
+check "so does a UC QP" run_case send-error-uc
+check "what ended before its QP stopped is not flushed" late
+if is_ehca; then
+	check "solicited sends, fences but on UC, and the ARMED state are refused" refusals
+fi
 check "establishment and a drained send queue are reported" run_case events
 check "a path migrates" run_case migration
 check "a group delivers only while it is joined" run_case multicast

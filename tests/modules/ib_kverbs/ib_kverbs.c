@@ -9,6 +9,7 @@
 
 #define pr_fmt(fmt) KBUILD_MODNAME ": " fmt
 
+#include <linux/iopoll.h>
 #include <linux/module.h>
 #include <linux/vmalloc.h>
 
@@ -260,6 +261,67 @@ static int send_error(struct rig *rig)
 	return 0;
 }
 
+/* An eHCA's driver cannot have what follows a failed UC request flushed, so it may go through. */
+static int uc_send_error(struct rig *rig)
+{
+	struct work *bad = with_bad_key(rig), *next = new_send(rig, IB_WR_RDMA_WRITE, 0, 8);
+	struct ib_qp_attr attr = { .qp_state = IB_QPS_RTS, .cur_qp_state = IB_QPS_SQE };
+
+	bad->send.next = &next->send;
+	EXPECT_EQ(outcome(post(rig, bad)), IB_WC_LOC_PROT_ERR);
+	EXPECT_EQ(state_of(&rig->a), IB_QPS_SQE);
+	TRY(ib_modify_qp(rig->a.qp, &attr, IB_QP_STATE | IB_QP_CUR_STATE));
+	EXPECT(outcome(next) == IB_WC_WR_FLUSH_ERR || outcome(next) == IB_WC_SUCCESS);
+	TRY(transfer(rig, IB_WR_SEND));
+	EXPECT_EQ(bad->completions, 1);
+	EXPECT_EQ(next->completions, 1);
+	return 0;
+}
+
+/* What has ended before a QP stops is not flushed, however late the adapter reports it. */
+static int late_completions(struct rig *rig)
+{
+	struct work *used = post_receive(rig, 0, 8), *unused = post_receive(rig, 0, 8);
+	struct work *send, *read;
+	u8 byte;
+
+	rig->b.buffer[100] = 1;
+	send = post_send(rig, 8);
+	read = post(rig, new_send(rig, IB_WR_RDMA_READ, 100, 1));
+	TRY(read_poll_timeout(READ_ONCE, byte, byte, USEC_PER_MSEC, jiffies_to_usecs(PATIENCE),
+			      false, rig->a.buffer[100]));
+
+	TRY(set_state(&rig->b, IB_QPS_ERR));
+	TRY(set_state(&rig->a, IB_QPS_ERR));
+	TRY(outcome(used));
+	EXPECT_EQ(outcome(unused), IB_WC_WR_FLUSH_ERR);
+	EXPECT(unused->order > used->order);
+	TRY(outcome(send));
+	TRY(outcome(read));
+	EXPECT_EQ(outcome(post_send(rig, 8)), IB_WC_WR_FLUSH_ERR);
+	return 0;
+}
+
+static int send_with(struct rig *rig, enum ib_send_flags flag)
+{
+	struct work *work = new_send(rig, rig->type == IB_QPT_UD ? IB_WR_SEND : IB_WR_RDMA_WRITE, 0, 8);
+
+	work->send.send_flags |= flag;
+	return outcome(post(rig, work));
+}
+
+/* For an eHCA, whose firmware has never been asked for these. */
+static int refusals(struct rig *rig)
+{
+	struct ib_qp_attr armed = { .path_mig_state = IB_MIG_ARMED };
+
+	EXPECT_EQ(send_with(rig, IB_SEND_SOLICITED), -EINVAL);
+	EXPECT_EQ(send_with(rig, IB_SEND_FENCE), rig->type == IB_QPT_UC ? 0 : -EINVAL);
+	if (rig->type != IB_QPT_UD)
+		EXPECT_EQ(ib_modify_qp(rig->a.qp, &armed, IB_QP_PATH_MIG_STATE), -EINVAL);
+	return transfer(rig, IB_WR_SEND);
+}
+
 static int events(struct rig *rig)
 {
 	struct ib_qp_attr attr = { .qp_state = IB_QPS_SQD, .en_sqd_async_notify = 1 };
@@ -403,6 +465,25 @@ static int qp_failure(struct rig *rig)
 	return 0;
 }
 
+/* Waits for the test to kill the adapter. */
+static int device_failure(struct rig *rig)
+{
+	/* With no receive there, the send goes on retrying. */
+	struct work *send = post_send(rig, 8), *receive;
+	int count;
+
+	receive = new_work(rig, &rig->a, 0, 8, &count);
+	receive->recv = (struct ib_recv_wr){ .wr_cqe = &receive->cqe, .sg_list = receive->sge,
+					     .num_sge = count };
+	TRY(ib_post_recv(rig->a.qp, &receive->recv, NULL));
+
+	pr_info("waiting for the adapter to fail\n");
+	EXPECT_EQ(outcome(send), IB_WC_WR_FLUSH_ERR);
+	EXPECT_EQ(outcome(receive), IB_WC_WR_FLUSH_ERR);
+	EXPECT_EQ(outcome(post_send(rig, 8)), IB_WC_WR_FLUSH_ERR);
+	return 0;
+}
+
 static const struct test_case {
 	const char *name;
 	int (*run)(struct rig *rig);
@@ -419,6 +500,11 @@ static const struct test_case {
 	{ "full", full_queues, IB_QPT_RC },
 	{ "errors", errors, IB_QPT_RC },
 	{ "send-error-ud", send_error, IB_QPT_UD },
+	{ "send-error-uc", uc_send_error, IB_QPT_UC },
+	{ "late", late_completions, IB_QPT_RC },
+	{ "refusals-rc", refusals, IB_QPT_RC },
+	{ "refusals-uc", refusals, IB_QPT_UC },
+	{ "refusals-ud", refusals, IB_QPT_UD },
 	{ "events", events, IB_QPT_RC },
 	{ "migration", migration, IB_QPT_RC },
 	{ "addresses", addresses, IB_QPT_UD },
@@ -426,6 +512,7 @@ static const struct test_case {
 	{ "cq-quota", cq_quota, IB_QPT_RC },
 	{ "limits", limits, IB_QPT_UD },
 	{ "qp-failure", qp_failure, IB_QPT_RC },
+	{ "device-failure", device_failure, IB_QPT_RC },
 };
 
 /* The request in progress. The parameter's lock admits one at a time. */
