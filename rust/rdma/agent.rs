@@ -7,7 +7,10 @@
 //! adds it again, without a word to the driver. So the agents belong to a client too. That is
 //! younger than the MAD layer, and so is added after it and removed before it.
 
-use crate::{address::AddressVector, bindings, device::Device, provider, Lid, Mad, PortNumber};
+use crate::{
+    address::AddressVector, bindings, device::Device, provider, Lid, Mad, MadDestination,
+    PortNumber, Qpn, ResponseHandler,
+};
 use core::{
     ptr::{self, NonNull},
     sync::atomic::{AtomicUsize, Ordering},
@@ -15,20 +18,31 @@ use core::{
 use kernel::{
     error::{from_err_ptr, from_result, to_result},
     prelude::*,
-    sync::{new_mutex, Mutex, MutexGuard, SetOnce},
+    sync::{new_mutex, Arc, Mutex, MutexGuard, SetOnce},
+    time::Delta,
     types::Opaque,
 };
 use mad::Class;
 
-/// A client of the MAD layer that only sends.
+/// What a send that expects a response has besides its MAD.
+struct Query {
+    transaction_id: u64,
+    pkey_index: u16,
+    timeout_ms: c_int,
+    handler: Arc<dyn ResponseHandler>,
+}
+
+/// A client of the MAD layer that receives nothing but responses.
 ///
 /// # Invariants
 ///
-/// `raw` is a registered agent on QP `qpn` of `port`, and the MAD layer is on that port.
+/// `raw` is a registered agent on QP `qpn` of `port`, and the MAD layer is on that port. The
+/// first context of each of its send buffers is null or owns a `KBox<Query>`.
 struct Agent {
     raw: NonNull<bindings::ib_mad_agent>,
     port: PortNumber,
     qpn: u32,
+    queries: u32,
 }
 
 // SAFETY: An agent may be used and unregistered by any task.
@@ -52,7 +66,7 @@ impl Agent {
                 ptr::null_mut(),
                 0,
                 Some(Self::sent),
-                None,
+                Some(Self::received),
                 ptr::null_mut(),
                 0,
             )
@@ -61,17 +75,31 @@ impl Agent {
             raw: NonNull::new(raw).ok_or(ENODEV)?,
             port,
             qpn: (kind == bindings::IB_QPT_GSI).into(),
+            queries: 0,
         })
     }
 
-    fn send(&self, mad: &Mad, mut to: bindings::rdma_ah_attr) -> Result {
+    /// The MAD layer finds the agent for a response by the upper half.
+    fn new_transaction_id(&mut self) -> u64 {
+        self.queries = self.queries.wrapping_add(1);
+        // SAFETY: The agent is registered, and this field is constant while it is.
+        let upper = unsafe { (*self.raw.as_ptr()).hi_tid };
+        (u64::from(upper) << 32) | u64::from(self.queries)
+    }
+
+    fn send(
+        &self,
+        mad: &Mad,
+        (mut to, qpn): (bindings::rdma_ah_attr, Qpn),
+        query: Option<KBox<Query>>,
+    ) -> Result {
         let agent = self.raw.as_ptr();
         // SAFETY: The agent is registered, and the two lengths add up to one datagram.
         let buffer = from_err_ptr(unsafe {
             bindings::ib_create_send_mad(
                 agent,
-                self.qpn,
-                0,
+                qpn.0,
+                query.as_ref().map_or(0, |query| query.pkey_index),
                 0,
                 bindings::IB_MGMT_MAD_HDR as c_int,
                 bindings::IB_MGMT_MAD_DATA as c_int,
@@ -82,7 +110,14 @@ impl Agent {
         // SAFETY: The agent keeps its QP and PD alive. The buffer is ours until it is posted, and
         // from then on `sent` releases it.
         unsafe {
-            (*buffer).mad.cast::<Mad>().copy_from_nonoverlapping(mad, 1);
+            let copy = (*buffer).mad.cast::<Mad>();
+            copy.copy_from_nonoverlapping(mad, 1);
+            if let Some(query) = query {
+                (*copy).set_transaction_id(query.transaction_id);
+                (*buffer).timeout_ms = query.timeout_ms;
+                // INVARIANT: A new buffer is zeroed, and this one now owns the query.
+                (*buffer).context[0] = KBox::into_raw(query).cast();
+            }
             let sleepable = bindings::RDMA_CREATE_AH_SLEEPABLE;
             from_err_ptr(bindings::rdma_create_ah(
                 (*(*agent).qp).pd,
@@ -93,7 +128,7 @@ impl Agent {
                 (*buffer).ah = ah;
                 to_result(bindings::ib_post_send_mad(buffer, ptr::null_mut()))
             })
-            .inspect_err(|_| Self::release(buffer))
+            .inspect_err(|_| drop(Self::release(buffer)))
         }
     }
 
@@ -105,19 +140,54 @@ impl Agent {
         completion: *mut bindings::ib_mad_send_wc,
     ) {
         // SAFETY: By the caller's guarantee.
-        unsafe { Self::release((*completion).send_buf) };
+        if let Some(unanswered) = unsafe { Self::release((*completion).send_buf) } {
+            unanswered.handler.ended(None);
+        }
     }
 
     /// # Safety
     ///
-    /// The caller owns `buffer`, and its address handle if it has one.
-    unsafe fn release(buffer: *mut bindings::ib_mad_send_buf) {
+    /// The MAD layer calls this with a MAD that it gives away, and with null or the buffer that the
+    /// MAD answers. It does not call [`Self::sent`] for that buffer until this has returned.
+    unsafe extern "C" fn received(
+        _agent: *mut bindings::ib_mad_agent,
+        buffer: *mut bindings::ib_mad_send_buf,
+        completion: *mut bindings::ib_mad_recv_wc,
+    ) {
+        // SAFETY: By the caller's guarantee. A receive buffer is a whole, initialised datagram.
+        unsafe {
+            if let Some(query) = NonNull::new(buffer).and_then(|it| Self::take_query(it.as_ptr())) {
+                let response = &*bindings::rust_rdma_received_mad(completion).cast::<Mad>();
+                query.handler.ended(Some(response));
+            }
+            bindings::ib_free_recv_mad(completion);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `buffer` is a live one from [`Self::send`], whose context nobody else is using.
+    unsafe fn take_query(buffer: *mut bindings::ib_mad_send_buf) -> Option<KBox<Query>> {
+        // SAFETY: By the caller's guarantee.
+        let query = unsafe { (&raw mut (*buffer).context[0]).replace(ptr::null_mut()) };
+        // SAFETY: By the invariants the context owned the box, and it no longer does.
+        (!query.is_null()).then(|| unsafe { KBox::from_raw(query.cast()) })
+    }
+
+    /// Frees a buffer, and returns its query if that has had no response.
+    ///
+    /// # Safety
+    ///
+    /// The caller owns `buffer`, which is from [`Self::send`], and its address handle if it has one.
+    unsafe fn release(buffer: *mut bindings::ib_mad_send_buf) -> Option<KBox<Query>> {
         // SAFETY: By the caller's guarantee.
         unsafe {
+            let query = Self::take_query(buffer);
             if !(*buffer).ah.is_null() {
                 bindings::rdma_destroy_ah_user((*buffer).ah, 0, ptr::null_mut());
             }
             bindings::ib_free_send_mad(buffer);
+            query
         }
     }
 }
@@ -195,7 +265,43 @@ impl Agents {
         let agents = self.agents.lock();
         let mut candidates = agents.iter();
         let agent = candidates.find(|agent| agent.port == to.port && agent.qpn == qpn);
-        agent.ok_or(ENODEV)?.send(trap, to.to_raw(device))
+        let agent = agent.ok_or(ENODEV)?;
+        agent.send(trap, (to.to_raw(device), Qpn(qpn)), None)
+    }
+
+    /// Implements [`MadRequest::query`](crate::MadRequest::query).
+    pub(crate) fn query(
+        &self,
+        device: &Device,
+        port: PortNumber,
+        mad: &Mad,
+        to: &MadDestination,
+        timeout: Delta,
+        handler: Arc<dyn ResponseHandler>,
+    ) -> Result {
+        // As above, and QP1 carries no subnet management.
+        if [Class::SUBNET_DIRECTED_ROUTE, Class::SUBNET_LID_ROUTED].contains(&mad.class()) {
+            return Err(EINVAL);
+        }
+        let path = AddressVector {
+            port,
+            lid: to.lid,
+            sl: to.sl & 0xf,
+            ..AddressVector::default()
+        };
+        let mut agents = self.agents.lock();
+        let mut candidates = agents.iter_mut();
+        let agent = candidates.find(|agent| agent.port == port && agent.qpn == Qpn::GSI.0);
+        let agent = agent.ok_or(ENODEV)?;
+        let query = Query {
+            transaction_id: agent.new_transaction_id(),
+            pkey_index: to.pkey_index,
+            // With 0 the MAD layer would expect no response.
+            timeout_ms: timeout.as_millis().max(1).try_into()?,
+            handler,
+        };
+        let query = KBox::new(query, GFP_KERNEL)?;
+        agent.send(mad, (path.to_raw(device), to.qpn), Some(query))
     }
 }
 

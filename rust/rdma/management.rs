@@ -5,7 +5,7 @@
 use crate::{
     address::AddressVector, bindings, device::Device, Grh, Lid, Mad, PortNumber, Provider, Qpn,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc, time::Delta};
 
 /// The device's subnet management and performance agents.
 ///
@@ -32,6 +32,48 @@ pub struct MadRequest<'a> {
     pub ignore_mkey: bool,
     /// Whether to skip the check of the B_Key.
     pub ignore_bkey: bool,
+    device: &'a Device,
+}
+
+impl MadRequest<'_> {
+    /// Sends `mad` from QP1 of this request's port, once, under a new transaction ID.
+    ///
+    /// Unless this fails, `handler` hears exactly once how the query has ended. Do not wait for
+    /// that while processing a MAD that has an origin: the same thread delivers the response.
+    ///
+    /// Fails with [`ENODEV`] without [`Builder::mad_agents`](crate::Builder::mad_agents), and
+    /// while the MAD layer is not on the device.
+    pub fn query(
+        &self,
+        mad: &Mad,
+        to: &MadDestination,
+        timeout: Delta,
+        handler: Arc<dyn ResponseHandler>,
+    ) -> Result {
+        let agents = &self.device.state().agents;
+        agents.query(self.device, self.port, mad, to, timeout, handler)
+    }
+}
+
+/// An agent on the local subnet that has the Q_Key of QP1.
+#[derive(Clone, Copy)]
+pub struct MadDestination {
+    /// Its port.
+    pub lid: Lid,
+    /// The service level.
+    pub sl: u8,
+    /// Its QP.
+    pub qpn: Qpn,
+    /// The partition, in the sending port's table.
+    pub pkey_index: u16,
+}
+
+/// Waits for the end of a [`MadRequest::query`].
+pub trait ResponseHandler: Send + Sync {
+    /// Takes the response, whatever its status, or [`None`] after a timeout or a cancellation.
+    ///
+    /// The port's other MADs wait meanwhile.
+    fn ended(&self, response: Option<&Mad>);
 }
 
 /// How a MAD arrived.
@@ -65,7 +107,8 @@ pub enum MadOutcome {
     Reply,
     /// It is a trap from the device's own firmware, to be sent on to the subnet manager.
     ///
-    /// Without [`Builder::forward_traps`](crate::Builder::forward_traps) it is dropped.
+    /// Without the agents of [`Builder::forward_traps`](crate::Builder::forward_traps) it is
+    /// dropped.
     Forward {
         /// The subnet manager's LID. While that is 0, the trap is dropped.
         lid: Lid,
@@ -126,6 +169,7 @@ unsafe extern "C" fn process<T: MadProcessing>(
         origin,
         ignore_mkey: flags as u32 & bindings::IB_MAD_IGNORE_MKEY != 0,
         ignore_bkey: flags as u32 & bindings::IB_MAD_IGNORE_BKEY != 0,
+        device,
     };
     // SAFETY: The device is `T`'s.
     let result = match unsafe { device.provider::<T>() }.process_mad(&request, reply) {

@@ -77,7 +77,9 @@ pub use event::{EventHandle, Events, PortEvent};
 pub use identity::Identity;
 pub use iwarp::{Attempt, Connection, ConnectionParameters, IwarpCm, Listener};
 pub use mad::{Gid, Grh, Guid, Lid, Mad, Pkey, PortNumber, Qkey, Qpn};
-pub use management::{MadOrigin, MadOutcome, MadProcessing, MadRequest};
+pub use management::{
+    MadDestination, MadOrigin, MadOutcome, MadProcessing, MadRequest, ResponseHandler,
+};
 pub use memory::{Access, AccessFlags, Blocks, Keys, UserMemory};
 pub use multicast::Multicast;
 pub use netdev::{GidType, NetDevice, NetdevBinding};

@@ -62,7 +62,7 @@ pub struct Builder<T> {
     multicast: Option<Install>,
     shared_receive_queues: Option<Install>,
     user_verbs: Option<Install>,
-    forward_traps: bool,
+    agents: bool,
 }
 
 /// Adds the operations of one trait to a table.
@@ -85,7 +85,7 @@ impl<T: Provider> Builder<T> {
             multicast: None,
             shared_receive_queues: None,
             user_verbs: None,
-            forward_traps: false,
+            agents: false,
         }
     }
 
@@ -142,14 +142,23 @@ impl<T: Provider> Builder<T> {
         self
     }
 
-    /// Sets up what [`MadOutcome::Forward`](crate::MadOutcome::Forward) needs. Registration then
-    /// fails if the MAD layer has not been able to start on each InfiniBand port.
-    pub fn forward_traps(mut self) -> Self
+    /// Gives the device the agents that [`MadRequest::query`](crate::MadRequest::query) needs.
+    /// Registration then fails if the MAD layer has not been able to start on each InfiniBand port.
+    pub fn mad_agents(mut self) -> Self
     where
         T: MadProcessing,
     {
-        self.forward_traps = true;
+        self.agents = true;
         self.mad_processing()
+    }
+
+    /// Sets up what [`MadOutcome::Forward`](crate::MadOutcome::Forward) needs, which is
+    /// [`Self::mad_agents`].
+    pub fn forward_traps(self) -> Self
+    where
+        T: MadProcessing,
+    {
+        self.mad_agents()
     }
 
     /// Offers multicast groups.
@@ -196,7 +205,7 @@ impl<T: Provider> Builder<T> {
             ports,
             connectable,
             sysfs: sysfs::Tables::new::<T>()?,
-            agents <- Agents::new(self.forward_traps),
+            agents <- Agents::new(self.agents),
             description_lock <- new_mutex!(()),
         });
         let state = KBox::pin_init(state, GFP_KERNEL)?;
@@ -317,7 +326,7 @@ impl<T: Provider> Builder<T> {
             if count > 1 {
                 return refuse(fmt!("port 0 (switch) must be the only port"));
             }
-            if verbs.is_some() || self.forward_traps {
+            if verbs.is_some() || self.agents {
                 return refuse(fmt!("port 0 (switch) can have no verbs"));
             }
         }

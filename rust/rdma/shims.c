@@ -3,6 +3,7 @@
 
 #include <linux/kmemleak.h>
 #include <linux/netdevice.h>
+#include <rdma/ib_mad.h>
 #include <rdma/ib_umem.h>
 #include <rdma/ib_verbs.h>
 #include <rdma/uverbs_ioctl.h>
@@ -126,6 +127,11 @@ int rust_rdma_mmap_uncached(struct ib_ucontext *context, struct vm_area_struct *
 {
 	return rdma_user_mmap_io(context, vma, pfn, vma->vm_end - vma->vm_start,
 				 pgprot_noncached(vma->vm_page_prot), NULL);
+}
+
+const struct ib_mad *rust_rdma_received_mad(const struct ib_mad_recv_wc *completion)
+{
+	return completion->recv_buf.mad;
 }
 
 struct net_device *rust_rdma_netdev_get(const char *name)
