@@ -5,7 +5,7 @@
 use crate::{
     abi::{
         adapter::{AdapterInfo, Capability},
-        event::{Event, Notification, QpNotice},
+        event::{self, Event, Notification, QpNotice},
         hcall::EqKind,
         wqe,
     },
@@ -17,7 +17,7 @@ use crate::{
     params,
     port::Port,
     qp::QueuePair,
-    registry::Registry,
+    registry::{Quota, Registry},
     srq::SharedQueue,
 };
 use kernel::{
@@ -38,8 +38,6 @@ const MAX_OBJECTS: u32 = 65535;
 const MAX_REQUESTS: u32 = u16::MAX as u32 - 2;
 /// Keeps a CQ within 256 MiB, whatever firmware offers.
 const MAX_CQ_ENTRIES: u32 = 1 << 22;
-/// The size of the notification event queue.
-const NOTIFICATIONS: u32 = 513;
 
 /// Fields are dropped in order: what refers to the event queue goes before it.
 pub(crate) struct Adapter {
@@ -52,13 +50,15 @@ pub(crate) struct Adapter {
     pub(crate) neq: Pin<KBox<EventQueue>>,
     pub(crate) firmware: Arc<Firmware>,
     /// As at probe.
-    pub(crate) info: AdapterInfo,
+    pub(crate) info: KBox<AdapterInfo>,
     pub(crate) hardware_level: u8,
     pub(crate) events: Events,
     last_pd: Atomic<u32>,
+    given_up: Atomic<bool>,
 }
 
 impl Adapter {
+    #[inline(never)]
     pub(crate) fn new(hypervisor: KBox<dyn Hypervisor>) -> Result<Arc<Self>> {
         let firmware = Firmware::new(hypervisor)?;
         let info = firmware.query_adapter()?;
@@ -71,31 +71,32 @@ impl Adapter {
 
         let max_cqs = params::at_most(params::NUMBER_OF_CQS.get(), info.max_cqs().min(MAX_OBJECTS));
         let max_qps = params::at_most(params::NUMBER_OF_QPS.get(), info.max_qps().min(MAX_OBJECTS));
-        let max_srqs = if info.has(Capability::Srq) {
-            info.max_srqs().min(max_qps)
-        } else {
-            0
-        };
-        // Room for every event that all the objects can have pending at once.
         let eq = EventQueue::new(
             &firmware,
             EqKind::Ordinary,
-            2 * (max_cqs + max_srqs) + 4 * max_qps,
+            event::eq_entries(max_cqs, max_qps),
         )?;
         // Before the ports are read, so that no change goes unnoticed.
-        let neq = EventQueue::new(&firmware, EqKind::Notification, NOTIFICATIONS)?;
+        let neq = EventQueue::new(&firmware, EqKind::Notification, event::NEQ_ENTRIES)?;
 
         let events = Events::new()?;
         let mut ports = KVec::new();
         for number in PortNumber::all(port_count.try_into()?) {
             ports.push(Port::new(&firmware, &events, number)?, GFP_KERNEL)?;
         }
-        let adapter = Self {
+        // To firmware an SRQ is a QP.
+        let qp_quota = Quota::new("QPs and SRQs (number_of_qps)", max_qps)?;
+        let srq_quota = if info.has(Capability::Srq) {
+            qp_quota.clone()
+        } else {
+            Quota::new("SRQs", 0)?
+        };
+        let adapter = try_init!(Self {
             memory: AllMemory::new(&firmware, &info)?,
             ports,
-            qps: Registry::new("QPs (number_of_qps)", 0, max_qps)?,
-            srqs: Registry::new("SRQs (number_of_qps)", 1, max_srqs)?,
-            cqs: Registry::new("CQs (number_of_cqs)", 0, max_cqs)?,
+            qps: Registry::new(0, &qp_quota)?,
+            srqs: Registry::new(1, &srq_quota)?,
+            cqs: Registry::new(0, &Quota::new("CQs (number_of_cqs)", max_cqs)?)?,
             eq,
             neq,
             firmware,
@@ -106,8 +107,9 @@ impl Adapter {
             info,
             events,
             last_pd: Atomic::new(INTERNAL_PD),
-        };
-        Ok(Arc::new(adapter, GFP_KERNEL)?)
+            given_up: Atomic::new(false),
+        });
+        Arc::init(adapter, GFP_KERNEL)
     }
 
     pub(crate) fn ports(&self) -> impl Iterator<Item = &Port> {
@@ -145,14 +147,19 @@ impl Adapter {
         in_ring.saturating_sub(SPARE_ENTRIES)
     }
 
-    /// Tells the clients that the adapter has died, and flushes what they are waiting for.
-    pub(crate) fn give_up(&self) {
-        dev_err!(
-            self.firmware.device(),
-            "the adapter is no longer operational\n"
-        );
-        self.events.fatal();
-        self.qps.for_each(|qp| qp.suspect());
+    /// Says whether the adapter has died. The first time, it tells the clients, and flushes what
+    /// they are waiting for.
+    pub(crate) fn give_up_if_dead(&self) -> bool {
+        let dead = self.firmware.is_dead();
+        if dead && !self.given_up.xchg(true, Relaxed) {
+            dev_err!(
+                self.firmware.device(),
+                "the adapter is no longer operational\n"
+            );
+            self.events.fatal();
+            self.qps.for_each(|qp| qp.suspect());
+        }
+        dead
     }
 
     pub(crate) fn queue(&self, kind: EqKind) -> &EventQueue {
@@ -235,6 +242,7 @@ impl Adapter {
                     self.firmware.device(),
                     "the adapter reports a malfunction\n"
                 ));
+                self.give_up_if_dead();
             }
             Notification::TraceStopped => self.log_event("trace stopped", entry),
             Notification::Unknown => self.log_event("unknown notification", entry),

@@ -8,7 +8,7 @@ use rdma::{Builder, NodeDescription, Registration};
 use support::{
     irq::{self, IrqReturn, ThreadedHandler, ThreadedIrqReturn},
     new_work,
-    work::Work,
+    work::{self, Work},
 };
 
 /// How often the driver looks for what it may have missed.
@@ -75,8 +75,8 @@ impl Timer {
                         .recover(|entry| adapter.dispatch(kind, entry));
                 }
             }
-            if adapter.firmware.is_dead() {
-                return adapter.give_up();
+            if adapter.give_up_if_dead() {
+                return;
             }
             adapter.ports().for_each(|port| port.catch_up());
             work.queue_after(TICK);
@@ -92,24 +92,17 @@ impl Drop for Timer {
     }
 }
 
-/// A working adapter.
-///
-/// Fields are dropped in order. Clients need events until they have gone, and the last field to go
-/// frees what the adapter has in firmware.
-pub(crate) struct Binding {
-    _debugfs: Pin<KBox<debugfs::Scope<Arc<Adapter>>>>,
-    _registration: Registration<Adapter>,
+/// An adapter whose events are being handled. Fields are dropped in order.
+struct Running {
     removal: Timer,
     _timer: Timer,
     _interrupts: [irq::Registration<Interrupt>; 2],
+    adapter: Arc<Adapter>,
 }
 
-impl Binding {
-    /// # Safety
-    ///
-    /// The result is dropped by the time that the hypervisor's device is unbound.
-    pub(crate) unsafe fn new(hypervisor: KBox<dyn Hypervisor>) -> Result<Self> {
-        let adapter = Adapter::new(hypervisor)?;
+impl Running {
+    #[inline(never)]
+    fn new(adapter: Arc<Adapter>) -> Result<KBox<Self>> {
         let interrupts = [
             Interrupt::request(&adapter, EqKind::Ordinary, "ehca_eq")?,
             Interrupt::request(&adapter, EqKind::Notification, "ehca_neq")?,
@@ -117,49 +110,75 @@ impl Binding {
         // The notification queue stays silent if its first entry came before its handler.
         adapter
             .neq
-            .serve(|entry| adapter.dispatch(EqKind::Notification, entry));
-        let timer = Timer::start(&adapter)?;
-        let removal = Timer::for_removal(&adapter)?;
-
-        let device = adapter.firmware.device();
-        let module = kernel::module::this_module::<EhcaModule>();
-        let mut builder = Builder::new(module, c"ehca%d", adapter.info.node_guid())
-            .node_description(description())
-            .events(&adapter.events)
-            .multicast();
-        if adapter.srqs.limit != 0 {
-            builder = builder.shared_receive_queues();
-        }
-        for port in adapter.ports() {
-            builder = builder.port(rdma::Port::infiniband(port.tables))?;
-        }
-        // SAFETY: The registration is dropped with the result, as the caller guarantees. The pages
-        // of a resource that firmware will not free are never freed.
-        let builder = unsafe { builder.dma_device(device) };
-        let registration = builder.register(device, adapter.clone())?;
-
-        let debugfs = publish_state(&adapter)?;
-        dev_info!(
-            device,
-            "eHCA at hardware level {:#x}, ports: {}, Rust driver {}\n",
-            adapter.hardware_level,
-            adapter.ports().count(),
-            support::version()
-        );
-        Ok(Self {
-            _debugfs: debugfs,
-            _registration: registration,
-            removal,
-            _timer: timer,
+            .serve_early(|entry| adapter.dispatch(EqKind::Notification, entry));
+        let running = Self {
+            _timer: Timer::start(&adapter)?,
+            removal: Timer::for_removal(&adapter)?,
             _interrupts: interrupts,
+            adapter,
+        };
+        Ok(KBox::new(running, GFP_KERNEL)?)
+    }
+}
+
+/// A working adapter.
+///
+/// Fields are dropped in order. Clients need events until they have gone, and the last field to go
+/// frees what the adapter has in firmware.
+pub(crate) struct Binding {
+    _debugfs: Pin<KBox<debugfs::Scope<Arc<Adapter>>>>,
+    _registration: Registration<Adapter>,
+    running: KBox<Running>,
+}
+
+impl Binding {
+    /// Registration goes through `ib_core` and its clients, and back into the driver. So it has a
+    /// stack to itself, and each step before it has a frame of its own.
+    ///
+    /// # Safety
+    ///
+    /// The result is dropped by the time that the hypervisor's device is unbound.
+    pub(crate) unsafe fn new(hypervisor: KBox<dyn Hypervisor>) -> Result<Self> {
+        work::on_worker(move || {
+            let running = Running::new(Adapter::new(hypervisor)?)?;
+            let (adapter, device) = (&running.adapter, running.adapter.firmware.device());
+            // SAFETY: The registration is dropped with the result, as the caller guarantees.
+            let registration = unsafe { describe(adapter) }?.register(device, adapter.clone())?;
+            Ok(Self {
+                _debugfs: announce(adapter)?,
+                _registration: registration,
+                running,
+            })
         })
     }
 }
 
 impl Drop for Binding {
     fn drop(&mut self) {
-        self.removal.0.queue_after(REMOVAL_PATIENCE);
+        self.running.removal.0.queue_after(REMOVAL_PATIENCE);
     }
+}
+
+/// # Safety
+///
+/// The registration is dropped by the time that the adapter's device is unbound.
+#[inline(never)]
+unsafe fn describe(adapter: &Adapter) -> Result<Builder<Adapter>> {
+    let module = kernel::module::this_module::<EhcaModule>();
+    let mut builder = Builder::new(module, c"ehca%d", adapter.info.node_guid())
+        .node_description(description())
+        .events(&adapter.events)
+        .mad_agents()
+        .multicast();
+    if adapter.srqs.limit != 0 {
+        builder = builder.shared_receive_queues();
+    }
+    for port in adapter.ports() {
+        builder = builder.port(rdma::Port::infiniband(port.tables))?;
+    }
+    // SAFETY: By the caller's guarantee. The pages of a resource that firmware will not free are
+    // never freed.
+    Ok(unsafe { builder.dma_device(adapter.firmware.device()) })
 }
 
 /// What sysfs shows. The fabric sees firmware's description, which the partition cannot change.
@@ -168,8 +187,9 @@ fn description() -> NodeDescription {
     core::array::from_fn(|index| text.get(index).copied().unwrap_or(0))
 }
 
-/// Creates `ib_ehca-DEVICE` in debugfs.
-fn publish_state(adapter: &Arc<Adapter>) -> Result<Pin<KBox<debugfs::Scope<Arc<Adapter>>>>> {
+/// Creates `ib_ehca-DEVICE` in debugfs, and logs that the adapter is ready.
+#[inline(never)]
+fn announce(adapter: &Arc<Adapter>) -> Result<Pin<KBox<debugfs::Scope<Arc<Adapter>>>>> {
     let name = CString::try_from_fmt(fmt!("ib_ehca-{}", adapter.firmware.device().name()))?;
     let scope = debugfs::Scope::dir(adapter.clone(), &name, |adapter, dir| {
         dir.read_callback_file(c"eqs", adapter, &|adapter: &Arc<Adapter>, out| {
@@ -180,5 +200,13 @@ fn publish_state(adapter: &Arc<Adapter>) -> Result<Pin<KBox<debugfs::Scope<Arc<A
             adapter.firmware.write_history(out)
         });
     });
-    KBox::pin_init(scope, GFP_KERNEL)
+    let scope = KBox::pin_init(scope, GFP_KERNEL)?;
+    dev_info!(
+        adapter.firmware.device(),
+        "eHCA at hardware level {:#x}, ports: {}, Rust driver {}\n",
+        adapter.hardware_level,
+        adapter.ports().count(),
+        support::version()
+    );
+    Ok(scope)
 }

@@ -91,6 +91,7 @@ impl CompletionQueue {
     }
 
     /// Lets the completions of `qp` through, until [`Self::remove_member`].
+    #[inline(never)]
     pub(crate) fn add_member(&self, qp: &Arc<QueuePair>) -> Result {
         let node = RBTreeNode::new(qp.token, qp.clone(), GFP_KERNEL)?;
         self.consumer.lock().members.insert(node);

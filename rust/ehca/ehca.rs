@@ -8,7 +8,7 @@
 //! - `hypervisor` is what a platform provides, as `pseries` and `mailbox` do, and `firmware` makes
 //!   calls through it.
 //! - `resource`, `eq`, `cq`, `qp`, `srq`, `memory` and `port` each own something in firmware, and
-//!   `adapter` holds them together.
+//!   `adapter` holds them together. `pma` fetches a port's counters.
 //! - `provider` and `verbs` face `ib_core`, and `binding` starts and stops it all.
 //!
 //! See `Documentation/ehca.rst`.
@@ -30,6 +30,7 @@ mod mailbox;
 mod memory;
 mod notifier;
 mod params;
+mod pma;
 mod port;
 mod provider;
 #[cfg(CONFIG_IBMEBUS)]

@@ -18,11 +18,14 @@ use kernel::{
         atomic::{Atomic, Full, Relaxed},
         Arc, Mutex,
     },
+    time::{delay::fsleep, Delta},
 };
 use support::irq;
 
 /// How often to ask whether the adapter has finished presenting an interrupt.
 const INTERRUPT_QUERIES: u32 = 100;
+/// How long an entry may be ahead of its interrupt before that counts as lost.
+const INTERRUPT_GRACE: Delta = Delta::from_millis(250);
 
 /// A ring of events. Only its size keeps it from overflowing: the adapter never learns how far the
 /// driver has read.
@@ -39,6 +42,7 @@ pub(crate) struct EventQueue {
 }
 
 impl EventQueue {
+    #[inline(never)]
     pub(crate) fn new(
         firmware: &Arc<Firmware>,
         kind: EqKind,
@@ -87,10 +91,29 @@ impl EventQueue {
         self.drain(&mut ring, handle);
     }
 
-    /// Passes on the entries that no interrupt has announced, and revives the interrupt.
-    pub(crate) fn recover(&self, handle: impl FnMut(u64)) {
+    /// Passes on the entries that came before the interrupt had a handler, if there are any.
+    pub(crate) fn serve_early(&self, handle: impl FnMut(u64)) {
         let mut ring = self.ring.lock();
-        if !ring.is_ready(event::TOGGLE_AT) || self.announced.load(Relaxed) {
+        if ring.is_ready(event::TOGGLE_AT) {
+            self.drain(&mut ring, handle);
+        }
+    }
+
+    /// The lap and the position of an entry that no interrupt has announced, if there is one.
+    fn unannounced(&self, ring: &Ring) -> Option<(u64, usize)> {
+        let waits = ring.is_ready(event::TOGGLE_AT) && !self.announced.load(Relaxed);
+        waits.then(|| (ring.lap(), ring.position()))
+    }
+
+    /// Passes on the entries whose interrupt was lost, and revives the interrupt.
+    pub(crate) fn recover(&self, handle: impl FnMut(u64)) {
+        let Some(entry) = self.unannounced(&self.ring.lock()) else {
+            return;
+        };
+        // Every entry is written before its interrupt is raised.
+        fsleep(INTERRUPT_GRACE);
+        let mut ring = self.ring.lock();
+        if self.unannounced(&ring) != Some(entry) {
             return;
         }
         self.resource.firmware.counters.lost_interrupts.bump();

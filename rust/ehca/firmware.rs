@@ -7,7 +7,7 @@
 use crate::{
     abi::{
         adapter::{AdapterInfo, Capability},
-        hcall::{Call, Handle, Opcode, Outputs, Status},
+        hcall::{Call, Handle, Opcode, Outputs, Registers, Status},
         PAGE_SIZE,
     },
     counters::AdapterCounters,
@@ -109,10 +109,10 @@ impl Firmware {
             .wrapping_sub(self.hypervisor.dma_base())
     }
 
-    fn call_once(&self, call: &Call) -> (Status, Outputs) {
-        let mut registers = call.registers(self.hypervisor.adapter());
+    fn call_once(&self, call: &Call, registers: &mut Registers) -> Status {
+        *registers = call.registers(self.hypervisor.adapter());
         let serial = self.serialise.load(Relaxed).then(|| ONE_AT_A_TIME.lock());
-        let status = self.hypervisor.call(call.opcode, &mut registers);
+        let status = self.hypervisor.call(call.opcode, registers);
         drop(serial);
 
         self.counters.hcalls.bump();
@@ -123,23 +123,26 @@ impl Firmware {
         let slot = history.count % HISTORY;
         history.calls[slot] = Some((*call, status));
         history.count = history.count.wrapping_add(1);
-        (status, Outputs(registers))
+        status
     }
 
     /// Makes a call, waiting as long as firmware asks, and leaves its status to the caller.
     pub(crate) fn attempt(&self, call: &Call) -> (Status, Outputs) {
-        for _ in 1..ATTEMPTS {
-            let (status, outputs) = self.call_once(call);
-            let Some(delay) = status.busy_for_ms() else {
+        let (mut outputs, mut left) = (Outputs([0; 9]), ATTEMPTS);
+        loop {
+            let status = self.call_once(call, &mut outputs.0);
+            left -= 1;
+            let Some(delay) = status.busy_for_ms().filter(|_| left != 0) else {
                 return (status, outputs);
             };
             self.counters.hcall_busy_retries.bump();
             fsleep(Delta::from_millis(delay.into()));
         }
-        self.call_once(call)
     }
 
     /// Logs that a call about `subject` has failed, and picks the error for it.
+    #[cold]
+    #[inline(never)]
     pub(crate) fn refused(
         &self,
         opcode: Opcode,
@@ -206,6 +209,11 @@ impl Firmware {
         self.dead.load(Relaxed)
     }
 
+    /// Whether [`Self::is_dead`] has said so. Works in any context.
+    pub(crate) fn is_known_dead(&self) -> bool {
+        self.dead.load(Relaxed)
+    }
+
     /// Borrows the control block, zeroed.
     pub(crate) fn block(&self) -> ControlBlock<'_> {
         let buffer = self.block.lock();
@@ -216,10 +224,13 @@ impl Firmware {
         }
     }
 
-    pub(crate) fn query_adapter(&self) -> Result<AdapterInfo> {
+    #[inline(never)]
+    pub(crate) fn query_adapter(&self) -> Result<KBox<AdapterInfo>> {
+        let mut info = KBox::new(AdapterInfo([0; AdapterInfo::SIZE]), GFP_KERNEL)?;
         let block = self.block();
         self.call(Call::query_hca(block.address), "the adapter")?;
-        block.head().map(AdapterInfo)
+        block.window().read_bytes(0, &mut info.0)?;
+        Ok(info)
     }
 
     /// Fetches what firmware knows of a resource's error, and logs it for IBM's service to read.

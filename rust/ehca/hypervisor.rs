@@ -6,6 +6,7 @@ use crate::abi::{
     hcall::{Handle, Opcode, Registers, Status},
     PAGE_SIZE,
 };
+use core::ops::Range;
 use kernel::{
     device::{Bound, Device},
     prelude::*,
@@ -28,6 +29,11 @@ pub(crate) trait Hypervisor: Send + Sync {
 
     /// The DMA address that the device's bus gives to physical address 0.
     fn dma_base(&self) -> u64;
+
+    /// The physical addresses of the memory that backs 16 GiB huge pages.
+    fn huge_pages(&self) -> Result<KVec<Range<u64>>> {
+        Ok(KVec::new())
+    }
 
     /// Maps the register page at an address that firmware has returned.
     fn map_registers(&self, address: u64) -> Result<RegisterPage>;

@@ -24,6 +24,7 @@ use support::{
     irq,
     mmio::Mmio,
     pci::{Function, VectorKind, Vectors},
+    work,
 };
 
 const CONTROL_BAR: u32 = 0;
@@ -135,11 +136,15 @@ impl pci::Driver for MailboxDriver {
         function.set_master();
 
         let block = Buffer::new(function.device(), size_of::<(u64, Registers)>())?;
+        // This goes deep into the interrupt core, and the task's stack is half used.
+        let shared = function.clone();
+        let vectors =
+            work::on_worker(move || Vectors::new(&shared, VectorKind::MsiX, VECTORS, VECTORS))?;
         let mailbox = Mailbox {
             block: KBox::pin_init(new_mutex!(block, "ehca::mailbox"), GFP_KERNEL)?,
             adapter: Handle(control.read_be64(register::HANDLE)),
             control,
-            vectors: Vectors::new(&function, VectorKind::MsiX, VECTORS, VECTORS)?,
+            vectors,
             function,
         };
         let mailbox = KBox::new(mailbox, GFP_KERNEL)?;

@@ -13,9 +13,11 @@ use crate::{
     counters::PortCounters,
     firmware::{ControlBlock, Firmware},
     logic::{
+        pma,
         redirect::{self, Arrival, Verdict},
         saved::{PortEvent, Saved},
     },
+    pma::PmaClient,
     qp::QueuePair,
 };
 use core::ptr;
@@ -72,6 +74,7 @@ pub(crate) struct Port {
     pub(crate) counters: PortCounters,
     firmware: Arc<Firmware>,
     events: Events,
+    pma: Arc<PmaClient>,
     #[pin]
     snapshot: IrqLock<Snapshot>,
     #[pin]
@@ -110,6 +113,7 @@ impl<'a> Query<'a> {
 }
 
 impl Port {
+    #[inline(never)]
     pub(crate) fn new(
         firmware: &Arc<Firmware>,
         events: &Events,
@@ -132,12 +136,14 @@ impl Port {
             saved: query.saved(),
             agent: None,
         };
+        let pma = PmaClient::new()?;
         let port = pin_init!(Self {
             number,
             tables,
             counters: PortCounters::new(),
             firmware: firmware.clone(),
             events: events.clone(),
+            pma,
             snapshot <- new_irq_lock!(snapshot, "ehca::snapshot"),
             gate <- new_mutex!(Gate::default(), "ehca::gate"),
             backlog <- new_mutex!([None; NOTICE_KINDS], "ehca::backlog"),
@@ -279,6 +285,7 @@ impl Port {
         };
         let mut old = core::mem::replace(&mut self.snapshot.lock().saved, new);
         self.resume_waiters(backlog.contains(&Some(PortNotice::Available)));
+        self.pma.port_changed();
         for notice in backlog.iter_mut().filter_map(Option::take) {
             self.announce(notice, &old, &new);
             old = new;
@@ -315,6 +322,10 @@ impl Port {
             let snapshot = self.snapshot.lock();
             (snapshot.saved, snapshot.agent)
         };
+        if arrival.is_none() && pma::is_served(request.mad) {
+            PmaClient::answer(&self.pma, request, (&saved, agent), reply);
+            return Ok(MadOutcome::Reply);
+        }
         match redirect::answer(request.mad, arrival.as_ref(), &saved, agent, reply) {
             Verdict::Pass => return Ok(MadOutcome::Unclaimed),
             Verdict::Fail => return Err(EINVAL),

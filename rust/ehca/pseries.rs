@@ -10,6 +10,7 @@ use crate::{
     binding::Binding,
     hypervisor::{Hypervisor, RegisterPage},
 };
+use core::ops::Range;
 use kernel::{
     device::{Bound, Core, Device},
     dma::{Device as _, DmaMask},
@@ -45,6 +46,10 @@ impl Hypervisor for Partition {
 
     fn dma_base(&self) -> u64 {
         ibmebus::dma_base()
+    }
+
+    fn huge_pages(&self) -> Result<KVec<Range<u64>>> {
+        ibmebus::huge_pages()
     }
 
     fn map_registers(&self, address: u64) -> Result<RegisterPage> {

@@ -8,7 +8,10 @@ use kernel::{
     new_mutex,
     prelude::*,
     rbtree::RBTree,
-    sync::{Arc, Mutex},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
 };
 use support::{ratelimited, table::Table};
 
@@ -17,19 +20,51 @@ const SPAN: u32 = 1 << 24;
 
 struct Numbers {
     taken: RBTree<u32, ()>,
-    count: u32,
     /// Tokens go round, so that a late event does not meet a new object.
     next: u32,
 }
 
-/// The objects of one kind. Their number is limited because only its size keeps the event queue
-/// from overflowing.
+/// A limit on the number of objects, because only its size keeps the event queue from overflowing.
+pub(crate) struct Quota {
+    /// The objects and their parameter, for messages.
+    name: &'static str,
+    limit: u32,
+    used: Atomic<u32>,
+}
+
+impl Quota {
+    pub(crate) fn new(name: &'static str, limit: u32) -> Result<Arc<Self>> {
+        let (limit, used) = (limit.min(SPAN), Atomic::new(0));
+        Ok(Arc::new(Self { name, limit, used }, GFP_KERNEL)?)
+    }
+
+    fn take(&self, firmware: &Firmware) -> Result {
+        if self.used.fetch_add(1, Relaxed) < self.limit {
+            return Ok(());
+        }
+        self.give_back();
+        let (device, limit, name) = (firmware.device(), self.limit, self.name);
+        ratelimited!(dev_warn!(
+            device,
+            "reached the limit of {} {}\n",
+            limit,
+            name
+        ));
+        Err(ENOMEM)
+    }
+
+    fn give_back(&self) {
+        self.used.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The objects of one kind.
 #[pin_data]
 pub(crate) struct Registry<T> {
-    /// The objects and their limit, for messages.
-    name: &'static str,
-    first: u32,
+    quota: Arc<Quota>,
+    /// The most objects that it and the other registries with its quota can have.
     pub(crate) limit: u32,
+    first: u32,
     #[pin]
     numbers: Mutex<Numbers>,
     #[pin]
@@ -38,16 +73,15 @@ pub(crate) struct Registry<T> {
 
 impl<T> Registry<T> {
     /// Registries with different `series`, 0 or 1, have no token in common.
-    pub(crate) fn new(name: &'static str, series: u32, limit: u32) -> Result<Arc<Self>> {
+    pub(crate) fn new(series: u32, quota: &Arc<Quota>) -> Result<Arc<Self>> {
         let numbers = Numbers {
             taken: RBTree::new(),
-            count: 0,
             next: 0,
         };
         let registry = pin_init!(Self {
-            name,
+            quota: quota.clone(),
+            limit: quota.limit,
             first: series * SPAN,
-            limit: limit.min(SPAN),
             numbers <- new_mutex!(numbers, "ehca::tokens"),
             table <- Table::new(),
         });
@@ -74,18 +108,10 @@ pub(crate) struct Token<T> {
 }
 
 impl<T> Token<T> {
+    #[inline(never)]
     pub(crate) fn reserve(registry: &Arc<Registry<T>>, firmware: &Firmware) -> Result<Self> {
+        registry.quota.take(firmware)?;
         let mut numbers = registry.numbers.lock();
-        if numbers.count >= registry.limit {
-            let (device, limit, name) = (firmware.device(), registry.limit, registry.name);
-            ratelimited!(dev_warn!(
-                device,
-                "reached the limit of {} {}\n",
-                limit,
-                name
-            ));
-            return Err(ENOMEM);
-        }
         let number = loop {
             let number = registry.first + numbers.next;
             numbers.next = (numbers.next + 1) % SPAN;
@@ -95,8 +121,8 @@ impl<T> Token<T> {
         };
         numbers
             .taken
-            .try_create_and_insert(number, (), GFP_KERNEL)?;
-        numbers.count += 1;
+            .try_create_and_insert(number, (), GFP_KERNEL)
+            .inspect_err(|_| registry.quota.give_back())?;
         Ok(Self {
             registry: registry.clone(),
             number,
@@ -104,6 +130,7 @@ impl<T> Token<T> {
     }
 
     /// Lets events find `object`.
+    #[inline(never)]
     pub(crate) fn publish(self, object: Arc<T>) -> Result<Published<T>> {
         let published = Published {
             object,
@@ -117,9 +144,8 @@ impl<T> Token<T> {
 
 impl<T> Drop for Token<T> {
     fn drop(&mut self) {
-        let mut numbers = self.registry.numbers.lock();
-        numbers.taken.remove(&self.number);
-        numbers.count -= 1;
+        self.registry.numbers.lock().taken.remove(&self.number);
+        self.registry.quota.give_back();
     }
 }
 

@@ -7,7 +7,7 @@ use crate::{
         hcall::{Call, Disable, Granted, Handle, Opcode, Outputs, QueueType, Status},
         qp, PAGE_SIZE,
     },
-    firmware::Firmware,
+    firmware::{ControlBlock, Firmware},
     hypervisor::RegisterPage,
 };
 use kernel::{fmt, prelude::*, sync::Arc};
@@ -80,6 +80,8 @@ impl Resource {
     }
 
     /// Logs that firmware has made the resource in a way that cannot work.
+    #[cold]
+    #[inline(never)]
     pub(crate) fn implausible(&self, what: fmt::Arguments<'_>) -> Error {
         let device = self.firmware.device();
         ratelimited!(dev_err!(device, "firmware gave {} {}\n", self, what));
@@ -103,11 +105,7 @@ impl Resource {
         let pages = Chunks::new(self.firmware.device(), count * PAGE_SIZE, PAGE_SIZE)?;
         let pages = Arc::new(pages, GFP_KERNEL)?;
         self.pages[queue as usize] = Some(pages.clone());
-        for (index, page) in pages.chunks().iter().enumerate() {
-            let address = self.firmware.physical(page);
-            let call = Call::register_queue_page(self.handle, queue, address);
-            self.register(call, last && index + 1 == count)?;
-        }
+        self.register_ring(queue, &pages, last)?;
         Ok(Ring {
             pages,
             entry_size,
@@ -117,6 +115,17 @@ impl Resource {
         })
     }
 
+    #[inline(never)]
+    fn register_ring(&self, queue: QueueType, pages: &Chunks, last: bool) -> Result {
+        let pages = pages.chunks();
+        for (index, page) in pages.iter().enumerate() {
+            let address = self.firmware.physical(page);
+            let call = Call::register_queue_page(self.handle, queue, address);
+            self.register(call, last && index + 1 == pages.len())?;
+        }
+        Ok(())
+    }
+
     pub(crate) fn map_registers(&self, address: u64) -> Result<RegisterPage> {
         match self.firmware.hypervisor.map_registers(address) {
             Err(EINVAL) => Err(self.implausible(fmt!("registers at {address:#x}"))),
@@ -124,27 +133,28 @@ impl Resource {
         }
     }
 
-    /// Reads the attributes of a QP or a shared receive queue.
-    pub(crate) fn query_qp(&self) -> Result<qp::Attributes> {
-        let block = self.firmware.block();
-        self.call(Call::query_qp(self.handle, block.address))?;
-        let mut attributes = qp::Attributes::RESET;
-        for (index, word) in attributes.0.iter_mut().enumerate() {
-            *word = block.window().read(4 * index)?;
+    /// Borrows the control block, zeroed, for calls about this QP or shared receive queue.
+    pub(crate) fn blank_block(&self) -> QpBlock<'_> {
+        QpBlock {
+            block: self.firmware.block(),
+            resource: self,
         }
+    }
+
+    /// Borrows the control block, with the attributes of this QP or shared receive queue in it.
+    pub(crate) fn query_qp(&self) -> Result<QpBlock<'_>> {
+        let attributes = self.blank_block();
+        self.call(Call::query_qp(self.handle, attributes.block.address))?;
         Ok(attributes)
     }
 
-    /// Changes the attributes of a QP or a shared receive queue.
-    pub(crate) fn modify_qp(&self, update: &qp::Update) -> Result {
-        let block = self.firmware.block();
-        // Firmware has only ever been given blocks whose other fields hold the present values.
-        self.call(Call::query_qp(self.handle, block.address))?;
-        for (offset, value) in update.words() {
-            block.window().write(offset, value)?;
-        }
-        let call = Call::modify_qp(self.handle, update.mask(), block.address);
-        self.call(call).map(drop)
+    /// Disables this QP, and returns the DMA addresses of the next send and receive WQE.
+    pub(crate) fn stopped_wqes(&self, reason: Disable) -> Result<[u64; 2]> {
+        let physical = self
+            .call(Call::disable(self.handle, reason))?
+            .stopped_wqes();
+        let base = self.firmware.hypervisor.dma_base();
+        Ok(physical.map(|address| address.wrapping_add(base)))
     }
 
     pub(crate) fn log_error_data(&self) {
@@ -168,6 +178,7 @@ impl Resource {
 }
 
 impl Drop for Resource {
+    #[inline(never)]
     fn drop(&mut self) {
         // One more try costs little, next to what a failure leaks.
         if self.free().or_else(|_| self.free()).is_err() {
@@ -180,6 +191,33 @@ impl Drop for Resource {
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {:#x}", self.kind.name(), self.handle.0)
+    }
+}
+
+/// The control block, laid out as the attributes of a QP. It holds [`Firmware::block`].
+pub(crate) struct QpBlock<'a> {
+    block: ControlBlock<'a>,
+    resource: &'a Resource,
+}
+
+impl QpBlock<'_> {
+    /// Has firmware take the attributes in `mask`.
+    pub(crate) fn modify(mask: u64, this: &Self) -> Result {
+        let call = Call::modify_qp(this.resource.handle, mask, this.block.address);
+        this.resource.call(call).map(drop)
+    }
+}
+
+// No access can fail: every word lies within the page.
+static_assert!(4 * qp::WORDS <= PAGE_SIZE);
+
+impl qp::Block for QpBlock<'_> {
+    fn word(&self, index: usize) -> u32 {
+        self.block.window().read(4 * index).unwrap_or(0)
+    }
+
+    fn set_word(&mut self, index: usize, value: u32) {
+        let _ = self.block.window().write(4 * index, value);
     }
 }
 
@@ -215,12 +253,18 @@ impl Ring {
         self.pages.window(offset, self.entry_size)
     }
 
+    /// How many entries before the driver's position the one at a DMA address is.
+    pub(crate) fn distance_from(&self, address: u64) -> Option<usize> {
+        (self.position + self.entries - self.index_of(address)?).checked_rem(self.entries)
+    }
+
     /// The index of the entry at a DMA address.
     pub(crate) fn index_of(&self, address: u64) -> Option<usize> {
         let mut pages = self.pages.chunks().iter().enumerate();
         pages.find_map(|(number, page)| {
             let offset = usize::try_from(address.checked_sub(page.dma_address())?).ok()?;
-            (offset < PAGE_SIZE).then(|| (number * PAGE_SIZE + offset) / self.entry_size)
+            (offset < PAGE_SIZE)
+                .then(|| (number * PAGE_SIZE + offset).checked_div(self.entry_size))?
         })
     }
 

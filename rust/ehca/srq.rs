@@ -5,14 +5,19 @@
 use crate::{
     abi::{
         event::QpNotice,
-        hcall::{Call, Handle, QpRequest, QueueSize, Service, Variant},
-        qp::{self, State, Update},
+        hcall::{Call, GrantedQueue, Handle, QpRequest, QueueSize, Service, Variant},
+        qp::{self, Block},
         wqe::{Header, MAX_SRQ_SGES},
     },
     adapter::Adapter,
-    logic::ledger::{Pool, PoolSlot, RequestId, Ticket},
+    hypervisor::RegisterPage,
+    logic::{
+        ledger::{Pool, PoolSlot, RequestId, Ticket},
+        transition,
+    },
+    memory::AllMemory,
     registry::{Published, Token},
-    resource::{Kind, Resource},
+    resource::{Kind, QpBlock, Resource},
     work_queue::{Shape, Side, WqeRing},
 };
 use kernel::{prelude::*, sync::Arc};
@@ -38,6 +43,63 @@ pub(crate) struct SharedQueue {
     pub(crate) size: SrqAttributes,
 }
 
+/// A new SRQ in firmware.
+///
+/// IPoIB creates one deep within probe, so each step of making it has a frame of its own.
+struct Allocation {
+    // Unmapped before the resource is freed.
+    registers: Arc<RegisterPage>,
+    resource: Resource,
+    /// What was asked for, and what firmware has granted.
+    size: (Shape, GrantedQueue),
+    number: Qpn,
+}
+
+impl Allocation {
+    #[inline(never)]
+    fn new(adapter: &Adapter, init: &SrqInit<'_, Adapter>, token: u32) -> Result<KBox<Self>> {
+        let wanted = init.attributes;
+        let shape = Shape {
+            requests: wanted.requests.try_into()?,
+            segments: wanted.segments,
+            hidden_segments: 0,
+        };
+        let call = Call::alloc_qp(&QpRequest {
+            service: Service::Rc,
+            variant: Variant::Srq {
+                limit: wanted.limit.try_into()?,
+            },
+            send_cq: Handle::default(),
+            receive_cq: Handle::default(),
+            eq: adapter.eq.handle(),
+            token,
+            pd: **init.pd,
+            send: QueueSize::default(),
+            receive: QueueSize {
+                requests: shape.requests,
+                sges: wanted.segments.try_into()?,
+            },
+        });
+        let (resource, outputs) = Resource::new(&adapter.firmware, Kind::Srq, call)?;
+        let allocation = try_init!(Self {
+            registers: Arc::new(resource.map_registers(outputs.qp_registers())?, GFP_KERNEL)?,
+            resource,
+            size: (shape, outputs.qp_receive_queue()),
+            number: outputs.qp_number(),
+        });
+        KBox::init(allocation, GFP_KERNEL)
+    }
+
+    /// Registers the ring's pages, and takes the SRQ to RTR.
+    #[inline(never)]
+    fn start(&mut self) -> Result<WqeRing> {
+        let resource = &mut self.resource;
+        let ring = WqeRing::new(resource, &self.registers, Side::Receive, self.size, true)?;
+        transition::start_srq(&mut resource.blank_block(), QpBlock::modify)?;
+        Ok(ring)
+    }
+}
+
 impl SharedQueue {
     pub(crate) fn create(adapter: &Adapter, init: SrqInit<'_, Adapter>) -> Result<Published<Self>> {
         let wanted = init.attributes;
@@ -47,34 +109,20 @@ impl SharedQueue {
         {
             return Err(EINVAL);
         }
-        let shape = Shape {
-            requests: wanted.requests.try_into()?,
-            segments: wanted.segments,
-            hidden_segments: 0,
-        };
         let token = Token::reserve(&adapter.srqs, &adapter.firmware)?;
-        let call = Call::alloc_qp(&QpRequest {
-            service: Service::Rc,
-            variant: Variant::Srq {
-                limit: wanted.limit.try_into()?,
-            },
-            send_cq: Handle::default(),
-            receive_cq: Handle::default(),
-            eq: adapter.eq.handle(),
-            token: token.number,
-            pd: **init.pd,
-            send: QueueSize::default(),
-            receive: shape.size(),
-        });
-        let (mut resource, outputs) = Resource::new(&adapter.firmware, Kind::Srq, call)?;
-        let registers = Arc::new(resource.map_registers(outputs.qp_registers())?, GFP_KERNEL)?;
-        let sizes = (shape, outputs.qp_receive_queue());
-        let ring = WqeRing::new(&mut resource, &registers, Side::Receive, sizes, true)?;
+        let mut allocation = Allocation::new(adapter, &init, token.number)?;
+        let ring = allocation.start()?;
+        let srq = Self::new(allocation, ring, init.handle, token.number)?;
+        token.publish(srq)
+    }
 
-        resource.modify_qp(Update::new().set(qp::STATE, State::Init as u32))?;
-        resource.modify_qp(Update::new().set(qp::ENABLE, true))?;
-        resource.modify_qp(Update::new().set(qp::STATE, State::Rtr as u32))?;
-
+    #[inline(never)]
+    fn new(
+        allocation: KBox<Allocation>,
+        ring: WqeRing,
+        consumer: SrqHandle,
+        token: u32,
+    ) -> Result<Arc<Self>> {
         let mut slots = KVVec::with_capacity(ring.capacity.into(), GFP_KERNEL)?;
         for index in 0..ring.capacity {
             slots.push_within_capacity(PoolSlot::new(index))?;
@@ -87,31 +135,34 @@ impl SharedQueue {
         let receives = Receives {
             // SAFETY: Slots are filled and emptied only under `receives`, and emptied for the
             // adapter's CQEs.
-            ids: unsafe { init.handle.receive_ids(slots.len()) }?,
+            ids: unsafe { consumer.receive_ids(slots.len()) }?,
             pool: Pool::new(slots),
             ring,
         };
-        let number = token.number;
+        let Allocation {
+            registers,
+            resource,
+            number,
+            ..
+        } = KBox::into_inner(allocation);
+        drop(registers);
         let srq = pin_init!(Self {
             receives <- new_irq_lock!(receives, "ehca::srq"),
             resource,
-            consumer: init.handle,
-            token: number,
-            number: outputs.qp_number(),
+            consumer,
+            token,
+            number,
             size,
         });
-        token.publish(Arc::pin_init(srq, GFP_KERNEL)?)
+        Arc::pin_init(srq, GFP_KERNEL)
     }
 
     pub(crate) fn arm_limit(&self, limit: u32) -> Result {
         if limit > self.size.requests {
             return Err(EINVAL);
         }
-        self.resource.modify_qp(
-            Update::new()
-                .set(qp::SRQ_LIMIT, limit)
-                .set(qp::EVENT_LOG, qp::ARM_SRQ_LIMIT),
-        )
+        let mut block = self.resource.blank_block();
+        QpBlock::modify(transition::arm_srq(&mut block, limit), &block)
     }
 
     pub(crate) fn query(&self) -> Result<SrqAttributes> {
@@ -121,13 +172,14 @@ impl SharedQueue {
         })
     }
 
-    pub(crate) fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+    pub(crate) fn post(&self, memory: &AllMemory, requests: &mut ReceiveRequests<'_>) -> Result {
         let mut receives = self.receives.lock();
         let Receives { ring, pool, ids } = &mut *receives;
         let mut post_all = || {
             while let Some(request) = requests.peek() {
                 let (srq, ticket) = (self.token, pool.vacancy().ok_or(ENOMEM)?);
                 let id = RequestId::Shared { srq, ticket };
+                memory.check(request.segments())?;
                 ring.write(id, Header::receive(), request.segments())?;
                 requests.accept(ids, ticket.index())?;
                 ring.commit();

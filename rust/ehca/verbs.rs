@@ -118,12 +118,12 @@ impl Verbs for Adapter {
     }
 
     fn post_send(&self, qp: &Qp<Self>, requests: &mut SendRequests<'_, Self>) -> Result {
-        qp.real()?.post_send(requests)
+        qp.real()?.post_send(&self.memory, requests)
     }
 
     fn post_receive(&self, qp: &Qp<Self>, requests: &mut ReceiveRequests<'_>) -> Result {
         match &**qp {
-            AnyQp::Real(qp) => qp.post_receive(requests),
+            AnyQp::Real(qp) => qp.post_receive(&self.memory, requests),
             AnyQp::Inert(_) => {
                 requests.discard_all();
                 Ok(())
@@ -177,6 +177,6 @@ impl SharedReceiveQueues for Adapter {
     }
 
     fn post_srq_receive(&self, srq: &Srq<Self>, requests: &mut ReceiveRequests<'_>) -> Result {
-        srq.post(requests)
+        srq.post(&self.memory, requests)
     }
 }

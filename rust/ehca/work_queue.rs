@@ -4,7 +4,7 @@
 
 use crate::{
     abi::{
-        hcall::{GrantedQueue, QueueSize, QueueType},
+        hcall::{GrantedQueue, QueueType},
         wqe::{self, Header},
     },
     hypervisor::RegisterPage,
@@ -56,16 +56,6 @@ pub(crate) struct Shape {
     pub(crate) segments: u32,
     /// The scatter/gather entries whose room is not the consumer's to use.
     pub(crate) hidden_segments: u32,
-}
-
-impl Shape {
-    /// What to ask firmware for.
-    pub(crate) fn size(self) -> QueueSize {
-        QueueSize {
-            requests: self.requests,
-            sges: u8::try_from(self.segments + self.hidden_segments).unwrap_or(u8::MAX),
-        }
-    }
 }
 
 impl WqeRing {
@@ -158,6 +148,8 @@ pub(crate) struct WorkQueue {
     ledger: Ledger<Posted, KVVec<Option<Posted>>>,
     ids: RequestIds,
     mode: Mode,
+    /// The last request for which the adapter still owes a CQE, though it has stopped.
+    last_owed: Option<u64>,
     /// That of the CQ on which the requests complete.
     notifier: Arc<Notifier>,
 }
@@ -171,6 +163,7 @@ impl WorkQueue {
             ledger: Ledger::new(slots),
             ids,
             mode: Mode::Closed,
+            last_owed: None,
             notifier: notifier.clone(),
         })
     }
@@ -234,8 +227,7 @@ impl WorkQueue {
     pub(crate) fn submit(&mut self) {
         match self.mode {
             Mode::Open => self.ring.ring_doorbell(),
-            Mode::Flushing if self.outstanding() != 0 => self.notifier.request_flush(),
-            _ => {}
+            _ => self.request_flush(),
         }
     }
 
@@ -253,6 +245,30 @@ impl WorkQueue {
         self.submit();
     }
 
+    /// Notes the DMA address of the first WQE that the stopped adapter has not taken. Nothing is
+    /// flushed until the CQEs of those before it have come, or this is called with `None`.
+    pub(crate) fn set_stop_position(&mut self, address: Option<u64>) {
+        let untaken = address.and_then(|address| self.ring.ring.distance_from(address));
+        self.last_owed = untaken.and_then(|untaken| {
+            let mut taken = self.ledger.all_but(untaken);
+            taken.rfind(|&serial| self.ids.is_awaited(self.slot(serial).into()))
+        });
+        self.request_flush();
+    }
+
+    fn may_flush(&self) -> bool {
+        let owed = self
+            .last_owed
+            .is_some_and(|serial| self.is_outstanding(serial));
+        self.mode == Mode::Flushing && self.outstanding() != 0 && !owed
+    }
+
+    fn request_flush(&self) {
+        if self.may_flush() {
+            self.notifier.request_flush();
+        }
+    }
+
     /// Takes the request that a completion names, if it is outstanding and a consumer's.
     pub(crate) fn complete(&mut self, serial: u64) -> Option<(Posted, Option<WrId<'_>>)> {
         // Only unsignaled sends may be passed over.
@@ -261,19 +277,22 @@ impl WorkQueue {
             return None;
         }
         let posted = self.ledger.complete(serial)?;
+        if self.last_owed.take_if(|owed| *owed <= serial).is_some() {
+            self.request_flush();
+        }
         let id = posted.slot.and_then(|slot| self.ids.take(slot.into()));
         Some((posted, id))
     }
 
     /// If the queue is flushing, completes its requests for as long as `may_go_on` agrees.
     ///
-    /// Returns whether nothing is left to flush.
+    /// Returns whether nothing is left that can be flushed now.
     pub(crate) fn flush(
         &mut self,
         completions: &mut Completions<'_>,
         may_go_on: impl Fn() -> bool,
     ) -> bool {
-        while self.mode == Mode::Flushing && self.outstanding() != 0 {
+        while self.may_flush() {
             if completions.is_full() || !may_go_on() {
                 return false;
             }
@@ -292,7 +311,7 @@ impl WorkQueue {
     pub(crate) fn purge_from(&mut self, failed: u64) -> Result {
         let ring = &self.ring.ring;
         let first = ring.index_of(failed).ok_or(EIO)?;
-        let count = (ring.position() + ring.entries() - first) % ring.entries();
+        let count = ring.distance_from(failed).ok_or(EIO)?;
         // The failed send itself may have been polled already.
         if count == 0 || count > self.outstanding() + 1 {
             return Err(EIO);

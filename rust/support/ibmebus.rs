@@ -5,7 +5,7 @@
 //! Its devices are platform devices, but on a bus of their own.
 
 use crate::{bindings, irq};
-use core::{marker::PhantomData, mem::offset_of};
+use core::{marker::PhantomData, mem::offset_of, ops::Range, ptr};
 use kernel::{
     device::CoreInternal,
     driver::{self, DriverLayout, RegistrationOps},
@@ -82,6 +82,34 @@ impl<T: platform::Driver> Adapter<T> {
 pub fn dma_base() -> u64 {
     // SAFETY: The function only returns a constant.
     unsafe { bindings::support_linear_map_base() as u64 }
+}
+
+/// The physical addresses of the memory that the device tree sets aside for 16 GiB huge pages.
+pub fn huge_pages() -> Result<KVec<Range<u64>>> {
+    const SIZE: u64 = 16 << 30;
+
+    let (mut blocks, mut node) = (KVec::new(), ptr::null_mut());
+    let mut result: Result = Ok(());
+    loop {
+        // SAFETY: `node` is null or has the reference of the last call, which this one drops.
+        node = unsafe { bindings::of_find_node_by_type(node, c"memory".as_char_ptr()) };
+        if node.is_null() {
+            return result.map(|()| blocks);
+        }
+        let (order, reg) = (c"ibm,expected#pages".as_char_ptr(), c"reg".as_char_ptr());
+        let (mut shift, mut start, mut size) = (0_u32, 0_u64, 0_u64);
+        // SAFETY: `node` has a reference, and each call writes one integer of the given type.
+        let described = unsafe {
+            bindings::of_property_read_u32_index(node, order, 0, &mut shift) == 0
+                && bindings::of_property_read_u64_index(node, reg, 0, &mut start) == 0
+                && bindings::of_property_read_u64_index(node, reg, 1, &mut size) == 0
+        };
+        if described && size == SIZE {
+            let end = start.saturating_add(SIZE.saturating_mul(2_u64.saturating_pow(shift)));
+            // The walk goes on after a failure, since only its end drops the last reference.
+            result = result.and(blocks.push(start..end, GFP_KERNEL).map_err(Error::from));
+        }
+    }
 }
 
 /// Makes a hypervisor call with the registers r4 to r12, replaces them, and returns the status.

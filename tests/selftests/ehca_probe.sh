@@ -66,18 +66,34 @@ spoil_removal() {
 	echo "every ${1}th of $calls calls"
 }
 
+# bind_short_of_memory N IN_TASK: the first allocations are those of the task that binds, and the
+# rest those of the worker that it has start the adapter.
+bind_short_of_memory() {
+	local drivers=(/sys/module/ib_ehca/drivers/*)
+
+	if (($1 <= $2)); then
+		write_short_of_memory "$1" "$EHCA_FUNCTION" "${drivers[0]}/bind"
+	else
+		write_with_workers_short_of_memory $(($1 - $2)) "$EHCA_FUNCTION" "${drivers[0]}/bind"
+	fi
+}
+
 # spoil_allocations STRIDE SEED SET
 spoil_allocations() {
-	local drivers=(/sys/module/ib_ehca/drivers/*) count step tried=0 refused=0
+	local in_task count step tried=0 refused=0
 
 	choose_allocations ib_ehca "$3"
+	filter_stacks require ib_ehca
 	unbind_if_bound
-	write_short_of_memory 1000000 "$EHCA_FUNCTION" "${drivers[0]}/bind"
-	count=$ALLOCATIONS
+	bind_short_of_memory 1000000 1000000
+	in_task=$ALLOCATIONS
+	ehca_driver unbind
+	bind_short_of_memory 1000000 0
+	((ALLOCATIONS > in_task)) || fail "the workers have made only $ALLOCATIONS allocations, and the task $in_task"
+	count=$((in_task + ALLOCATIONS))
 	ehca_driver unbind
 	for step in $(steps "$count" "$1" "$2"); do
-		write_short_of_memory "$step" "$EHCA_FUNCTION" "${drivers[0]}/bind" 2>/dev/null ||
-			refused=$((refused + 1))
+		bind_short_of_memory "$step" "$in_task" 2>/dev/null || refused=$((refused + 1))
 		unbind_if_bound
 		expect_no_resources "after allocation $step"
 		tried=$((tried + 1))

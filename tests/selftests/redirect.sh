@@ -116,18 +116,6 @@ with_grh() {
 		"3 $(redirect_reply "$request" "${2:-$(ehca_gid)}" "$3" "$(on node2 lid)" ffff)"
 }
 
-unreadable_counters() {
-	local path count=0
-
-	for path in "/sys/class/infiniband/$(adapter)"/ports/*/counters/*; do
-		count=$((count + 1))
-		if read -r 2>/dev/null <"$path"; then
-			fail "$path reads as $REPLY"
-		fi
-	done
-	((count > 0))
-}
-
 traffic() {
 	mad_send -n 100 "$(on node2 lid)" "$(performance_mad 01 03 0012)" >/dev/null
 }
@@ -256,13 +244,12 @@ check "the version is tested before the method" refused 00 03 0004
 check "a Send gets status 0x0008" refused 01 03 0008
 check "a Report gets status 0x0008" refused 01 06 0008
 check "a bad port fails" bad_ports
-check "a call without a completion fails" decides 0 1 none "$(performance_mad 01 01 0012)"
+check "ib_core's own query for ClassPortInfo fails" decides 0 1 none "$(performance_mad 01 01 0001)"
 check "another class is left to ib_core" other_class
 check "a GetResp is not answered" decides 0 1 local "$(performance_mad 01 81 0012)"
 check "nor is a GetResp of another version" decides 0 1 local "$(performance_mad 02 81 0012)"
 check "a valid GRH gives the GID, class and flow" with_grh global fec00000000000990123456789abcdef c35789ab
 check "a stale GRH is ignored" with_grh local "" 00500000
-check "sysfs counters give an error" on node2 unreadable_counters
 check "perfquery from the other node counts and resets" perfquery_from node1
 check "perfquery on the eHCA's node counts and resets" perfquery_from node2
 check "OpenSM's performance manager follows the redirect" performance_manager

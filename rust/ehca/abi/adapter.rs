@@ -23,9 +23,11 @@ pub(crate) enum Capability {
 
 /// The identity and limits of an adapter, and how much of it is in use.
 #[derive(Clone)]
-pub(crate) struct AdapterInfo(pub(crate) [u8; 0xf0]);
+pub(crate) struct AdapterInfo(pub(crate) [u8; Self::SIZE]);
 
 impl AdapterInfo {
+    pub(crate) const SIZE: usize = 0xf0;
+
     fields! {
         0x04 => current_qps: u32;
         0x08 => current_cqs: u32;
@@ -53,7 +55,6 @@ impl AdapterInfo {
         0xc8 => part_id: u16;
         0xcc => hardware_version: u32;
         0xd0 => node_guid: Guid;
-        0xe4 => max_srqs: u32;
     }
 
     pub(crate) fn has(&self, capability: Capability) -> bool {

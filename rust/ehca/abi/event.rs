@@ -10,6 +10,14 @@ pub(crate) const SIZE: usize = 8;
 /// The byte of an entry whose top bit flips with each lap of the ring.
 pub(crate) const TOGGLE_AT: usize = 0;
 
+/// The entries of the notification event queue.
+pub(crate) const NEQ_ENTRIES: u32 = 513;
+
+/// The entries of the ordinary queue: one for each event that can be pending. SRQs count as QPs.
+pub(crate) fn eq_entries(cqs: u32, qps: u32) -> u32 {
+    2 * cqs + 4 * qps
+}
+
 const COMPLETION: u64 = bit(1);
 type Code = Bits<2, 7>;
 

@@ -2,7 +2,7 @@
 
 //! Hypervisor calls: opcodes, statuses, and what goes in which register.
 
-use super::{bit, Bits};
+use super::{bit, wqe::DATAGRAM_EXTRA_SGES, Bits};
 use mad::{Gid, Lid, PortNumber, Qpn};
 
 /// Names a resource in firmware.
@@ -149,6 +149,21 @@ pub(crate) enum Service {
     Ud = 3,
 }
 
+impl Service {
+    /// The WQEs that a send queue needs for the driver's own requests.
+    pub(crate) fn spare_sends(self) -> u16 {
+        (self == Self::Rc).into()
+    }
+
+    /// The SGEs, in both work queues, whose room is not the consumer's to use.
+    pub(crate) fn hidden_sges(self) -> u32 {
+        match self {
+            Self::Ud => DATAGRAM_EXTRA_SGES,
+            Self::Rc | Self::Uc => 0,
+        }
+    }
+}
+
 /// How a QP relates to shared receive queues, which are QPs to firmware.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Variant {
@@ -157,7 +172,7 @@ pub(crate) enum Variant {
     Srq { limit: u16 },
 }
 
-/// The size of one work queue.
+/// The size of one work queue as its consumer wants it, or zeros if there is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct QueueSize {
     pub(crate) requests: u16,
@@ -192,6 +207,11 @@ pub(crate) struct PageSizeCode(pub(super) u8);
 impl PageSizeCode {
     pub(crate) fn bytes(self) -> u64 {
         (super::PAGE_SIZE as u64) << (4 * self.0)
+    }
+
+    /// The register that describes a region with such pages and these rights.
+    fn with_rights(self, rights: u32) -> u64 {
+        Bits::<0, 31>::with(rights) | Bits::<4, 7>::with(self.0.into())
     }
 }
 
@@ -263,11 +283,15 @@ impl Call {
             | Bits::<13, 15>::with(qp.service as u32)
             | Bits::<22, 23>::with(SIGNAL_PER_REQUEST)
             | kind::QP;
-        // A ring holds one entry more than can be outstanding.
-        let sizes = Bits::<0, 15>::with(qp.send.requests.saturating_add(1).into())
-            | Bits::<16, 31>::with(qp.receive.requests.saturating_add(1).into())
-            | Bits::<32, 39>::with(qp.send.sges.into())
-            | Bits::<40, 47>::with(qp.receive.sges.into());
+        // A ring holds one entry more than can be outstanding. What the service adds goes even to
+        // a queue that does not exist.
+        let entries = |requests: u16| u32::from(requests.saturating_add(1));
+        let sges = |queue: QueueSize| u32::from(queue.sges) + qp.service.hidden_sges();
+        let sends = qp.send.requests.saturating_add(qp.service.spare_sends());
+        let sizes = Bits::<0, 15>::with(entries(sends))
+            | Bits::<16, 31>::with(entries(qp.receive.requests))
+            | Bits::<32, 39>::with(sges(qp.send))
+            | Bits::<40, 47>::with(sges(qp.receive));
         let owner = Bits::<0, 31>::with(qp.token) | u64::from(qp.pd);
         let (send_cq, receive_cq) = (qp.send_cq.0, qp.receive_cq.0);
         Self::new(
@@ -280,17 +304,23 @@ impl Call {
 
     /// Allocates a region with no rights, for [`Self::share_mr`] to copy.
     pub(crate) fn alloc_mr(start: u64, length: u64, pages: PageSizeCode, pd: u32) -> Self {
-        let control = Bits::<4, 7>::with(pages.0.into());
         Self::new(
             Opcode::AllocResource,
-            [kind::MR, start, length, control, pd.into()],
+            [kind::MR, start, length, pages.with_rights(0), pd.into()],
         )
     }
 
-    pub(crate) fn share_mr(original: Handle, start: u64, rights: u32, pd: u32) -> Self {
+    /// `pages` is the size that the original has.
+    pub(crate) fn share_mr(
+        original: Handle,
+        start: u64,
+        rights: u32,
+        pages: PageSizeCode,
+        pd: u32,
+    ) -> Self {
         Self::new(
             Opcode::RegisterSmr,
-            [original.0, start, Bits::<0, 31>::with(rights), pd.into()],
+            [original.0, start, pages.with_rights(rights), pd.into()],
         )
     }
 
@@ -456,8 +486,8 @@ impl Outputs {
         Qpn::from_low_bits(self.low::<4>())
     }
 
-    /// The address of the send entry at which `H_DISABLE_AND_GET` stopped the QP.
-    pub(crate) fn stopped_send_entry(&self) -> u64 {
-        self.r::<4>() & !bit(0)
+    /// The addresses of the send and the receive WQE at which `H_DISABLE_AND_GET` stopped the QP.
+    pub(crate) fn stopped_wqes(&self) -> [u64; 2] {
+        [self.r::<4>(), self.r::<5>()].map(|address| address & !bit(0))
     }
 }

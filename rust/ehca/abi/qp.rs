@@ -3,7 +3,7 @@
 //! The block of `H_QUERY_QP` and `H_MODIFY_QP`.
 
 use super::bit;
-use mad::Gid;
+use mad::{Gid, Lid};
 
 /// The 32-bit words of the block that the driver reads or changes.
 pub(crate) const WORDS: usize = 0x108 / 4;
@@ -55,6 +55,10 @@ pub(crate) const EVENT_LOG: Field = field(0x100, 50);
 pub(crate) const RDMA_ENABLED: u32 = 3;
 /// The bit of [`EVENT_LOG`] that arms the limit of a shared receive queue.
 pub(crate) const ARM_SRQ_LIMIT: u32 = 0x1000_0000;
+/// The values of [`MIGRATION_STATE`].
+pub(crate) const MIGRATED: u32 = 1;
+pub(crate) const REARM: u32 = 2;
+pub(crate) const ARMED: u32 = 3;
 /// The most RDMA reads that a QP may have in flight, in each direction.
 pub(crate) const MAX_READS: u8 = 2;
 
@@ -104,41 +108,78 @@ const fn path(port: Field, pkey_index: Field, at: usize, first_bit: u32, gap: u3
 pub(crate) const PRIMARY: PathFields = path(field(0x10, 4), field(0x18, 6), 0x40, 16, 1);
 pub(crate) const ALTERNATE: PathFields = path(field(0x14, 5), field(0x1c, 7), 0x88, 31, 0);
 
-/// The attributes of a QP, in host byte order.
-#[derive(Clone)]
-pub(crate) struct Attributes(pub(crate) [u32; WORDS]);
+/// Where a connection's packets go.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Path {
+    pub(crate) dlid: Lid,
+    pub(crate) sl: u8,
+    pub(crate) path_bits: u8,
+    pub(crate) inter_packet_delay: u8,
+    pub(crate) route: Option<Route>,
+}
 
-impl Attributes {
-    /// Those of a new QP.
-    pub(crate) const RESET: Self = {
-        let mut words = [0; WORDS];
-        words[STATE.word] = State::Reset as u32;
-        Self(words)
-    };
+/// What a [`Path`] puts in a GRH.
+#[derive(Clone, Copy)]
+pub(crate) struct Route {
+    pub(crate) dgid: Gid,
+    pub(crate) sgid_index: u8,
+    pub(crate) flow_label: u32,
+    pub(crate) hop_limit: u8,
+    pub(crate) traffic_class: u8,
+}
 
-    /// What the attributes are after `update`.
-    pub(crate) fn with(mut self, update: &Update) -> Self {
-        for (offset, value) in update.words() {
-            self.0[offset / 4] = value;
+/// The attributes of a QP, wherever they are kept. An index is below [`WORDS`].
+pub(crate) trait Block {
+    fn word(&self, index: usize) -> u32;
+
+    fn set_word(&mut self, index: usize, value: u32);
+
+    fn get(&self, field: Field) -> u32 {
+        self.word(field.word)
+    }
+
+    /// Returns the mask that makes firmware take the value.
+    fn set(&mut self, field: Field, value: u32) -> u64 {
+        self.set_word(field.word, value);
+        field.mask
+    }
+
+    /// Writes `update` over the present attributes, and returns the mask for it.
+    fn apply(&mut self, update: &Update) -> u64 {
+        for word in (0..WORDS).filter(|word| update.written & (1 << word) != 0) {
+            self.set_word(word, update.values[word]);
         }
-        self
+        let mut mask = update.mask;
+        // Firmware has retry counts for each path, and the verbs have one pair for both.
+        if update.has(ALTERNATE.dlid) {
+            mask |= self.set(ALTERNATE.retry_count, self.get(PRIMARY.retry_count));
+            mask |= self.set(ALTERNATE.rnr_retry, self.get(PRIMARY.rnr_retry));
+        }
+        mask
     }
 
-    pub(crate) fn get(&self, field: Field) -> u32 {
-        self.0[field.word]
-    }
-
-    pub(crate) fn state(&self) -> Option<State> {
+    fn state(&self) -> Option<State> {
         use State::*;
+        let code = self.get(STATE);
         [Reset, Init, Rtr, Rts, Sqd, Sqe, Error]
             .into_iter()
-            .find(|state| *state as u32 == self.get(STATE))
+            .find(|state| *state as u32 == code)
     }
 
-    pub(crate) fn dgid(&self, path: &PathFields) -> Gid {
+    fn dgid(&self, path: &PathFields) -> Gid {
         Gid(core::array::from_fn(|byte| {
-            self.0[path.dgid.word + byte / 4].to_be_bytes()[byte % 4]
+            self.word(path.dgid.word + byte / 4).to_be_bytes()[byte % 4]
         }))
+    }
+}
+
+impl Block for [u32; WORDS] {
+    fn word(&self, index: usize) -> u32 {
+        self[index]
+    }
+
+    fn set_word(&mut self, index: usize, value: u32) {
+        self[index] = value;
     }
 }
 
@@ -174,27 +215,37 @@ impl Update {
         }
     }
 
-    pub(crate) fn set_dgid(&mut self, path: &PathFields, gid: &Gid) -> &mut Self {
-        for (word, bytes) in (path.dgid.word..).zip(gid.0.chunks_exact(4)) {
+    /// Sets [`RESPONDER_RESOURCES`] or [`INITIATOR_DEPTH`], to no more than [`MAX_READS`].
+    pub(crate) fn set_reads(&mut self, field: Field, count: Option<u8>) -> &mut Self {
+        self.set_some(field, count.map(|count| count.min(MAX_READS)))
+    }
+
+    /// Firmware refuses the fields of a GRH for a path that has none.
+    pub(crate) fn set_path(&mut self, fields: &PathFields, path: &Path) -> &mut Self {
+        self.set(fields.dlid, path.dlid.0)
+            .set(fields.sl, path.sl)
+            .set(fields.path_bits, path.path_bits)
+            .set(fields.inter_packet_delay, path.inter_packet_delay)
+            .set(fields.has_grh, path.route.is_some());
+        let Some(route) = &path.route else {
+            return self;
+        };
+        for (word, bytes) in (fields.dgid.word..).zip(route.dgid.0.chunks_exact(4)) {
             let value = bytes.iter().fold(0, |sum, &b| (sum << 8) | u32::from(b));
-            self.set(Field { word, ..path.dgid }, value);
+            let mask = fields.dgid.mask;
+            self.set(Field { word, mask }, value);
         }
-        self
+        self.set(fields.sgid_index, route.sgid_index)
+            .set(fields.flow_label, route.flow_label)
+            .set(fields.hop_limit, route.hop_limit)
+            .set(fields.traffic_class, route.traffic_class)
     }
 
     pub(crate) fn has(&self, field: Field) -> bool {
         self.mask & field.mask != 0
     }
 
-    /// The mask for `H_MODIFY_QP`.
-    pub(crate) fn mask(&self) -> u64 {
-        self.mask
-    }
-
-    /// The new words, each with its byte offset in the block.
-    pub(crate) fn words(&self) -> impl Iterator<Item = (usize, u32)> + '_ {
-        (0..WORDS)
-            .filter(|word| self.written & (1 << word) != 0)
-            .map(|word| (4 * word, self.values[word]))
+    pub(crate) fn get(&self, field: Field) -> Option<u32> {
+        self.has(field).then(|| self.values[field.word])
     }
 }

@@ -2,7 +2,8 @@
 
 //! Work queue entries and the address vector inside them.
 
-use mad::{Fields, Grh, Lid, Qkey, Qpn};
+use super::hcall::Service;
+use mad::{Fields, Gid, Grh, Lid, Qkey, Qpn};
 
 /// The size of a scatter/gather entry.
 pub(crate) const SGE_SIZE: usize = 16;
@@ -60,9 +61,9 @@ impl AddressVector {
         vector.set_field::<0, _>([sl, grh.is_some().into()]);
         vector.set_field::<2, _>(dlid);
         vector.set_field::<7, _>(path_bits);
-        if let Some(grh) = grh {
-            vector.set_field::<0x18, _>(grh.0);
-        }
+        // The adapter has always been given a version and a next header, whether it sends them or not.
+        let unused = || Grh::new(0, 0, 0, Gid::default(), Gid::default());
+        vector.set_field::<0x18, _>(grh.unwrap_or_else(unused).0);
         Self(vector)
     }
 
@@ -92,6 +93,14 @@ pub(crate) struct SendOptions {
     pub(crate) fenced: bool,
     pub(crate) solicited: bool,
     pub(crate) immediate: Option<[u8; 4]>,
+}
+
+impl SendOptions {
+    /// Whether a real adapter has been asked for the like: a fence only on UC, and never a
+    /// solicited event.
+    pub(crate) fn are_proven(&self, service: Service) -> bool {
+        !self.solicited && (!self.fenced || service == Service::Uc)
+    }
 }
 
 /// The part of an entry in front of its scatter/gather list.

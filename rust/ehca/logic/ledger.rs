@@ -7,7 +7,10 @@
 //! counts only if that names a request which is still outstanding. Stale, repeated and invented
 //! completions all fail that test.
 
-use core::{marker::PhantomData, ops::DerefMut};
+use core::{
+    marker::PhantomData,
+    ops::{DerefMut, Range},
+};
 
 /// What the adapter is given as the ID of a work request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +83,11 @@ impl<T, S: DerefMut<Target = [Option<T>]>> Ledger<T, S> {
     /// The serial number that the next request will get, or `None` if there is no room for one.
     pub(crate) fn vacancy(&self) -> Option<u64> {
         (self.outstanding() < self.slots.len()).then_some(self.next)
+    }
+
+    /// The serial numbers of the outstanding requests but the `newest`, oldest first.
+    pub(crate) fn all_but(&self, newest: usize) -> Range<u64> {
+        self.oldest..self.next.saturating_sub(newest as u64)
     }
 
     fn slot(&mut self, serial: u64) -> Option<&mut Option<T>> {

@@ -5,6 +5,7 @@
 //! Nothing here uses the kernel, so all of it is also tested on the host.
 
 pub(crate) mod ledger;
+pub(crate) mod pma;
 pub(crate) mod ram;
 pub(crate) mod redirect;
 pub(crate) mod saved;

@@ -37,8 +37,8 @@ pub(crate) enum Verdict {
 
 /// Decides on `request` and, unless it passes or fails, writes the answer to `reply`.
 ///
-/// `arrival` is `None` for the queries that `ib_core` makes up when its counters are read in sysfs.
-/// It follows no redirect and would show the bytes of one as counters, so those queries fail.
+/// `arrival` is `None` for a query that `ib_core` has made up, and that [`super::pma`] does not
+/// serve. It follows no redirect and would take the bytes of one for data, so such a query fails.
 pub(crate) fn answer(
     request: &Mad,
     arrival: Option<&Arrival>,

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What firmware needs in a QP's change of state beyond what the verbs ask for.
+//!
+//! The functions that take `modify` call it for each `H_MODIFY_QP`, with its mask and block.
 
 use crate::abi::{
     hcall::Service,
-    qp::{self, State, Update},
+    qp::{self, Block, State, Update},
 };
 
 /// The first hardware level that must be told to accept datagrams with a GRH.
@@ -36,7 +38,42 @@ impl Transition {
     }
 
     /// Whether the sends behind a failed one must be purged first.
-    pub(crate) fn recovers_send_queue(self) -> bool {
-        (self.from, self.to) == (State::Sqe, State::Rts)
+    pub(crate) fn purges_sends(self, service: Service) -> bool {
+        (self.from, self.to, service) == (State::Sqe, State::Rts, Service::Ud)
     }
+
+    /// Whether firmware must be asked afterwards where the work queues have stopped.
+    pub(crate) fn asks_positions(self, has_srq: bool) -> bool {
+        self.to == State::Error && self.from != State::Error && !has_srq
+    }
+}
+
+/// Applies `update` to a QP whose present attributes are in `block`.
+pub(crate) fn change<B: Block, E>(
+    block: &mut B,
+    update: &Update,
+    mut modify: impl FnMut(u64, &B) -> Result<(), E>,
+) -> Result<(), E> {
+    modify(block.apply(update), block)?;
+    if update.get(qp::STATE) == Some(State::Init as u32) {
+        modify(block.set(qp::ENABLE, 1), block)?;
+    }
+    Ok(())
+}
+
+/// Takes a new SRQ to RTR. `block` must be zeroed: an SRQ is never queried for a change.
+pub(crate) fn start_srq<B: Block, E>(
+    block: &mut B,
+    mut modify: impl FnMut(u64, &B) -> Result<(), E>,
+) -> Result<(), E> {
+    // The block names a port, though no mask does.
+    block.set(qp::PRIMARY.port, 1);
+    modify(block.set(qp::STATE, State::Init as u32), block)?;
+    modify(block.set(qp::ENABLE, 1), block)?;
+    modify(block.set(qp::STATE, State::Rtr as u32), block)
+}
+
+/// Writes to a zeroed `block` what arms an SRQ's limit, and returns the mask.
+pub(crate) fn arm_srq(block: &mut impl Block, limit: u32) -> u64 {
+    block.set(qp::SRQ_LIMIT, limit) | block.set(qp::EVENT_LOG, qp::ARM_SRQ_LIMIT)
 }

@@ -5,7 +5,7 @@
 use crate::{
     abi::{
         hcall::Service,
-        qp::{self, Attributes, PathFields, State, Update, ALTERNATE, PRIMARY},
+        qp::{self, Block, Path, PathFields, Route, State, Update, ALTERNATE, PRIMARY},
         wqe,
     },
     adapter::Adapter,
@@ -40,35 +40,38 @@ pub(super) fn verbs_state(state: State) -> QpState {
     }
 }
 
-fn encode_path(
-    adapter: &Adapter,
-    update: &mut Update,
-    fields: &PathFields,
-    path: &AddressVector,
-) -> Result {
+fn encode_path(adapter: &Adapter, path: &AddressVector) -> Result<Path> {
     let link = adapter.port(path.port)?.saved().link.rate();
-    let delay = wqe::inter_packet_delay(link, path.rate.multiple().unwrap_or(0));
-    update
-        .set(fields.dlid, path.lid.0)
-        .set(fields.sl, path.sl)
-        .set(fields.path_bits, path.path_bits)
-        .set(fields.inter_packet_delay, delay)
-        .set(fields.has_grh, path.global.is_some());
-    if let Some(route) = &path.global {
-        update
-            .set(fields.sgid_index, route.source_index)
-            .set(fields.flow_label, route.flow_label)
-            .set(fields.hop_limit, route.hop_limit)
-            .set(fields.traffic_class, route.traffic_class)
-            .set_dgid(fields, &route.destination);
-    }
-    Ok(())
+    Ok(Path {
+        dlid: path.lid,
+        sl: path.sl,
+        path_bits: path.path_bits,
+        inter_packet_delay: wqe::inter_packet_delay(link, path.rate.multiple().unwrap_or(0)),
+        route: path.global.as_ref().map(|route| Route {
+            dgid: route.destination,
+            sgid_index: route.source_index,
+            flow_label: route.flow_label,
+            hop_limit: route.hop_limit,
+            traffic_class: route.traffic_class,
+        }),
+    })
 }
 
-/// Everything in `change` but the state. The adapter has no access rights for a QP.
-pub(super) fn encode(adapter: &Adapter, change: &QpModify, is_qp1: bool) -> Result<Update> {
-    let reads = |count: Option<u8>| count.map(|count| count.min(qp::MAX_READS));
-    let mut update = Update::new();
+/// Adds all of `change` but the state to `update`. The adapter has no access rights for a QP.
+#[inline(never)]
+pub(super) fn encode(
+    adapter: &Adapter,
+    change: &QpModify,
+    is_qp1: bool,
+    update: &mut Update,
+) -> Result {
+    let migration = match change.migration {
+        None => None,
+        Some(MigrationState::Migrated) => Some(qp::MIGRATED),
+        Some(MigrationState::Rearm) => Some(qp::REARM),
+        // Only the adapter arms a QP, once both ends have asked for it.
+        Some(MigrationState::Armed) => return Err(EINVAL),
+    };
     update
         .set_some(
             PRIMARY.port,
@@ -82,32 +85,25 @@ pub(super) fn encode(adapter: &Adapter, change: &QpModify, is_qp1: bool) -> Resu
         .set_some(qp::PATH_MTU, change.mtu.map(|mtu| mtu as u32))
         .set_some(qp::RECEIVE_PSN, change.receive_psn)
         .set_some(qp::SEND_PSN, change.send_psn)
-        .set_some(qp::INITIATOR_DEPTH, reads(change.initiator_depth))
-        .set_some(qp::RESPONDER_RESOURCES, reads(change.responder_resources))
+        .set_reads(qp::INITIATOR_DEPTH, change.initiator_depth)
+        .set_reads(qp::RESPONDER_RESOURCES, change.responder_resources)
         .set_some(qp::MIN_RNR_TIMER, change.min_rnr_timer)
-        .set_some(
-            qp::MIGRATION_STATE,
-            change.migration.map(|state| state as u32 + 1),
-        )
+        .set_some(qp::MIGRATION_STATE, migration)
         .set_some(qp::DESTINATION_QP, change.destination_qpn.map(|qpn| qpn.0));
     if let Some(path) = &change.path {
-        encode_path(adapter, &mut update, &PRIMARY, path)?;
+        update.set_path(&PRIMARY, &encode_path(adapter, path)?);
     }
     if let Some(alternate) = &change.alternate {
-        encode_path(adapter, &mut update, &ALTERNATE, &alternate.address)?;
         update
+            .set_path(&ALTERNATE, &encode_path(adapter, &alternate.address)?)
             .set(ALTERNATE.port, alternate.address.port.0)
             .set(ALTERNATE.pkey_index, alternate.pkey_index)
             .set(ALTERNATE.timeout, alternate.timeout);
     }
-    Ok(update)
+    Ok(())
 }
 
-fn decode_path(
-    adapter: &Adapter,
-    block: &Attributes,
-    fields: &PathFields,
-) -> Option<AddressVector> {
+fn decode_path(adapter: &Adapter, block: &dyn Block, fields: &PathFields) -> Option<AddressVector> {
     let byte = |field| block.get(field) as u8;
     let port = adapter.port(PortNumber(byte(fields.port))).ok()?;
     Some(AddressVector {
@@ -134,7 +130,7 @@ fn decode_path(
 /// Everything but the sizes, unless the block names no state.
 pub(super) fn decode(
     adapter: &Adapter,
-    block: &Attributes,
+    block: &dyn Block,
     service: Service,
 ) -> Option<QpAttributes> {
     let byte = |field| block.get(field) as u8;
@@ -164,8 +160,11 @@ pub(super) fn decode(
             pkey_index: block.get(ALTERNATE.pkey_index) as u16,
             timeout: byte(ALTERNATE.timeout),
         }),
-        migration: MigrationState::from_raw(block.get(qp::MIGRATION_STATE).wrapping_sub(1))
-            .unwrap_or_default(),
+        migration: match block.get(qp::MIGRATION_STATE) {
+            qp::REARM => MigrationState::Rearm,
+            qp::ARMED => MigrationState::Armed,
+            _ => MigrationState::Migrated,
+        },
         destination_qpn: Qpn::from_low_bits(block.get(qp::DESTINATION_QP)),
         ..QpAttributes::default()
     })

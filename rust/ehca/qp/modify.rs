@@ -5,17 +5,21 @@
 use super::{attributes, QueuePair};
 use crate::{
     abi::{
-        hcall::{Call, Disable, Service},
-        qp::{self, State, Update},
+        hcall::{Disable, Service},
+        qp::{self, Block, State, Update},
     },
     adapter::Adapter,
-    logic::{ledger::ReadKeepAlive, transition::Transition},
+    logic::{
+        ledger::ReadKeepAlive,
+        transition::{self, Transition},
+    },
+    resource::QpBlock,
     work_queue::Mode,
 };
 use kernel::{
     prelude::*,
     sync::{atomic::Relaxed, Arc},
-    time::Delta,
+    time::{Delta, Instant, Monotonic},
 };
 use rdma::{MigrationState, PortNumber, QpAttributes, QpEvent, QpModify};
 use support::ratelimited;
@@ -24,6 +28,8 @@ use support::ratelimited;
 const MAX_DEFERRED: usize = 8;
 /// How long to wait before asking again for a state that firmware would not tell.
 const EXAMINATION_RETRY: Delta = Delta::from_secs(1);
+/// How long flushing waits for the CQEs of requests that the adapter had taken when it stopped.
+const LATE_CQE_PATIENCE: Delta = Delta::from_secs(2);
 
 /// Changes that firmware would refuse, because the port has never been active.
 ///
@@ -31,7 +37,7 @@ const EXAMINATION_RETRY: Delta = Delta::from_secs(1);
 struct Deferred {
     /// The state that the consumer believes in.
     state: State,
-    updates: KVec<(State, Update)>,
+    updates: KVec<Update>,
 }
 
 /// What changes only while a QP is being modified.
@@ -40,6 +46,8 @@ pub(super) struct Control {
     deferred: Option<Deferred>,
     /// The queues are flushing.
     stopped: bool,
+    /// Since when flushing may be waiting for the adapter's last CQEs.
+    waiting_since: Option<Instant<Monotonic>>,
     /// The driver wants the QP stopped, whatever its consumer does.
     aborted: bool,
     /// [`QpEvent::LastWqeReached`] has been reported since the QP stopped.
@@ -51,15 +59,17 @@ pub(super) struct Control {
 }
 
 impl QueuePair {
-    fn hardware_state(&self) -> Result<State> {
-        let attributes = match self.resource.query_qp() {
-            Err(_) if self.resource.firmware.is_dead() => return Ok(State::Error),
+    /// The state in firmware and, unless the adapter is dead, the attributes to base a change on.
+    fn inspect(&self) -> Result<(State, Option<QpBlock<'_>>)> {
+        let block = match self.resource.query_qp() {
+            Err(_) if self.resource.firmware.is_dead() => return Ok((State::Error, None)),
             result => result?,
         };
-        attributes.state().ok_or_else(|| {
-            let code = attributes.get(qp::STATE);
+        let state = block.state().ok_or_else(|| {
+            let code = block.get(qp::STATE);
             self.resource.implausible(fmt!("the state {code:#x}"))
-        })
+        })?;
+        Ok((state, Some(block)))
     }
 
     pub(crate) fn modify(this: &Arc<Self>, adapter: &Adapter, change: &QpModify) -> Result {
@@ -73,21 +83,20 @@ impl QueuePair {
         let mut control = this.control.lock();
 
         let shut_gate = gate.as_mut().filter(|gate| !gate.is_open());
-        let from = match &control.deferred {
-            Some(deferred) => deferred.state,
+        let (from, block) = match &control.deferred {
+            Some(deferred) => (deferred.state, None),
             // No change has reached firmware, which need not be asked.
-            None if shut_gate.is_some() && this.is_qp1 => State::Reset,
-            None => this.hardware_state()?,
+            None if shut_gate.is_some() && this.is_qp1 => (State::Reset, None),
+            None => this.inspect()?,
         };
-        let (_, to) = change.transition(attributes::verbs_state(from))?;
+        let (believed, to) = change.transition(attributes::verbs_state(from))?;
+        if attributes::hardware_state(believed) != from {
+            return Err(EINVAL);
+        }
         let to = attributes::hardware_state(to);
-        let mut update = attributes::encode(adapter, change, this.is_qp1)?;
-        Transition { from, to }.complete(
-            &mut update,
-            this.service,
-            this.is_qp1,
-            this.hardware_level,
-        );
+        let (transition, mut update) = (Transition { from, to }, Update::new());
+        attributes::encode(adapter, change, this.is_qp1, &mut update)?;
+        transition.complete(&mut update, this.service, this.is_qp1, this.hardware_level);
 
         if let Some(gate) = shut_gate.filter(|_| control.deferred.is_none()) {
             if this.service != Service::Ud || from != State::Reset {
@@ -107,45 +116,29 @@ impl QueuePair {
             });
         }
         if control.deferred.is_some() {
-            this.defer(&mut control, to, update)?;
+            this.defer(&mut control, to, &update)?;
         } else {
-            // ib_srp promises its peer four reads whatever the adapter reports. So firmware is
-            // first asked for all that it offers, and then for what it is known to take.
-            let offered = adapter.info.max_responder_reads_per_qp();
-            let more = change
-                .responder_resources
-                .map(|wanted| u32::from(wanted).min(offered))
-                .filter(|&reads| reads > qp::MAX_READS.into());
-            let transition = Transition { from, to };
-            let granted = more.is_some_and(|reads| {
-                let mut generous = update.clone();
-                generous.set(qp::RESPONDER_RESOURCES, reads);
-                this.apply(&mut control, transition, &generous).is_ok()
-            });
-            if !granted {
-                this.apply(&mut control, transition, &update)?;
-            }
+            this.apply(&mut control, block, transition, &update)?;
         }
 
         if let Some(number) = number {
             this.port.store(number.0.into(), Relaxed);
         }
-        control.was_armed |= change
-            .migration
-            .is_some_and(|state| state != MigrationState::Migrated);
+        control.was_armed |= change.migration == Some(MigrationState::Rearm);
         let mut send = this.send.lock();
         send.qkey = change.qkey.unwrap_or(send.qkey);
         send.mtu = change.mtu.map_or(send.mtu, |mtu| 128 << mtu as u32);
         Ok(())
     }
 
-    fn defer(&self, control: &mut Control, to: State, update: Update) -> Result {
+    #[inline(never)]
+    fn defer(&self, control: &mut Control, to: State, update: &Update) -> Result {
         match &mut control.deferred {
             Some(deferred) if to != State::Reset => {
                 if deferred.updates.len() >= MAX_DEFERRED {
                     return Err(ENOSPC);
                 }
-                deferred.updates.push((to, update), GFP_KERNEL)?;
+                deferred.updates.push(update.clone(), GFP_KERNEL)?;
                 deferred.state = to;
             }
             _ => control.deferred = None,
@@ -160,9 +153,8 @@ impl QueuePair {
         let Some(deferred) = control.deferred.as_mut().filter(|_| self.port() == port) else {
             return Ok(());
         };
-        while let Some((to, update)) = deferred.updates.first() {
-            self.resource.modify_qp(update)?;
-            self.enable_if(*to)?;
+        while let Some(update) = deferred.updates.first() {
+            transition::change(&mut self.resource.query_qp()?, update, QpBlock::modify)?;
             deferred.updates.remove(0)?;
         }
         let state = deferred.state;
@@ -171,48 +163,77 @@ impl QueuePair {
         Ok(())
     }
 
-    fn enable_if(&self, state: State) -> Result {
-        if state == State::Init {
-            self.resource
-                .modify_qp(Update::new().set(qp::ENABLE, true))?;
-        }
-        Ok(())
-    }
-
-    fn apply(&self, control: &mut Control, transition: Transition, update: &Update) -> Result {
-        if transition.recovers_send_queue() {
-            let call = Call::disable(self.resource.handle, Disable::AfterSendError);
-            let physical = self.resource.call(call)?.stopped_send_entry();
-            let address = physical.wrapping_add(self.resource.firmware.hypervisor.dma_base());
-            let purged = self.send.lock().queue.purge_from(address);
-            purged.map_err(|_| {
-                self.resource
-                    .implausible(fmt!("a failed send at {physical:#x}"))
-            })?;
-        }
+    /// Makes a change, based on the `block` that [`Self::inspect`] gave.
+    fn apply(
+        &self,
+        control: &mut Control,
+        block: Option<QpBlock<'_>>,
+        transition: Transition,
+        update: &Update,
+    ) -> Result {
+        let purges = transition.purges_sends(self.service);
+        let result = block.ok_or(EIO).and_then(|mut block| {
+            if purges {
+                self.purge_sends()?;
+            }
+            transition::change(&mut block, update, QpBlock::modify)
+        });
         let stops = matches!(transition.to, State::Error | State::Reset);
-        match self.resource.modify_qp(update) {
+        match result {
+            Ok(()) if purges => self.send.lock().queue.resume_purged(),
+            Ok(()) if transition.asks_positions(self.srq.is_some()) => self.await_cqes(control),
             // Consumers cannot let go of a QP that they cannot stop, and it has stopped.
             Err(_) if stops && self.resource.firmware.is_dead() => {}
             result => result?,
-        }
-        self.enable_if(transition.to)?;
-        if transition.recovers_send_queue() {
-            self.send.lock().queue.resume_purged();
         }
         self.enter(control, transition.to);
         Ok(())
     }
 
+    fn purge_sends(&self) -> Result {
+        let [failed, _] = self.resource.stopped_wqes(Disable::AfterSendError)?;
+        let purged = self.send.lock().queue.purge_from(failed);
+        purged.map_err(|_| {
+            self.resource
+                .implausible(fmt!("a failed send at {failed:#x}"))
+        })
+    }
+
+    /// Keeps the requests that the adapter had taken when it stopped from being flushed.
+    fn await_cqes(&self, control: &mut Control) {
+        // The QP is in error whether or not firmware tells where it stopped.
+        let Ok([send, receive]) = self.resource.stopped_wqes(Disable::AfterError) else {
+            return;
+        };
+        self.set_stop_positions(Some(send), Some(receive));
+        control.waiting_since = Some(Instant::now());
+        self.examination.queue_after(LATE_CQE_PATIENCE);
+    }
+
+    fn set_stop_positions(&self, send: Option<u64>, receive: Option<u64>) {
+        self.send.lock().queue.set_stop_position(send);
+        if let Some(queue) = &self.receive {
+            queue.lock().set_stop_position(receive);
+        }
+    }
+
+    /// Ends the wait for the adapter's last CQEs once they cannot be expected any more.
+    fn limit_wait(&self, control: &mut Control) {
+        let Some(since) = control.waiting_since else {
+            return;
+        };
+        let left = LATE_CQE_PATIENCE - since.elapsed();
+        if control.aborted || left <= Delta::ZERO || self.resource.firmware.is_known_dead() {
+            control.waiting_since = None;
+            self.set_stop_positions(None, None);
+        } else {
+            self.examination.queue_after(left);
+        }
+    }
+
     /// Makes the work queues act as they must in `state`.
     fn enter(&self, control: &mut Control, state: State) {
         let in_firmware = control.deferred.is_none();
-        if state == State::Error && !control.stopped && in_firmware && self.srq.is_none() {
-            // Firmware has said that the QP is in error, so a failure here changes nothing.
-            let _ = self
-                .resource
-                .call(Call::disable(self.resource.handle, Disable::AfterError));
-        }
         control.stopped = state == State::Error;
 
         let (send, receive) = match state {
@@ -246,13 +267,13 @@ impl QueuePair {
 
     /// Follows the adapter into the error state, or leads it there if the QP is aborted.
     fn reconcile(&self, control: &mut Control) -> Result {
-        match self.hardware_state()? {
-            State::Error => self.enter(control, State::Error),
-            from if control.aborted && from != State::Reset => {
+        match self.inspect()? {
+            (State::Error, _) => self.enter(control, State::Error),
+            (from, block) if control.aborted && from != State::Reset => {
                 let to = State::Error;
                 let (transition, mut update) = (Transition { from, to }, Update::new());
                 transition.complete(&mut update, self.service, self.is_qp1, self.hardware_level);
-                self.apply(control, transition, &update)?;
+                self.apply(control, block, transition, &update)?;
             }
             _ => {}
         }
@@ -268,6 +289,7 @@ impl QueuePair {
         if !control.stopped && control.deferred.is_none() && self.reconcile(&mut control).is_err() {
             self.examination.queue_after(EXAMINATION_RETRY);
         }
+        self.limit_wait(&mut control);
         if control.stopped && self.srq.is_some() && !control.reported_last {
             control.reported_last = true;
             drop(control);
@@ -277,19 +299,21 @@ impl QueuePair {
 
     pub(crate) fn query(&self, adapter: &Adapter) -> Result<QpAttributes> {
         let control = self.control.lock();
-        let block = match &control.deferred {
-            Some(deferred) => deferred
-                .updates
-                .iter()
-                .fold(qp::Attributes::RESET, |block, (_, update)| {
-                    block.with(update)
-                }),
-            None if self.resource.firmware.is_dead() => {
-                qp::Attributes::RESET.with(Update::new().set(qp::STATE, State::Error as u32))
+        let decode = |block: &dyn Block| attributes::decode(adapter, block, self.service);
+        let made_up = |state: State, updates: &[Update]| {
+            let mut block = [0; qp::WORDS];
+            block.set(qp::STATE, state as u32);
+            for update in updates {
+                block.apply(update);
             }
-            None => self.resource.query_qp()?,
+            decode(&block)
         };
-        let mut attributes = attributes::decode(adapter, &block, self.service).ok_or(EIO)?;
+        let mut attributes = match &control.deferred {
+            Some(deferred) => made_up(State::Reset, &deferred.updates),
+            None if self.resource.firmware.is_dead() => made_up(State::Error, &[]),
+            None => decode(&self.resource.query_qp()?),
+        }
+        .ok_or(EIO)?;
         attributes.capacity = self.capacity;
         if self.is_qp1 {
             attributes.port = self.port();

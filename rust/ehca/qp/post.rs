@@ -10,6 +10,7 @@ use crate::{
     },
     adapter::Adapter,
     logic::{ledger::ReadKeepAlive, saved::Saved},
+    memory::AllMemory,
     params,
     work_queue::{total_length, WorkQueue},
 };
@@ -72,11 +73,6 @@ impl SendQueue {
         }
     }
 
-    /// The room that a queue needs for the driver's own requests.
-    pub(super) fn spare_requests(service: Service) -> u16 {
-        (service == Service::Rc).into()
-    }
-
     /// How many of the consumer's requests are outstanding.
     fn occupancy(&self) -> usize {
         let own = self.own_read.is_some_and(|n| self.queue.is_outstanding(n));
@@ -118,15 +114,15 @@ impl QueuePair {
             _ => return Err(EINVAL),
         };
         let flags = request.flags();
-        if flags.contains(SendFlag::Inline) {
-            return Err(EINVAL);
-        }
         let options = SendOptions {
             signalled: send.signal_all || flags.contains(SendFlag::Signaled),
             fenced: flags.contains(SendFlag::Fence),
             solicited: flags.contains(SendFlag::Solicited),
             immediate: request.immediate(),
         };
+        if flags.contains(SendFlag::Inline) || !options.are_proven(self.service) {
+            return Err(EINVAL);
+        }
         let mut header = Header::send(operation, options);
 
         if let Some(datagram) = request.datagram() {
@@ -149,7 +145,15 @@ impl QueuePair {
         Ok((header, opcode))
     }
 
-    pub(crate) fn post_send(&self, requests: &mut SendRequests<'_, Adapter>) -> Result {
+    pub(crate) fn post_send(
+        &self,
+        memory: &AllMemory,
+        requests: &mut SendRequests<'_, Adapter>,
+    ) -> Result {
+        // The MAD layer waits for the response even to a send that was flushed, through every retry.
+        if self.is_qp1 && self.resource.firmware.is_known_dead() {
+            return Err(EIO);
+        }
         let depth = self.capacity.send_requests;
         let mut send = self.send.lock();
         let mut post_all = || {
@@ -158,6 +162,7 @@ impl QueuePair {
                     return Err(ENOMEM);
                 }
                 let segments = request.segments();
+                memory.check(segments)?;
                 let length = total_length(segments).into();
                 let (header, opcode) = self.encode(&send, &request, length)?;
                 let written = send.queue.write(header, segments, opcode)?;
@@ -175,11 +180,16 @@ impl QueuePair {
         result
     }
 
-    pub(crate) fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+    pub(crate) fn post_receive(
+        &self,
+        memory: &AllMemory,
+        requests: &mut ReceiveRequests<'_>,
+    ) -> Result {
         let mut queue = self.receive.as_ref().ok_or(EINVAL)?.lock();
         let mut post_all = || {
             while let Some(request) = requests.peek() {
                 let (header, opcode) = (Header::receive(), CompletionOpcode::Receive);
+                memory.check(request.segments())?;
                 let written = queue.write(header, request.segments(), opcode)?;
                 queue.commit(written, |ids, slot| {
                     requests.accept(ids, slot).map(|()| true)

@@ -1,78 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Registers, entries and blocks, against values written out in full.
+//! Entries and blocks, against values written out in full.
 
 use crate::abi::adapter::AdapterInfo;
 use crate::abi::cqe::{Cqe, Failure};
 use crate::abi::event::{Event, Notification, QpNotice};
-use crate::abi::hcall::*;
+use crate::abi::hcall::{Service, Status};
 use crate::abi::port::PortBlock;
-use crate::abi::qp::{self, Attributes, State, Update, ALTERNATE, PRIMARY};
 use crate::abi::wqe::{self, AddressVector, Header, Operation, SendOptions};
-use crate::logic::{ram, saved::Saved, transition::Transition};
+use crate::logic::saved::Saved;
 use crate::{block, random};
-use mad::{Gid, Guid, Lid, Qkey, Qpn};
-
-const ADAPTER: Handle = Handle(0xada);
-
-#[test]
-fn a_qp_on_a_shared_queue_fills_every_register() {
-    let call = Call::alloc_qp(&QpRequest {
-        service: Service::Ud,
-        variant: Variant::AttachedTo(Qpn(0xabcdef)),
-        send_cq: Handle(1),
-        receive_cq: Handle(2),
-        eq: Handle(3),
-        token: 0x77,
-        pd: 0x88,
-        send: QueueSize {
-            requests: 0x80,
-            sges: 4,
-        },
-        receive: QueueSize {
-            requests: 0x200,
-            sges: 3,
-        },
-    });
-    let expected = [
-        0xada,
-        0x0023_0100_0000_0001,
-        1,
-        2,
-        3,
-        0x77_0000_0088,
-        0x0081_0201_0403_0000,
-        0x77_0000_0000,
-        0xabcdef,
-    ];
-    assert_eq!(call.registers(ADAPTER), expected);
-}
-
-#[test]
-fn the_odd_calls_have_their_odd_order() {
-    let first = |call: Call| <[u64; 5]>::try_from(&call.registers(ADAPTER)[..5]).unwrap();
-    let group = Gid::new(0xff12, Guid(0x34));
-    assert_eq!(
-        first(Call::multicast(true, Handle(9), &group, Lid(0xc000))),
-        [0xada, 9, 0xc000, 0x34, 0xff12]
-    );
-    assert_eq!(
-        first(Call::disable(Handle(9), Disable::AfterError)),
-        [0xada, 4, 9, 0, 0]
-    );
-    assert_eq!(
-        first(Call::end_interrupt(0x1001)),
-        [0xff00_1001, 0, 0, 0, 0]
-    );
-    assert_eq!(
-        first(Call::alloc_eq(EqKind::Ordinary, 7))[1],
-        0x0100_0000_0000_0003
-    );
-    assert_eq!(
-        first(Call::alloc_eq(EqKind::Notification, 7))[1],
-        0x8000_0000_0000_0003
-    );
-}
+use mad::{Lid, Qkey, Qpn};
 
 #[test]
 fn long_busy_statuses_give_their_delay() {
@@ -80,66 +18,6 @@ fn long_busy_statuses_give_their_delay() {
     assert_eq!(
         delays,
         [None, None, Some(1), Some(100), Some(100_000), None]
-    );
-}
-
-#[test]
-fn both_paths_lie_where_firmware_reads_them() {
-    let place = |field| {
-        let mut update = Update::new();
-        let offset = update.set(field, 1_u32).words().next().unwrap().0;
-        (offset, update.mask().leading_zeros())
-    };
-    let primary = [
-        PRIMARY.timeout,
-        PRIMARY.inter_packet_delay,
-        PRIMARY.flow_label,
-    ];
-    assert_eq!(primary.map(place), [(0x4c, 19), (0x54, 21), (0x70, 28)]);
-    let alternate = [
-        ALTERNATE.timeout,
-        ALTERNATE.inter_packet_delay,
-        ALTERNATE.flow_label,
-    ];
-    assert_eq!(alternate.map(place), [(0x94, 34), (0x98, 35), (0xb4, 42)]);
-
-    let gid = Gid::new(0x0102_0304_0506_0708, Guid(9));
-    for (path, offset, bit) in [(&PRIMARY, 0x78, 30), (&ALTERNATE, 0xc0, 44)] {
-        let mut update = Update::new();
-        assert_eq!(update.set_dgid(path, &gid).mask(), 1 << (63 - bit));
-        assert_eq!(update.words().next(), Some((offset, 0x0102_0304)));
-        assert_eq!(Attributes::RESET.with(&update).dgid(path), gid);
-    }
-}
-
-#[test]
-fn transitions_get_what_firmware_expects() {
-    let extra = |from, to, service, is_qp1, level| {
-        let mut update = Update::new();
-        Transition { from, to }.complete(&mut update, service, is_qp1, level);
-        assert_eq!(Attributes::RESET.with(&update).state(), Some(to));
-        let words: Vec<_> = update.words().collect();
-        words.into_iter().find(|(offset, _)| *offset != 0x24)
-    };
-    assert_eq!(
-        extra(State::Reset, State::Init, Service::Rc, false, 0x22),
-        Some((0x20, qp::RDMA_ENABLED))
-    );
-    assert_eq!(
-        extra(State::Init, State::Rtr, Service::Uc, false, 0x22),
-        Some((0x2c, 1))
-    );
-    assert_eq!(
-        extra(State::Init, State::Rtr, Service::Ud, false, 0x22),
-        Some((0x44, 1))
-    );
-    assert_eq!(
-        extra(State::Init, State::Rtr, Service::Ud, false, 0x21),
-        None
-    );
-    assert_eq!(
-        extra(State::Init, State::Rtr, Service::Ud, true, 0x22),
-        None
     );
 }
 
@@ -165,8 +43,26 @@ fn a_datagram_has_exact_bytes() {
             "1122 80f0 0003 0002 0000 abcdef00 00000000 80010000 01020304",
         ),
         (0x20, "0500 1234 00000006 0007 0004"),
+        // ehca_create_ah(): version 6 and next header 0x1b, even without a GRH.
+        (0x38, "60000000 0000 1b 00"),
     ]);
     assert_eq!(header.bytes(), expected);
+}
+
+/// `ehca_write_swqe()` set the fence for UC alone, and the solicited flag never.
+#[test]
+fn only_the_flags_that_an_adapter_has_seen_are_sent() {
+    let proven = |fenced, solicited| {
+        let options = SendOptions {
+            fenced,
+            solicited,
+            ..SendOptions::default()
+        };
+        [Service::Rc, Service::Uc, Service::Ud].map(|service| options.are_proven(service))
+    };
+    assert_eq!(proven(false, false), [true, true, true]);
+    assert_eq!(proven(true, false), [false, true, false]);
+    assert_eq!(proven(false, true), [false, false, false]);
 }
 
 #[test]
@@ -195,16 +91,6 @@ fn completions_and_events_are_decoded() {
         Event::decode(0x1500_0001_0000_0009),
         Event::Qp(9, QpNotice::SrqLimit)
     );
-}
-
-#[test]
-fn holes_in_memory_are_filled_with_real_pages() {
-    let map = [0x1800..0x2800, 0x5000..0x6001];
-    let count = ram::page_count(&map, 0x1000);
-    let pages: Vec<u64> = (0..count)
-        .map(|index| ram::page_address(&map, 0x1000, index) >> 12)
-        .collect();
-    assert_eq!(pages, [1, 1, 2, 1, 1, 5, 6]);
 }
 
 #[test]

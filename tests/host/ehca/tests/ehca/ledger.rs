@@ -38,6 +38,9 @@ fn a_ledger_completes_each_request_once_and_in_order() {
                 }
             }
             assert_eq!(ledger.outstanding(), expected.len());
+            let newest = random() as usize % 12;
+            let older = expected.iter().rev().skip(newest).rev();
+            assert!(ledger.all_but(newest).eq(older.copied()));
         }
     }
 }

@@ -10,8 +10,12 @@ mod abi;
 mod logic;
 
 mod formats;
+mod hcalls;
 mod ledger;
+mod modify_qp;
+mod pma;
 mod ports;
+mod ram;
 mod redirect;
 
 /// A seeded stream of numbers (SplitMix64).
