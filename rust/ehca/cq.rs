@@ -150,9 +150,14 @@ impl CompletionQueue {
                 break;
             };
             consumed += 1;
-            let delivered = members
-                .get(&cqe.qp_token())
-                .and_then(|qp| deliver(adapter, qp, &cqe, completions));
+            let qp = members.get(&cqe.qp_token());
+            let id = RequestId::decode(cqe.request_id());
+            if qp.zip(id).is_some_and(|(qp, id)| !qp.reports(id, self)) {
+                // Its request cannot be reported here, so it must stay outstanding.
+                adapter.firmware.counters.stray_completions.bump();
+                continue;
+            }
+            let delivered = qp.and_then(|qp| deliver(adapter, qp, &cqe, completions));
             if delivered.is_none() {
                 discard(adapter, &cqe);
             }

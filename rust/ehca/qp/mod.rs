@@ -18,6 +18,7 @@ use crate::{
     },
     adapter::Adapter,
     cq::CompletionQueue,
+    logic::ledger::RequestId,
     registry::{Published, Token},
     resource::Resource,
     srq::SharedQueue,
@@ -111,6 +112,14 @@ impl QueuePair {
     /// Whether either work queue completes on the CQ that has this handle.
     pub(crate) fn completes_on(&self, cq: Handle) -> bool {
         self.send_cq.handle() == cq || self.receive_cq.handle() == cq
+    }
+
+    /// Whether `cq` is where requests of that kind complete.
+    pub(crate) fn reports(&self, id: RequestId, cq: &CompletionQueue) -> bool {
+        match id {
+            RequestId::Send(_) => ptr::eq(&*self.send_cq, cq),
+            RequestId::Receive(_) | RequestId::Shared { .. } => ptr::eq(&*self.receive_cq, cq),
+        }
     }
 
     pub(crate) fn is_datagram(&self) -> bool {
