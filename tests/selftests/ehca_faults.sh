@@ -5,8 +5,8 @@
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/lib.sh"
-# shellcheck source=tests/selftests/lib/ehca.sh
-. "$SELFTESTS/lib/ehca.sh"
+# shellcheck source=tests/selftests/lib/ehca_faults.sh
+. "$SELFTESTS/lib/ehca_faults.sh"
 
 SEED=${IB_TEST_SEED:-1}
 NOISE=${IB_TEST_NOISE:-3000}
@@ -15,17 +15,6 @@ set_up() {
 	require_ehca
 	fabric_up
 	on node2 modprobe ib_kverbs
-}
-
-calm_afterwards() {
-	defer lab inject node2 calm
-	on node2 mark_log
-}
-
-restart_afterwards() {
-	defer wait_active
-	defer on node2 ehca_restart
-	on node2 mark_log
 }
 
 lost_interrupts() {
@@ -40,13 +29,17 @@ lost_interrupts() {
 }
 
 stray_events() {
-	local word
+	local word strays others
 
+	strays=$(counted stray_events)
+	others=$(counted other_events)
 	lab inject node2 spurious-interrupt
 	# A completion, a QP error and a CQ error for a token that nothing has; an unknown identifier.
 	for word in 0x40000001ffffffff 0x05000001ffffffff 0x07000001ffffffff 0x3f00000000000000; do
 		lab inject node2 event $word
 	done
+	wait_for prints $((others + 1)) counted other_events
+	expect_eq "stray events" $(($(counted stray_events) - strays)) 3
 	ehca_answers
 }
 
@@ -91,6 +84,15 @@ huge_limits() {
 	on node2 kverbs limits
 }
 
+small_regions() {
+	restart_afterwards
+	on node2 ehca_driver unbind
+	lab inject node2 region-limit $((64 << 20))
+	expect_failure on node2 ehca_driver bind
+	on node2 logged 'region'
+	expect_no_resources "after the refusal"
+}
+
 failing_qp() {
 	local line
 
@@ -111,32 +113,44 @@ failing_cqs() {
 	expect_no_resources "after unbinding"
 }
 
+dying_adapter() {
+	events_clear
+	kverbs device-failure &
+	wait_for logged 'waiting for the adapter'
+	lab inject node2 catastrophic
+	wait $!
+	logged malfunction
+	wait_for prints 1 event_count DEVICE_FATAL
+	ehca_driver unbind
+	expect_eq "DEVICE_FATAL events" "$(event_count DEVICE_FATAL)" 1
+}
+
 malfunction() {
 	leaks_on_purpose
 	restart_afterwards
-	lab inject node2 catastrophic
-	on node2 wait_for logged malfunction
-	on node2 ehca_driver unbind
+	on node2 dying_adapter
 }
 
 # noise events|completions
 noise() {
-	echo "seed $SEED"
+	local strays
+
 	restart_afterwards
-	lab inject node2 "random-$1" "$SEED" "$NOISE"
-	PATIENCE=$((60 + NOISE / 50)) wait_for prints 0 lab stat node2 pending-noise
-	on node2 ehca_driver unbind
-	expect_no_resources "after unbinding"
+	strays=$(counted "stray_$1")
+	flood "$1" "$SEED" "$NOISE"
+	wait_for exceeds "$strays" counted "stray_$1"
+	unbinds_cleanly
 }
 
 check "completions arrive though every interrupt is lost" lost_interrupts
-check "spurious interrupts and events for nobody do no harm" stray_events
+check "spurious interrupts and events for nobody are counted, and do no harm" stray_events
 check "a busy call is repeated, but not for ever" busy_calls
 check "a CQ past the quota gives ENOMEM, and the log names the limit" cq_quota
 check "a QP that fails is reported and flushed" on node2 failing_qp
 check "limits past INT_MAX are clamped" huge_limits
+check "memory that no region can hold is refused by name" small_regions
 check "CQs in error are logged, and freed by force" failing_cqs
-check "a dead adapter is logged, and can be unbound" malfunction
+check "a dead adapter is reported once, flushes its requests, and can be unbound" malfunction
 check "$NOISE random events on each queue" noise events
 check "$NOISE random completions" noise completions
 check "the adapter works after all that" ehca_answers

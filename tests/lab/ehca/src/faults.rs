@@ -42,7 +42,8 @@ pub const FAULTS: &[Help] = &[
     help("huge-block", "START LENGTH", "this memory has 16 GiB pages, so no region may hold it"),
     help("silence-pma", "1|0", "firmware's performance agent drops its requests, or answers again"),
     help("hold-completions", "COUNT", "the next COUNT RC QPs write no completion until they stop"),
-    help("receive-length", "BYTES [QPN]", "the next successful receive reports this length; default: on any QP above 1"),
+    help("receive-length", "BYTES [connected]", "the next successful receive above QP1, or on a connected QP, reports this length"),
+    help("misplace-completions", "COUNT", "the next COUNT completions of QPs with two CQs go to the other one first"),
     help("random-events", "SEED COUNT", "posts COUNT random entries to each event queue"),
     help("random-completions", "SEED COUNT", "posts COUNT random completions to the CQs"),
     help("garble-completions", "SEED COUNT [N]", "COUNT real completions get random fields: one in N; default: each"),
@@ -122,8 +123,9 @@ pub(crate) struct Faults {
     pub huge_blocks: Vec<Range<u64>>,
     pub silent_pma: bool,
     pub qps_to_hold: u64,
-    /// The length, and the QP if one was named.
-    receive_length: Option<(u32, Option<u32>)>,
+    pub completions_to_misplace: u64,
+    /// The length, and whether it waits for a connected QP.
+    receive_length: Option<(u32, bool)>,
     pub garbler: Option<Garbler>,
     pub interrupts_to_lose: u64,
     pub events: Flood,
@@ -146,10 +148,10 @@ impl Faults {
             .or_else(|| self.by_opcode.get_mut(&opcode)?.during())
     }
 
-    /// The false length of the receive that has just succeeded on a QP, if it gets one.
-    pub fn next_receive_length(&mut self, qpn: u32) -> Option<u32> {
+    /// The false length of the receive that has just succeeded above QP1, if it gets one.
+    pub fn next_receive_length(&mut self, is_connected: bool) -> Option<u32> {
         self.receive_length
-            .take_if(|(_, wanted)| wanted.map_or(qpn > 1, |wanted| wanted == qpn))
+            .take_if(|(_, only_connected)| is_connected || !*only_connected)
             .map(|(length, _)| length)
     }
 
@@ -223,9 +225,10 @@ impl Ehca {
             }
             ("silence-pma", [switch @ ("1" | "0")]) => faults.silent_pma = *switch == "1",
             ("hold-completions", [count]) => faults.qps_to_hold = number(count)?,
-            ("receive-length", [bytes]) => faults.receive_length = Some((number(bytes)?, None)),
-            ("receive-length", [bytes, qpn]) => {
-                faults.receive_length = Some((number(bytes)?, Some(number(qpn)?)))
+            ("misplace-completions", [count]) => faults.completions_to_misplace = number(count)?,
+            ("receive-length", [bytes]) => faults.receive_length = Some((number(bytes)?, false)),
+            ("receive-length", [bytes, "connected"]) => {
+                faults.receive_length = Some((number(bytes)?, true))
             }
             ("garble-completions", [seed, count, one_in @ ..]) if one_in.len() <= 1 => {
                 let one_in = number(one_in.first().unwrap_or(&"1"))?;

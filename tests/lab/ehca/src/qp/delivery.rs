@@ -114,12 +114,16 @@ impl Ehca {
     fn write_completion(&mut self, qp: &mut Body, mut completion: Completion) {
         self.garble(qp, &mut completion);
         qp.delivery.last_id = Some(completion.cqe.u64(0));
-        let queue = if completion.is_receive {
-            &qp.receive
+        let (own, other) = if completion.is_receive {
+            (qp.receive.cq, qp.send.cq)
         } else {
-            &qp.send
+            (qp.send.cq, qp.receive.cq)
         };
-        self.complete(queue.cq, completion.cqe, completion.urgent);
+        if own != other && self.faults.completions_to_misplace > 0 {
+            self.faults.completions_to_misplace -= 1;
+            self.complete(other, completion.cqe, completion.urgent);
+        }
+        self.complete(own, completion.cqe, completion.urgent);
     }
 
     fn garble(&mut self, qp: &mut Body, completion: &mut Completion) {

@@ -169,8 +169,9 @@ impl Host for QpHost<'_, '_> {
     }
 
     fn receive_done(&mut self, mut done: ReceiveCompletion) {
-        if done.status == Status::Success {
-            if let Some(length) = self.adapter.faults.next_receive_length(self.qp.qpn()) {
+        if done.status == Status::Success && !matches!(self.qp.role, Role::Special(_)) {
+            let is_connected = self.qp.service != Service::Ud;
+            if let Some(length) = self.adapter.faults.next_receive_length(is_connected) {
                 self.adapter.counters.false_lengths += 1;
                 done.length = length;
             }

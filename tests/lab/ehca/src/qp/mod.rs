@@ -82,14 +82,6 @@ impl Body {
         self.send.cq == handle || self.receive.cq == handle
     }
 
-    /// The number that packets name it by.
-    fn qpn(&self) -> u32 {
-        match self.role {
-            Role::Special(_) => 1,
-            _ => self.events.number,
-        }
-    }
-
     fn has_pages(&self) -> bool {
         self.send.ring.is_complete() && self.receive.ring.is_complete()
     }

@@ -67,26 +67,17 @@ fn nothing_is_late_for_a_qp_that_is_reset_disabled_or_broken() {
 }
 
 #[test]
-fn a_false_length_strikes_one_receive_of_its_qp() {
-    for (qpn, expected) in [
-        ("", [296, 60000, 8]),
-        (" 1", [60000, 8, 8]),
-        (" 2", [296, 8, 8]),
-    ] {
+fn a_false_length_strikes_one_receive_above_qp1() {
+    for fault in ["receive-length 60000", "receive-length 60000 connected"] {
         let mut driver = Driver::active();
         let qp = driver.connected(RC, 2);
-        driver
-            .inject(&format!("receive-length 60000{qpn}"))
-            .unwrap();
+        driver.inject(fault).unwrap();
         driver.post_receive(0);
         driver.write_send(0, 0x10, 0);
         driver.poke(driver.qp1, 0x20, 1);
         (0..2).for_each(|index| driver.exchange(qp, index, 0));
-        assert_eq!(lengths(&driver, 3), expected, "QPN{qpn}");
-        assert_eq!(
-            driver.stat("false-lengths"),
-            u64::from(expected.contains(&60000))
-        );
+        assert_eq!(lengths(&driver, 3), [296, 60000, 8], "{fault}");
+        assert_eq!(driver.stat("false-lengths"), 1);
     }
 }
 
