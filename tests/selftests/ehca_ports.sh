@@ -82,15 +82,17 @@ bad_notices() {
 	expect_eq events "$(port_events 1)" ""
 }
 
-# The ring has 1024 entries.
+# The ring has 1024 entries. The driver counts each, and merges them for its clients.
 wrapping_notices() {
-	local lap count=0
+	local lap count
 
-	events_clear
+	count=$(port_attribute hw_counters/reregister_events 2)
 	for ((lap = 0; lap < 11; lap++)); do
+		events_clear
 		lab inject node2 notify 2 0x34 0x80 200
 		count=$((count + 200))
-		wait_for prints $count event_count CLIENT_REREGISTER 2
+		wait_for prints $count port_attribute hw_counters/reregister_events 2
+		wait_for grep -q ' 2 CLIENT_REREGISTER$' /proc/ib_listener
 	done
 }
 
