@@ -59,7 +59,7 @@ impl<F: Family> Watchdog<F> {
             self.last_rescue = Some(Instant::now());
         }
 
-        // Unregistration waits for posted sends, which a card may have lost without a word. A slow
+        // Unregistration waits for sends and flushes, which a card may have lost without a word. A slow
         // command is no such case: it has `cmd_timeout`.
         let progress = (
             card.finished_commands(),
@@ -67,9 +67,7 @@ impl<F: Family> Watchdog<F> {
         );
         if progress != self.progress.0 || !card.is_closing() || card.is_busy() {
             self.progress = (progress, Instant::now());
-        } else if self.progress.1.elapsed() >= CLOSING_TIMEOUT
-            && self.device.interrupts.is_sending()
-        {
+        } else if self.progress.1.elapsed() >= CLOSING_TIMEOUT && self.device.interrupts.is_owed() {
             dev_warn!(
                 card.device(),
                 "removal makes no progress; stopping the adapter\n"

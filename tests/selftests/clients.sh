@@ -85,13 +85,48 @@ random() {
 	faults_spent
 }
 
+pending_at_most() {
+	(($(lab stat "$NODE" faults-pending) <= $1))
+}
+
+# Only real completions are garbled, and the clients may lose their connections over the first few.
+garbled() {
+	lab inject "$NODE" garble-completions "$SEED" "$COUNT"
+	wait_for pending_at_most $((COUNT - 20))
+	(PATIENCE=$((COUNT / 30)) wait_for pending_at_most 0) || :
+	note "$((COUNT - $(lab stat "$NODE" faults-pending))) completions were garbled"
+}
+
+# SRP does not let go of a QP before the flush of its last receive.
+lost_flushes() {
+	use_ipoib datagram
+	srp_connect "$NODE" "$OTHER"
+	defer on "$NODE" take_back "$MODULE"
+	defer lab inject "$NODE" misdirect-receives off
+	on "$NODE" ip link set "$(on "$NODE" ipoib_interface)" down
+	on "$NODE" forget_disk
+	lab inject "$NODE" misdirect-receives on
+	release unbind
+	lab inject "$NODE" misdirect-receives off
+	rebind
+}
+
+# Removal would otherwise wait for the disk's last commands to time out.
+forget_disk() {
+	local disk
+
+	disk=$(srp_disk)
+	echo 1 >"/sys/block/${disk##*/}/device/delete"
+}
+
 check "A receive of 60,000 bytes in IPoIB's datagram mode" too_long datagram 60000
 check "A receive of 600,000 bytes in IPoIB's connected mode" too_long connected 600000
-# ehca_faults has the eHCA's own faults.
+# ehca_clients has the eHCA's own faults.
 if [[ $MODULE == ib_mthca ]]; then
+	check "Unbind when the card loses the flushes that SRP waits for" lost_flushes
 	for mode in datagram connected; do
 		clients="under SRP and IPoIB in $mode mode"
-		check "$COUNT garbled completions $clients" under_load $mode random garble-completions
+		check "Garbled completions $clients" under_load $mode garbled
 		check "$COUNT random completions $clients" under_load $mode random random-completions
 		check "$COUNT random events $clients" under_load $mode random random-events
 		check "A catastrophic error $clients" under_load $mode recovers

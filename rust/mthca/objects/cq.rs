@@ -66,11 +66,11 @@ impl<F: Family> Signal<F> {
         waiting
     }
 
-    /// Whether a kernel QP has a send outstanding that is to complete here.
-    pub(super) fn is_sending(&self) -> bool {
+    /// Whether a kernel QP has a send, or a receive to be flushed, that is to complete here.
+    pub(super) fn is_owed(&self) -> bool {
         self.queue
             .as_ref()
-            .is_some_and(|queue| queue.poller.lock().is_sending())
+            .is_some_and(|queue| queue.poller.lock().is_owed())
     }
 }
 

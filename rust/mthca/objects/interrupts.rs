@@ -308,11 +308,11 @@ impl<F: Family> Interrupts<F> {
             .fold(false, |any, queue| queue.visit_cqs(Signal::stand_in) | any)
     }
 
-    /// Whether any kernel QP has a send outstanding.
-    pub(crate) fn is_sending(&self) -> bool {
+    /// Whether any kernel QP has a send outstanding, or a receive that the card should flush.
+    pub(crate) fn is_owed(&self) -> bool {
         self.queues
             .iter()
-            .any(|queue| queue.visit_cqs(Signal::is_sending))
+            .any(|queue| queue.visit_cqs(Signal::is_owed))
     }
 
     /// How many completion events have come.

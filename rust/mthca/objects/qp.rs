@@ -211,6 +211,11 @@ impl<F: Family> Qp<F> {
             (Err(error), _) => return Err(error),
         }
 
+        if let Some(attachment) = &self.control.attachment {
+            if let Some(member) = attachment.recv_cq.poller.lock().member(self.number()) {
+                member.flushing = to == State::Error;
+            }
+        }
         settings.state = to;
         settings.access = change.access.unwrap_or(settings.access);
         settings.responder_depth = change

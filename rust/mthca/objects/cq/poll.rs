@@ -34,6 +34,8 @@ pub(crate) struct Member<F: Family> {
     pub(in crate::objects) receives: Receives<F>,
     /// The QP has left its SRQ after the card failed, and its owner has yet to hear of it.
     pub(in crate::objects) drained: bool,
+    /// The QP has been moved to the Error state, so the card owes a CQE for each receive.
+    pub(in crate::objects) flushing: bool,
 }
 
 /// The way to tell the card that entries are free again.
@@ -174,11 +176,15 @@ impl<F: Family> Poller<F> {
             })
     }
 
-    pub(super) fn is_sending(&mut self) -> bool {
-        self.members
-            .values_mut()
-            .filter_map(|member| member.sends.as_ref())
-            .any(Consumer::has_outstanding)
+    pub(super) fn is_owed(&mut self) -> bool {
+        self.members.values_mut().any(|member| {
+            let receives = match &member.receives {
+                Receives::Own(consumer) if member.flushing => Some(consumer),
+                _ => None,
+            };
+            let mut due = member.sends.iter().chain(receives);
+            due.any(Consumer::has_outstanding)
+        })
     }
 
     /// Starts to flush in the card's place. Returns whether a poll would find anything.

@@ -137,6 +137,7 @@ impl<F: Family> Site<'_, F> {
                 sends,
                 receives,
                 drained: false,
+                flushing: false,
             };
             RBTreeNode::new(self.number.get(), member, GFP_KERNEL)
         };

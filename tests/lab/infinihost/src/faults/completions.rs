@@ -9,6 +9,7 @@ use crate::block::Block;
 use crate::bus::Conduct;
 use crate::card::Card;
 
+const QPN: usize = 0x00;
 const LENGTH: usize = 0x14;
 const OPCODE: usize = 0x1c;
 const IS_SEND: u32 = 0x80 << 16;
@@ -19,6 +20,7 @@ pub struct Tampering {
     /// The lengths to report, each for one QP or for any.
     pub lengths: Vec<(Option<u32>, u32)>,
     pub garbling: Option<(Rng, u64)>,
+    pub misdirects_receives: bool,
 }
 
 impl Tampering {
@@ -51,7 +53,19 @@ impl Card {
     /// Applies the faults that are armed to a CQE of `qp`.
     pub fn tamper(&mut self, qp: u32, entry: &mut Block) {
         let is_ordinary = self.special_role(qp).is_none();
-        let Tampering { lengths, garbling } = &mut self.faults.completions;
+        let Tampering {
+            lengths,
+            garbling,
+            misdirects_receives,
+        } = &mut self.faults.completions;
+        let is_receive = match entry.u8(OPCODE) {
+            FIRST_ERROR_OPCODE.. => entry.u8(OPCODE) == FIRST_ERROR_OPCODE,
+            _ => entry.u32(OPCODE) & IS_SEND == 0,
+        };
+        if *misdirects_receives && is_ordinary && is_receive {
+            entry.set_u32(QPN, 0xff_ffff);
+            self.bus.misbehave(Conduct::Forging);
+        }
         if entry.u32(OPCODE) & IS_SEND == 0 && entry.u8(OPCODE) < FIRST_ERROR_OPCODE {
             let is_aimed = |(at, _): &(Option<u32>, _)| at.map_or(is_ordinary, |at| at == qp);
             if let Some(index) = lengths.iter().position(is_aimed) {

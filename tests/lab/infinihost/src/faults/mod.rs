@@ -49,6 +49,7 @@ pub const FAULTS: &[Help] = help! {
     "completion" "CQN|newest WORD..." "write any entry, of up to eight words, to a CQ";
     "random-completions" "SEED COUNT" "write random entries to live CQs, as they have room";
     "garble-completions" "SEED COUNT" "change fields of the next COUNT real entries of ordinary QPs, but not the QP or WQE";
+    "misdirect-receives" "on|off" "name no real QP in the entries for ordinary QPs' receives, flushed ones too";
     "receive-length" "BYTES [QPN]" "report this length for the next good receive of that QP, or of any ordinary one";
     "eq-overrun" "" "fill the asynchronous EQ with ECC events until it overruns";
     "allow-eq-overruns" "on|off" "do not count an overrun of an EQ as a violation";
@@ -330,6 +331,9 @@ impl Card {
             }
             ("garble-completions", [seed, count]) => {
                 faults.completions.garbling = Some((seeded(seed)?, number(count)?))
+            }
+            ("misdirect-receives", [state]) => {
+                faults.completions.misdirects_receives = switch(state)?
             }
             ("receive-length", [bytes, qp @ ..]) if qp.len() < 2 => {
                 let qp = qp.first().map(|qp| number(qp)).transpose()?;
