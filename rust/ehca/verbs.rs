@@ -71,6 +71,10 @@ impl Verbs for Adapter {
         Ok(())
     }
 
+    fn has_failed(&self) -> bool {
+        self.firmware.is_known_dead()
+    }
+
     fn arm_cq(&self, cq: &Cq<Self>, notify: Notify) -> Result<bool> {
         Ok(cq.arm(notify))
     }

@@ -12,7 +12,6 @@ use crate::{
     user::User,
     Verbs,
 };
-use core::sync::atomic::Ordering;
 use kernel::{error::from_result, prelude::*, sync::Arc};
 
 /// What a new completion queue is to be like.
@@ -186,7 +185,7 @@ unsafe extern "C" fn poll<T: Verbs>(
         on_data_path(raw, EINVAL.to_errno(), |provider: &T| {
             let cq = Cq::<T>::from_raw(raw);
             let count = Completions::collect(raw, array, capacity, |out| provider.poll_cq(cq, out));
-            if cq.device().failed.load(Ordering::Relaxed) {
+            if provider.has_failed() {
                 completion::flush_sends(array, count);
             }
             count

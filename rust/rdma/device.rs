@@ -6,7 +6,6 @@ use crate::{
     agent::Agents, bindings, calls::Calls, inventory::Inventory, iwarp::QpTable, port::PortInfo,
     sysfs::Tables, Pkey, PortNumber, Provider,
 };
-use core::sync::atomic::AtomicBool;
 use kernel::{device, error::to_result, prelude::*, sync::Mutex, types::Opaque};
 
 /// What callbacks need besides the provider.
@@ -39,8 +38,6 @@ pub struct Device {
     pub(crate) state: *const State,
     pub(crate) calls: Calls,
     pub(crate) inventory: Inventory,
-    /// Whether the driver has reported a fatal error.
-    pub(crate) failed: AtomicBool,
 }
 
 // SAFETY: The core synchronises access to its part. The pointers never change, and lead to data

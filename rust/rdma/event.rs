@@ -7,7 +7,7 @@
 //! work reads the port's tables from the adapter again, and unregistration waits for all of it.
 
 use crate::{bindings, device::Device, PortNumber};
-use core::{ptr::NonNull, sync::atomic::Ordering};
+use core::ptr::NonNull;
 use kernel::{prelude::*, sync::Arc};
 use support::{new_irq_lock, new_work, sync::IrqLock, work::Work};
 
@@ -56,10 +56,7 @@ impl<'a> EventHandle<'a> {
     }
 
     /// Reports that the device has failed for good. Does not sleep.
-    ///
-    /// From now on, a send whose success has not yet been polled completes as flushed.
     pub fn fatal(self) {
-        self.0.failed.store(true, Ordering::Relaxed);
         self.dispatch(bindings::IB_EVENT_DEVICE_FATAL, 0);
     }
 
@@ -184,7 +181,7 @@ impl Events {
         }
     }
 
-    /// Reports that the device has failed for good, as [`EventHandle::fatal`] does.
+    /// Reports that the device has failed for good.
     pub fn fatal(&self) {
         if let Some(queue) = &mut *self.0.queue.lock() {
             match queue.handle() {

@@ -64,6 +64,12 @@ pub trait Verbs: Provider {
     /// The caller sees an error only if nothing was moved, so that no completion is lost.
     fn poll_cq(&self, cq: &Cq<Self>, completions: &mut Completions<'_>) -> Result;
 
+    /// Returns whether the adapter has failed or been stopped, so that no object can be created any
+    /// more. A send whose success is polled from then on completes as flushed. Does not sleep.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
     /// Asks for one call of [`CqHandle::completed`](crate::CqHandle::completed). Must not sleep.
     ///
     /// Returns whether completions may be waiting for which no such call will be made.

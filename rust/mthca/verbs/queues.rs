@@ -75,6 +75,11 @@ impl<F: Family> Verbs for Device<F> {
     }
 
     #[inline(always)]
+    fn has_failed(&self) -> bool {
+        self.hca.card.has_failed()
+    }
+
+    #[inline(always)]
     fn arm_cq(&self, cq: &rdma::Cq<Self>, notify: Notify) -> Result<bool> {
         // The card raises an event for completions that are already waiting, so none is missed.
         cq.arm(notify == Notify::Solicited).map(|()| false)

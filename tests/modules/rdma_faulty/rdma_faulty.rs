@@ -4,6 +4,7 @@
 //!
 //! A request's first segment holds the report: its key says which, and its address the length.
 
+use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use kernel::{
     alloc::Flags,
     device, faux,
@@ -20,7 +21,8 @@ module! {
     license: "GPL",
 }
 
-struct Faulty(NetDevice, Events);
+/// The interface, and whether the adapter has failed.
+struct Faulty(NetDevice, AtomicBool);
 
 /// The key of a send that succeeds just before the adapter fails.
 const LAST_SENT: u32 = 5;
@@ -113,6 +115,10 @@ impl Verbs for Faulty {
         Ok(())
     }
 
+    fn has_failed(&self) -> bool {
+        self.1.load(Relaxed)
+    }
+
     /// Raises the event at once, as an interrupt might while a handler is arming its CQ again.
     fn arm_cq(&self, cq: &Cq<Self>, _: Notify) -> Result<bool> {
         cq.handle.completed();
@@ -159,7 +165,7 @@ impl Verbs for Faulty {
         let order = *request.segments().first().ok_or(EINVAL)?;
         requests.accept(&qp.sends, 0)?;
         if order.lkey == LAST_SENT {
-            self.1.fatal();
+            self.1.store(true, Relaxed);
         }
         *qp.cq.pending.lock() = Some((qp.sends.clone(), order));
         Ok(())
@@ -225,13 +231,11 @@ struct FaultyModule {
 
 impl kernel::Module for FaultyModule {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let (netdev, events) = (NetDevice::by_name(c"lo")?, Events::new()?);
-        let provider = Arc::new(Faulty(netdev, events.clone()), GFP_KERNEL)?;
+        let provider = Arc::new(Faulty(NetDevice::by_name(c"lo")?, false.into()), GFP_KERNEL)?;
         let parent = faux::Registration::new(c"rdma_faulty", None)?;
         let device: &device::Device<device::Bound> = parent.as_ref().as_ref();
         Ok(Self {
             _registration: Builder::new(module, c"faulty", Guid(0x0200_0000_0000_fa00))
-                .events(&events)
                 .port(Port::iwarp(Tables { gids: 1, pkeys: 1 }))?
                 .register(device, provider)?,
             _parent: parent,
