@@ -11,7 +11,11 @@
 BURST=4096
 
 set_up() {
-	require_rust node1 "the C driver's asynchronous EQ overruns"
+	if ! in_lab; then
+		require_rust node1 "the C driver's asynchronous EQ overruns"
+	elif [[ $(mthca_language) == c ]]; then
+		inject allow-eq-overruns on
+	fi
 	require_active
 }
 
