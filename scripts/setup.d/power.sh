@@ -86,13 +86,15 @@ cross_build() {
 pack_power_guest() {
 	local root=$BUILD/power-guest
 
-	cross_build power powerpc ib_ehca.ko
+	cross_build power powerpc TEST_MODULES=y ib_ehca.ko ib_kverbs.ko
+	rm -rf "$root"
 	mkdir -p "$root"
-	cp "$BUILD/modules/power/ib_ehca.ko" "$root"
-	[[ $root/init -nt $SRC/tests/power/init.c ]] ||
-		in_power_tree powerpc64-linux-gnu-gcc -std=gnu23 -Os -static -Wall -Wextra -Werror \
-			-o /build/power-guest/init /src/tests/power/init.c
-	printf '%s\n' init ib_ehca.ko | in_power_tree cpio --quiet -o -H newc -D /build/power-guest >"$1/power.cpio"
+	cp "$BUILD"/modules/power/ib_{ehca,kverbs}.ko "$root"
+	find "$CACHE/kernels/power/build" -name '*.ko' -exec cp -t "$root" {} +
+	in_power_tree powerpc64-linux-gnu-gcc -std=gnu23 -Os -static -Wall -Wextra -Werror \
+		-o /build/power-guest/init /src/tests/power/{init,commands}.c
+	find "$root" -type f -printf '%P\n' |
+		in_power_tree cpio --quiet -o -H newc -D /build/power-guest >"$1/power.cpio"
 }
 
 # Only what compiling a module needs: no arm64 kernel is linked.
