@@ -34,6 +34,7 @@ pub(crate) struct Running<'a>(&'a Calls);
 impl Calls {
     /// Admits a verb, unless it is late.
     #[inline]
+    #[allow(deprecated, reason = "Rust 1.85 lacks the new name, `try_update`")]
     pub(crate) fn enter(&self) -> Result<Running<'_>> {
         let admit = |calls| (calls & CLOSED == 0).then(|| calls + 1);
         self.0
