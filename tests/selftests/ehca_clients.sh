@@ -90,7 +90,18 @@ loses_no_request() {
 	expect_failure on node2 logged 'receives not completed'
 }
 
+ipoib_connections() {
+	rdma resource show qp | grep -c 'type RC .*ib_ipoib' || :
+}
+
+# At removal ib_ipoib may destroy its CQs before it has reaped its connections, and then warns.
+close_connections() {
+	ip link set "$(ipoib_interface).8123" down
+	wait_for prints 0 ipoib_connections
+}
+
 unbinds_with_nothing_lost() {
+	on node2 close_connections
 	unbinds_cleanly
 	loses_no_request
 }
@@ -118,6 +129,7 @@ under_load() {
 	# It only reads, so that the disk can still be checked.
 	spawn node2 sh -c "while sleep 0.2; do dd if=$disk of=/dev/null bs=16K count=8 iflag=direct; done"
 	wait_for exceeds $((reads + 8)) on node2 disk_reads
+	exceeds 0 on node2 ipoib_connections
 	"$@"
 }
 
@@ -187,6 +199,7 @@ dying_adapter() {
 	on node2 events_clear
 	lab inject node2 catastrophic
 	on node2 wait_for prints 1 event_count DEVICE_FATAL
+	on node2 close_connections
 	on node2 ehca_driver unbind
 }
 
