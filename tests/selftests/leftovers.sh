@@ -68,16 +68,24 @@ leaks_in_recovery() {
 	on "$NODE" leaker destroy
 }
 
-# IPoIB gives up on a connection whose sends never complete, and with it on its CQs and SRQ.
+expect_warnings_from() {
+	echo "lab: expect warnings from $1" >/dev/kmsg
+}
+
+# IPoIB comes to destroy its CQs and SRQ while a connection still waits for its sends. Under any
+# driver it then warns that it cannot, and leaks them.
 silent_peer() {
 	require_peer
 	rebind
 	use_ipoib connected
+	defer on "$NODE" take_back "$MODULE"
 	defer lab link "$OTHER/1" up
+	defer on "$NODE" expect_warnings_from nothing
+	on "$NODE" expect_warnings_from ib_ipoib
+	on "$NODE" dmesg -C
 	lab link "$OTHER/1" down
-	on "$NODE" expect_failure ping -c 3 -i .01 -W 1 "$(address "$OTHER")"
-	release "$1"
-	note "$(on "$NODE" dmesg -t | grep 'clients had leaked' || echo 'nothing was leaked')"
+	release "$1" expect_failure ping -c 3 -i .01 -W 0.01 "$(address "$OTHER")"
+	expect_destroyed 3
 	lab link "$OTHER/1" up
 	rebind
 	use_ipoib connected

@@ -357,6 +357,11 @@ sleeps() {
 	echo 1 >/sys/module/suspend/parameters/pm_test_delay
 	echo "$1" >/sys/power/pm_test
 	echo freeze >/sys/power/state
+	# The C driver stays registered, so its card must simply go on.
+	if [[ $(mthca_language) == c ]]; then
+		within 15 "a transfer after the resume" verbs_victim transfer
+		return
+	fi
 	within 15 "the card's return" registers_again "$before"
 	! logged 'fatal error|timed out' || fail "the card has failed first"
 	victim_is_cut_off

@@ -23,11 +23,12 @@ bus_address() {
 	return 1
 }
 
-# let_go unbind|rmmod MODULE
+# let_go unbind|rmmod MODULE [COMMAND...]: the command runs just before.
 let_go() {
 	local address
 
 	address=$(bus_address)
+	"${@:3}"
 	case $1 in
 	unbind) echo "$address" >"/sys/bus/pci/devices/$address/driver/unbind" ;;
 	rmmod) rmmod "$2" ;;
@@ -51,22 +52,31 @@ bus_is_free() {
 	expect_eq "bus mastering" $((0x$(setpci -s "$address" COMMAND) & 4)) 0
 }
 
-# release unbind|rmmod: afterwards the driver must hold nothing of the bus or of the adapter.
+# release unbind|rmmod [COMMAND...]: afterwards the driver must hold nothing of the bus or of the
+# adapter.
 release() {
 	local objects=objects
 
 	[[ $MODULE == ib_mthca ]] || objects=resources
-	on "$NODE" let_go "$1" "$MODULE" 3>&- &
+	on "$NODE" let_go "$1" "$MODULE" "${@:2}" 3>&- &
 	wait_for process_ended $!
 	wait $! || fail "$1 fails"
 	on "$NODE" bus_is_free
 	expect_eq "what the adapter still has" "$(lab stat "$NODE" $objects)" 0
 }
 
+expect_no_sm() {
+	! sm_running
+}
+
 # Binds the driver again. If that is on node1, OpenSM has lost its port, and starts afresh.
 rebind() {
 	on "$NODE" take_back "$MODULE"
-	[[ $NODE != node1 ]] || sm_stop
+	if [[ $NODE == node1 ]] && sm_running; then
+		# Without its port it may never finish a clean exit.
+		kill -KILL "$(</run/ib-selftests/opensm.pid)"
+		wait_for expect_no_sm
+	fi
 	fabric_up
 }
 

@@ -41,6 +41,24 @@ pub fn is_alarm(message: &str) -> bool {
         || message.starts_with("DMAR: [DMA ")
 }
 
+/// The module whose own `WARN`s a script has said that it will cause.
+#[derive(Default)]
+pub struct Expected(Option<String>);
+
+impl Expected {
+    /// Takes each message in turn, and returns whether it belongs to such a warning.
+    pub fn excuses(&mut self, message: &str) -> bool {
+        if let Some(module) = message.strip_prefix("lab: expect warnings from ") {
+            self.0 = (module != "nothing").then(|| format!(" [{module}], CPU#"));
+        }
+        // The line after the rule says whose report it is.
+        self.0.as_ref().is_some_and(|module| {
+            message.starts_with(ALARMS[0])
+                || message.starts_with("WARNING: ") && message.contains(module)
+        })
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -57,6 +75,19 @@ mod tests {
         ] {
             assert!(is_alarm(message(line)), "{line}");
         }
+    }
+
+    #[test]
+    fn only_the_named_modules_warnings_are_excused() {
+        let warning = "WARNING: a.h:1 at cleanup+0x1/0x2 [ib_ipoib], CPU#0: bash/9";
+        let mut expected = Expected::default();
+        assert!(!expected.excuses(warning));
+        expected.excuses("lab: expect warnings from ib_ipoib");
+        assert!(expected.excuses(warning));
+        assert!(!expected.excuses(&warning.replace("ib_ipoib", "ib_core")));
+        assert!(!expected.excuses("kernel BUG at lib/list_debug.c:35!"));
+        expected.excuses("lab: expect warnings from nothing");
+        assert!(!expected.excuses(warning));
     }
 
     #[test]

@@ -113,13 +113,14 @@ fn watch_console(
     events: Sender<Event>,
 ) {
     thread::spawn(move || -> io::Result<()> {
+        let mut expected = console::Expected::default();
         for line in BufReader::new(listener.accept()?.0).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
             // A full disk must not hide an alarm.
             let _ = writeln!(log, "{line}");
             let message = console::message(&line);
             waker.iter().for_each(|waker| waker.notice(message));
-            if console::is_alarm(message) {
+            if !expected.excuses(message) && console::is_alarm(message) {
                 let _ = events.send(Event::Alarm(index, message.to_owned()));
             } else if message == console::LAST_LINE {
                 let _ = events.send(Event::LogEnd);
