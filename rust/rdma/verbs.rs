@@ -16,7 +16,7 @@ use crate::{
     user::User,
     Provider,
 };
-use core::sync::atomic::AtomicBool;
+use core::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use kernel::{alloc::Flags, error::from_result, prelude::*, sync::Arc};
 
 /// Protection domains, completion queues, queue pairs, address handles and memory regions.
@@ -120,7 +120,7 @@ pub trait Verbs: Provider {
 pub(crate) fn install<T: Verbs>(ops: &mut bindings::ib_device_ops) {
     ops.size_ib_pd = Pd::<T>::SIZE;
     ops.alloc_pd = Some(create_pd::<T>);
-    ops.dealloc_pd = Some(object::destroy_operation::<T, _>);
+    ops.dealloc_pd = Some(destroy_pd::<T>);
     cq::install::<T>(ops);
     qp::install::<T>(ops);
     address::install::<T>(ops);
@@ -144,6 +144,25 @@ unsafe extern "C" fn create_pd<T: Verbs>(
         unsafe { Pd::<T>::fill::<T>(pd, writable, data) };
         Ok(0)
     })
+}
+
+/// Refuses while the domain has objects, which the core checks only for a process. It would free
+/// the domain, and write to it when one of them is destroyed. IPoIB does that with a silent peer.
+///
+/// # Safety
+///
+/// The core calls this as `dealloc_pd` of a device registered for `T`.
+unsafe extern "C" fn destroy_pd<T: Verbs>(
+    pd: *mut bindings::ib_pd,
+    udata: *mut bindings::ib_udata,
+) -> c_int {
+    // SAFETY: The domain is live, and the core accesses this counter only atomically.
+    let users = unsafe { AtomicI32::from_ptr(&raw mut (*pd).usecnt.counter) };
+    if users.load(Ordering::Relaxed) != 0 {
+        return EBUSY.to_errno();
+    }
+    // SAFETY: By the caller's guarantee.
+    unsafe { object::destroy_operation::<T, _>(pd, udata) }
 }
 
 impl<T: Verbs> Release<T> for bindings::ib_pd {

@@ -29,6 +29,7 @@ check "it does on a QP that signals all" consume signal-all
 check "the request that drains a datagram QP has no destination" consume drain
 check "a CQ's handler never runs twice at once, and misses no event" consume one-handler
 check "iWARP: no private data is NULL, and a connected QP can be destroyed" consume connection
+check "a domain that has a QP is not freed" consume busy-pd
 check "after a fatal error, a send's success is a flush" consume fatal
 check "unloading" rmmod ib_consumer rdma_faulty
 run_checks set_up

@@ -73,7 +73,7 @@ expect_warnings_from() {
 }
 
 # IPoIB comes to destroy its CQs and SRQ while a connection still waits for its sends. Under any
-# driver it then warns that it cannot, and leaks them.
+# driver it then warns that it cannot, and leaks them. The Rust drivers keep their domain too.
 silent_peer() {
 	require_peer
 	rebind
@@ -85,7 +85,7 @@ silent_peer() {
 	on "$NODE" dmesg -C
 	lab link "$OTHER/1" down
 	release "$1" expect_failure ping -c 3 -i .01 -W 0.01 "$(address "$OTHER")"
-	expect_destroyed 3
+	expect_destroyed 4
 	lab link "$OTHER/1" up
 	rebind
 	use_ipoib connected

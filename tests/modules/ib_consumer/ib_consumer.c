@@ -106,6 +106,12 @@ static int drain(void)
 	return 0;
 }
 
+static int busy_pd(void)
+{
+	EXPECT(ib_dealloc_pd_user(pd, NULL) == -EBUSY);
+	return 0;
+}
+
 static int fatal(void)
 {
 	EXPECT(outcome(IB_WR_SEND, IB_SEND_SIGNALED, LAST_SENT, 0) == IB_WC_WR_FLUSH_ERR);
@@ -180,6 +186,7 @@ static const struct test {
 	{ "drain", drain, IB_QPT_UD },
 	{ "one-handler", one_handler, IB_QPT_RC },
 	{ "connection", connection, IB_QPT_RC },
+	{ "busy-pd", busy_pd, IB_QPT_RC },
 	{ "fatal", fatal, IB_QPT_RC },
 };
 
