@@ -75,6 +75,8 @@ expect_warnings_from() {
 # IPoIB comes to destroy its CQs and SRQ while a connection still waits for its sends. Under any
 # driver it then warns that it cannot, and leaks them. The Rust drivers keep their domain too.
 silent_peer() {
+	local log
+
 	require_peer
 	rebind
 	use_ipoib connected
@@ -85,10 +87,12 @@ silent_peer() {
 	on "$NODE" dmesg -C
 	lab link "$OTHER/1" down
 	release "$1" expect_failure ping -c 3 -i .01 -W 0.01 "$(address "$OTHER")"
-	expect_destroyed 4
+	log=$(on "$NODE" dmesg -t)
+	[[ $log != *'sends not completed'* ]] || expect_destroyed 4
 	lab link "$OTHER/1" up
 	rebind
 	use_ipoib connected
+	[[ $log == *'sends not completed'* ]] || skip "the sends had failed before IPoIB came to wait for them"
 }
 
 nothing_is_lost() {
