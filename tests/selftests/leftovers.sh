@@ -30,6 +30,8 @@ expect_destroyed() {
 
 leak() {
 	on "$NODE" take_back "$MODULE"
+	# An eHCA takes a QP only to a port that is active.
+	[[ $MODULE == ib_mthca ]] || fabric_up
 	on "$NODE" dmesg -C
 	defer on "$NODE" take_back "$MODULE"
 	defer on "$NODE" leaker destroy
