@@ -105,7 +105,7 @@ slowest_read() {
 	echo $most
 }
 
-# expect_last_values COUNTERS: they are shown without the half second of waiting for an answer.
+# expect_last_values COUNTERS: they are shown without waiting for an answer.
 expect_last_values() {
 	local took
 
@@ -124,7 +124,7 @@ silent_agent() {
 	packets 1 10
 	sleep 1
 	took=$(on node2 slowest_read)
-	((took < 1000)) || fail "the read that met the silence took $took ms"
+	((took < 400)) || fail "the read that met the silence took $took ms"
 	# Until that query has timed out.
 	sleep 2
 	asked=$(lab stat node2 pma-requests-1)

@@ -10,8 +10,9 @@ use mad::{AttributeId, Class, Fields, Mad, Method, Pkey, PortNumber, Status};
 
 /// How long an answer serves, and so the least time between two queries.
 const LIFETIME_MS: i64 = 1000;
-/// How long after a query readers wait for an agent that answered the one before.
-const PATIENCE_MS: i64 = 500;
+/// How long after a query readers wait for an agent that answered the one before. Only a missing
+/// answer shows that an agent has fallen silent, so this is short enough for nobody to notice.
+const PATIENCE_MS: i64 = 100;
 /// How long a query stays open. An answer that no reader has waited for serves the next.
 pub(crate) const TIMEOUT_MS: i64 = 2000;
 

@@ -81,19 +81,19 @@ fn nobody_waits_for_a_silent_agent() {
     let mut cache = Cache::new();
     assert_eq!(cache.patience(0), None);
     assert!(cache.begin_query(0));
-    let waits = [0, 499, 500].map(|now| cache.patience(now));
-    assert_eq!(waits, [Some(500), Some(1), None]);
+    let waits = [0, 99, 100].map(|now| cache.patience(now));
+    assert_eq!(waits, [Some(100), Some(1), None]);
 
     cache.end_query(None);
     assert!(cache.begin_query(2000));
     assert_eq!(cache.patience(2000), None);
     cache.forgive();
-    assert_eq!(cache.patience(2000), Some(500));
+    assert_eq!(cache.patience(2000), Some(100));
 
     cache.end_query(Some(&good("")));
     assert_eq!(cache.patience(2001), None);
     assert!(cache.begin_query(3000));
-    assert_eq!(cache.patience(3000), Some(500));
+    assert_eq!(cache.patience(3000), Some(100));
 }
 
 #[test]
