@@ -47,14 +47,6 @@ start_reader() {
 	detach bash -c "$(declare -f read_for_ever); read_for_ever $(srp_disk)"
 }
 
-disk_reads() {
-	local disk reads
-
-	disk=$(srp_disk)
-	read -r reads _ <"/sys/block/${disk##*/}/stat"
-	echo "$reads"
-}
-
 reads_more_than() {
 	(($(disk_reads) > $1 + 20))
 }

@@ -95,23 +95,10 @@ ipoib_connections() {
 }
 
 # At removal ib_ipoib may destroy its CQs before it has reaped its connections, and then warns.
-close_connections() {
-	ip link set "$(ipoib_interface).8123" down
-	wait_for prints 0 ipoib_connections
-}
-
 unbinds_with_nothing_lost() {
-	on node2 close_connections
+	expect_warnings_from ib_ipoib node2
 	unbinds_cleanly
 	loses_no_request
-}
-
-disk_reads() {
-	local disk reads
-
-	disk=$(srp_disk)
-	read -r reads _ <"/sys/block/${disk##*/}/stat"
-	echo "$reads"
 }
 
 # under_load COMMAND [ARG...]: the clients are at work from before it until the check ends.
@@ -199,7 +186,7 @@ dying_adapter() {
 	on node2 events_clear
 	lab inject node2 catastrophic
 	on node2 wait_for prints 1 event_count DEVICE_FATAL
-	on node2 close_connections
+	expect_warnings_from ib_ipoib node2
 	on node2 ehca_driver unbind
 }
 

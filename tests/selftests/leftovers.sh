@@ -70,10 +70,6 @@ leaks_in_recovery() {
 	on "$NODE" leaker destroy
 }
 
-expect_warnings_from() {
-	echo "lab: expect warnings from $1" >/dev/kmsg
-}
-
 # IPoIB comes to destroy its CQs and SRQ while a connection still waits for its sends. Under any
 # driver it then warns that it cannot, and leaks them. The Rust drivers keep their domain too.
 silent_peer() {
@@ -84,8 +80,7 @@ silent_peer() {
 	use_ipoib connected
 	defer on "$NODE" take_back "$MODULE"
 	defer lab link "$OTHER/1" up
-	defer on "$NODE" expect_warnings_from nothing
-	on "$NODE" expect_warnings_from ib_ipoib
+	expect_warnings_from ib_ipoib "$NODE"
 	on "$NODE" dmesg -C
 	lab link "$OTHER/1" down
 	release "$1" expect_failure ping -c 3 -i .01 -W 0.01 "$(address "$OTHER")"

@@ -11,12 +11,7 @@
 #include <rdma/ib_verbs.h>
 #include <rdma/iw_cm.h>
 
-#define EXPECT(condition) do {						\
-	if (!(condition)) {						\
-		pr_err("%s:%d: %s\n", __func__, __LINE__, #condition);	\
-		return -EIO;						\
-	}								\
-} while (0)
+#include "../expect.h"
 
 /* The bytes that each request has room for. */
 #define ROOM 100

@@ -17,14 +17,9 @@
 #include <linux/module.h>
 #include <rdma/ib_verbs.h>
 
-#define GROUP_LID 0xc0de
+#include "../expect.h"
 
-#define EXPECT(condition) do {						\
-	if (!(condition)) {						\
-		pr_err("%s:%d: %s\n", __func__, __LINE__, #condition);	\
-		return -EIO;						\
-	}								\
-} while (0)
+#define GROUP_LID 0xc0de
 
 #define KEEP(place, call) do {			\
 	typeof(place) __object = (call);	\

@@ -124,3 +124,13 @@ write_with_workers_short_of_memory() {
 	done
 	return $status
 }
+
+tell_lab() {
+	echo "lab: $*" >/dev/kmsg
+}
+
+# expect_warnings_from MODULE NODE: that module's own WARNs there are no failure until the check ends.
+expect_warnings_from() {
+	defer on "$2" tell_lab expect warnings from nothing
+	on "$2" tell_lab expect warnings from "$1"
+}

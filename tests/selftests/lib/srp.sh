@@ -47,6 +47,14 @@ srp_disk() {
 	[[ -b /dev/${paths[0]##*/} ]] && echo "/dev/${paths[0]##*/}"
 }
 
+disk_reads() {
+	local disk reads
+
+	disk=$(srp_disk)
+	read -r reads _ <"/sys/block/${disk##*/}/stat"
+	echo "$reads"
+}
+
 # log_in TARGET
 log_in() {
 	modprobe -a ib_srp sd_mod
