@@ -175,6 +175,11 @@ impl Fabric {
         })
     }
 
+    /// The host of the topology whose place an adapter has taken.
+    pub fn replaced_host(&self, adapter: AdapterId) -> Option<String> {
+        self.locked(|simulation| simulation.network.nodes[adapter.0].replaces.clone())
+    }
+
     /// Plugs or pulls the cable of an adapter's port.
     pub fn set_link(&self, adapter: AdapterId, port: u8, up: bool) -> Result<(), String> {
         self.locked(|simulation| {

@@ -46,23 +46,20 @@ fn port_spec(link: Link) -> PortSpec {
     }
 }
 
-fn node_of(record: &Record) -> Node {
-    let links = || record.cables.values().filter_map(|cable| cable.link);
-    let fastest = links()
-        .max_by_key(|link| (link.extended_speed, link.speed))
-        .unwrap_or(Link::DDR_4X);
+fn node_of(topology: &Topology, record: &Record) -> Node {
+    let rate = |cable| topology.rate(record, cable);
+    let links = record.cables.values().map(|cable| rate(cable).0);
+    let fastest = links.max_by_key(|link| (link.extended_speed, link.speed));
+    let uncabled = Link {
+        width: Link::DDR_4X.width,
+        ..fastest.unwrap_or(Link::DDR_4X)
+    };
     let ports = (0..=record.ports).map(|number| {
-        let cable = record.cables.get(&number);
-        let link = cable.and_then(|cable| cable.link).unwrap_or(fastest);
-        let guid = if record.kind == Kind::Switch {
-            record.identity.node_guid
-        } else {
-            record.port_guid(number)
-        };
+        let (link, fdr10) = record.cables.get(&number).map_or((uncabled, false), rate);
         Port {
             enabled: true,
-            fdr10: cable.is_some_and(|cable| cable.fdr10),
-            ..Port::new(guid, port_spec(link))
+            fdr10,
+            ..Port::new(record.port_guid(number), port_spec(link))
         }
     });
     let role = match record.kind {
@@ -85,11 +82,8 @@ fn vacancies(topology: &Topology, places: &[(String, String)]) -> Result<Vacanci
             return Err(format!("{guest} is given two places"));
         }
     }
-    let hosts = (0..)
-        .zip(&topology.records)
-        .filter(|(_, record)| record.kind == Kind::Host);
-    let free = hosts
-        .map(|(index, _)| index)
+    let free = topology
+        .machines()
         .filter(|index| !reserved.values().any(|taken| taken == index))
         .collect();
     Ok(Vacancies::Hosts { reserved, free })
@@ -127,7 +121,8 @@ impl Network {
         let topology = Topology::load(file)?;
         self.vacancies =
             vacancies(&topology, places).map_err(|error| format!("{}: {error}", file.display()))?;
-        self.nodes = topology.records.iter().map(node_of).collect();
+        let records = topology.records.iter();
+        self.nodes = records.map(|record| node_of(&topology, record)).collect();
         for (node, record) in topology.records.iter().enumerate() {
             for (&port, cable) in &record.cables {
                 self.connect(
@@ -182,6 +177,10 @@ impl Network {
     /// ports in order.
     fn replace(&mut self, node: usize, mut adapter: Node) {
         let host = &self.nodes[node];
+        adapter.replaces = Some(match &host.identity.description {
+            description if *description == host.name => format!("\"{description}\""),
+            description => format!("\"{description}\" ({})", host.name),
+        });
         adapter.identity.node_guid = host.identity.node_guid;
         adapter.identity.system_image_guid = host.identity.system_image_guid;
         let cables: Vec<_> = (0..)

@@ -56,6 +56,16 @@ impl Link {
         and_below(self.extended_speed)
     }
 
+    /// The link between a port that can do this and one that can do `other`.
+    pub(crate) fn common(self, other: Self) -> Self {
+        let best = Self::best_of(
+            self.widths() & other.widths(),
+            self.speeds() & other.speeds(),
+            self.extended_speeds() & other.extended_speeds(),
+        );
+        best.unwrap_or_default()
+    }
+
     /// The best link that the masks allow, if they allow any.
     pub(crate) fn best_of(widths: u8, speeds: u8, extended_speeds: u8) -> Option<Self> {
         Some(Self {

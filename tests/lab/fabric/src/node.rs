@@ -20,6 +20,8 @@ pub(crate) enum Role {
 pub(crate) struct Node {
     /// What violations call it.
     pub name: String,
+    /// The host of a topology whose place it has taken.
+    pub replaces: Option<String>,
     pub identity: Identity,
     pub role: Role,
     /// By port number. An adapter's entry 0 is not a port.
@@ -37,6 +39,7 @@ impl Node {
         }
         Self {
             name: name.into(),
+            replaces: None,
             identity,
             role,
             ports,

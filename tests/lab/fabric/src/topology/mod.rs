@@ -2,6 +2,7 @@
 
 //! Topology files: what `ibnetdiscover` prints, and the shorter form that ibsim also takes.
 
+mod reader;
 mod syntax;
 
 use std::collections::{BTreeMap, HashMap};
@@ -10,13 +11,11 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::{Identity, Link};
-use syntax::{Line, Setting};
+use reader::Reader;
 
 const MAX_MIB: usize = 16;
-const MAX_NODES: usize = 10_000;
-const MAX_PORTS: usize = 200_000;
-/// Nodes that the file gives no GUID get one from here, which is locally administered.
-const FIRST_MADE_UP_GUID: u64 = 0x0200_0001_0000_0000;
+/// The device ID of the adapter inside a switch that does SHARP's collective operations.
+const AGGREGATION_NODE: u16 = 0xcf09;
 
 /// A kind of node, with NodeInfo's codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +32,7 @@ pub(crate) struct Cable {
     pub guid: Option<u64>,
     pub remote: String,
     pub remote_port: u8,
+    pub remote_guid: Option<u64>,
     pub link: Option<Link>,
     pub fdr10: bool,
 }
@@ -46,12 +46,32 @@ pub(crate) struct Record {
     pub identity: Identity,
     pub ports: u8,
     pub cables: BTreeMap<u8, Cable>,
+    /// Those that the file gives, each with its line. A switch has one, for port 0.
+    pub port_guids: BTreeMap<u8, (u64, usize)>,
+    /// What `width=` and `speed=` had set when it was read.
+    pub default_link: Option<Link>,
 }
 
 impl Record {
+    fn addressed_port(&self, port: u8) -> u8 {
+        if self.kind == Kind::Switch { 0 } else { port }
+    }
+
     pub fn port_guid(&self, port: u8) -> u64 {
-        let given = self.cables.get(&port).and_then(|cable| cable.guid);
+        let port = self.addressed_port(port);
+        let given = self.port_guids.get(&port).map(|&(guid, _)| guid);
         given.unwrap_or(self.identity.node_guid.wrapping_add(port.into()))
+    }
+
+    fn give_port_guid(&mut self, port: u8, guid: u64, line: usize) -> Result<(), String> {
+        let entry = self.port_guids.entry(self.addressed_port(port));
+        match *entry.or_insert((guid, line)) {
+            (first, _) if first == guid => Ok(()),
+            (first, line) => Err(format!(
+                "port {port} of \"{}\" has the GUID {first:#018x} on line {line}",
+                self.id
+            )),
+        }
     }
 }
 
@@ -60,37 +80,6 @@ impl Record {
 pub struct Topology {
     pub(crate) records: Vec<Record>,
     pub(crate) by_id: HashMap<String, usize>,
-    ports: usize,
-}
-
-/// Text as editors save it: UTF-8 or UTF-16 with any line ending, or else Latin-1.
-fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<u16> = bytes
-            .chunks_exact(2)
-            .map(|pair| unit([pair[0], pair[1]]))
-            .collect();
-        String::from_utf16_lossy(&units)
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(u16::from_be_bytes),
-        _ => {
-            let chunks = bytes.utf8_chunks();
-            chunks
-                .flat_map(|chunk| {
-                    chunk
-                        .valid()
-                        .chars()
-                        .chain(chunk.invalid().iter().map(|&byte| char::from(byte)))
-                })
-                .collect()
-        }
-    };
-    text.replace(['\u{feff}', '\u{1a}'], "")
-        .replace("\r\r\n", "\n")
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
 }
 
 impl Topology {
@@ -114,96 +103,51 @@ impl Topology {
                 "a topology file may not be larger than {MAX_MIB} MiB"
             ));
         }
-        let mut topology = Self::default();
-        let mut next = Identity::default();
-        for (number, text) in (1..).zip(decode(bytes).lines()) {
-            syntax::parse(text, number)
-                .and_then(|line| topology.take(line, &mut next))
+        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let lines = text.lines().flat_map(|line| line.trim_end().split('\r'));
+        let mut reader = Reader::default();
+        for (number, text) in (1..).zip(lines) {
+            syntax::parse(text, number, reader.link.unwrap_or_default())
+                .and_then(|line| reader.take(line))
                 .map_err(|cause| format!("line {number}: {cause}"))?;
         }
+        let mut topology = reader.topology;
         if topology.records.is_empty() {
             return Err("there is no Switch, Ca or Hca record; give what ibnetdiscover prints without options".into());
         }
         topology
-            .check()
+            .join_ends()
+            .and_then(|()| topology.check_guids())
             .map_err(|(line, cause)| format!("line {line}: {cause}"))?;
         Ok(topology)
     }
 
-    /// `next` collects the settings that come before a record.
-    fn take(&mut self, line: Line, next: &mut Identity) -> Result<(), String> {
-        match line {
-            Line::Nothing => {}
-            Line::Setting(Setting::Vendor(id)) => next.vendor_id = id,
-            Line::Setting(Setting::Device(id)) => next.device_id = id,
-            Line::Setting(Setting::SystemGuid(guid)) => next.system_image_guid = guid,
-            Line::Setting(Setting::NodeGuid(guid)) => next.node_guid = guid,
-            Line::Record(record) => {
-                self.add(record, next)?;
-                (next.node_guid, next.system_image_guid) = (0, 0);
-            }
-            Line::Cable(port, cable) => {
-                let record = self
-                    .records
-                    .last_mut()
-                    .ok_or("a port comes before any Switch, Ca or Hca line")?;
-                if !(1..=record.ports).contains(&port) {
-                    return Err(format!(
-                        "\"{}\" has ports 1 to {}, and no port {port}",
-                        record.id, record.ports
-                    ));
-                }
-                if let Some(first) = record.cables.insert(port, cable) {
-                    return Err(format!(
-                        "port {port} of \"{}\" is already listed on line {}",
-                        record.id, first.line
-                    ));
+    /// Checks that the ends of each cable agree, and gives each port its GUID from either.
+    fn join_ends(&mut self) -> Result<(), (usize, String)> {
+        for index in 0..self.records.len() {
+            for (port, cable) in self.records[index].cables.clone() {
+                let located = |cause| (cable.line, cause);
+                self.check_cable(&self.records[index], port, &cable)
+                    .map_err(located)?;
+                let remote = self.by_id[&cable.remote];
+                for (node, port, guid) in [
+                    (index, port, cable.guid),
+                    (remote, cable.remote_port, cable.remote_guid),
+                ] {
+                    if let Some(guid) = guid {
+                        self.records[node]
+                            .give_port_guid(port, guid, cable.line)
+                            .map_err(located)?;
+                    }
                 }
             }
         }
         Ok(())
     }
 
-    fn add(&mut self, mut record: Record, given: &Identity) -> Result<(), String> {
-        let index = self.records.len();
-        self.ports += usize::from(record.ports);
-        if index == MAX_NODES || self.ports > MAX_PORTS {
-            return Err(format!(
-                "a topology may have at most {MAX_NODES} nodes and {MAX_PORTS} ports"
-            ));
-        }
-        if let Some(first) = self.by_id.insert(record.id.clone(), index) {
-            return Err(format!(
-                "\"{}\" is already defined on line {}",
-                record.id, self.records[first].line
-            ));
-        }
-        let first_given = |guids: &[u64], default| {
-            guids
-                .iter()
-                .copied()
-                .find(|&guid| guid != 0)
-                .unwrap_or(default)
-        };
-        let node_guid = first_given(
-            &[given.node_guid, record.identity.node_guid],
-            FIRST_MADE_UP_GUID + ((index as u64) << 8),
-        );
-        record.identity = Identity {
-            node_guid,
-            system_image_guid: first_given(&[given.system_image_guid], node_guid),
-            description: record.identity.description,
-            ..*given
-        };
-        self.records.push(record);
-        Ok(())
-    }
-
-    fn check(&self) -> Result<(), (usize, String)> {
-        let (mut node_guids, mut port_guids) = (HashMap::new(), HashMap::new());
-        let claim = |seen: &mut HashMap<u64, usize>, what: &str, guid: u64, line: usize| match seen
-            .insert(guid, line)
-        {
+    fn check_guids(&self) -> Result<(), (usize, String)> {
+        let mut seen = HashMap::new();
+        let mut claim = |what, guid: u64, line| match seen.insert((what, guid), line) {
             Some(first) => Err((
                 line,
                 format!("the {what} GUID {guid:#018x} is already used on line {first}"),
@@ -211,29 +155,70 @@ impl Topology {
             None => Ok(()),
         };
         for record in &self.records {
-            claim(
-                &mut node_guids,
-                "node",
-                record.identity.node_guid,
-                record.line,
-            )?;
+            claim("node", record.identity.node_guid, record.line)?;
             if record.kind == Kind::Switch {
-                claim(
-                    &mut port_guids,
-                    "port",
-                    record.identity.node_guid,
-                    record.line,
-                )?;
-            }
-            for (&port, cable) in &record.cables {
-                self.check_cable(record, port, cable)
-                    .map_err(|cause| (cable.line, cause))?;
-                if record.kind != Kind::Switch {
-                    claim(&mut port_guids, "port", record.port_guid(port), cable.line)?;
+                claim("port", record.port_guid(0), record.line)?;
+            } else {
+                for (&port, cable) in &record.cables {
+                    claim("port", record.port_guid(port), cable.line)?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// The node at the other end of a cable, and the cable as that node lists it.
+    fn far_end(&self, cable: &Cable) -> (&Record, &Cable) {
+        let remote = &self.records[self.by_id[&cable.remote]];
+        (remote, &remote.cables[&cable.remote_port])
+    }
+
+    /// What the port at this end of a cable can do, and whether that is FDR10.
+    pub(crate) fn rate(&self, record: &Record, cable: &Cable) -> (Link, bool) {
+        let (remote, back) = self.far_end(cable);
+        let given = [cable, back]
+            .into_iter()
+            .find_map(|end| Some((end.link?, end.fdr10)));
+        let default = record.default_link.or(remote.default_link);
+        given.unwrap_or((default.unwrap_or(Link::DDR_4X), false))
+    }
+
+    /// A line for each cable: its ends with their port GUIDs, and the rate at which it comes up.
+    pub fn cables(&self) -> Vec<String> {
+        let end = |record: &Record, port| {
+            format!("\"{}\"[{port}]({:x})", record.id, record.port_guid(port))
+        };
+        let mut lines = Vec::new();
+        for record in &self.records {
+            for (&port, cable) in &record.cables {
+                let (remote, back) = self.far_end(cable);
+                if cable.line < back.line {
+                    let (near, far) = (self.rate(record, cable), self.rate(remote, back));
+                    let rate = syntax::rate_name(near.0.common(far.0), near.1 && far.1);
+                    let (near, far) = (end(record, port), end(remote, cable.remote_port));
+                    lines.push(format!("{near} - {far} {rate}"));
+                }
+            }
+        }
+        lines
+    }
+
+    /// The hosts that are machines of their own, and not part of a switch.
+    pub(crate) fn machines(&self) -> impl Iterator<Item = usize> {
+        let built_in = |record: &Record| {
+            let shares_system = |cable| {
+                let (remote, _) = self.far_end(cable);
+                remote.kind == Kind::Switch
+                    && remote.identity.system_image_guid == record.identity.system_image_guid
+            };
+            record.identity.device_id == AGGREGATION_NODE
+                || record.identity.description.contains("Aggregation Node")
+                || record.cables.values().any(shares_system)
+        };
+        (0..)
+            .zip(&self.records)
+            .filter(move |(_, record)| record.kind == Kind::Host && !built_in(record))
+            .map(|(index, _)| index)
     }
 
     fn check_cable(&self, record: &Record, port: u8, cable: &Cable) -> Result<(), String> {

@@ -21,7 +21,12 @@ pub(super) enum Setting {
     Vendor(u32),
     Device(u16),
     SystemGuid(u64),
-    NodeGuid(u64),
+    /// The GUID of the next node of a kind, and perhaps of a switch's port 0.
+    NodeGuid(Kind, u64, Option<u64>),
+    /// The same, counted from the last such setting.
+    GuidOffset(Kind, u64),
+    /// The rate of the nodes that follow.
+    Link(Link),
 }
 
 pub(super) enum Line {
@@ -39,8 +44,45 @@ const IGNORED: [&str; 6] = [
     "non-chassis nodes",
     "hostname:",
     "ibwarn:",
-    "src/query_smp.c:",
+    "pdebug",
 ];
+
+/// Each width's lanes, with PortInfo's code.
+const WIDTHS: [(&str, u8); 5] = [("1", 1), ("2", 16), ("4", 2), ("8", 4), ("12", 8)];
+const QDR: u8 = 4;
+/// Each speed's name, with PortInfo's codes for the speed and the extended speed.
+const SPEEDS: [(&str, (u8, u8)); 7] = [
+    ("SDR", (1, 0)),
+    ("DDR", (2, 0)),
+    ("QDR", (QDR, 0)),
+    ("FDR", (QDR, 1)),
+    ("EDR", (QDR, 2)),
+    ("HDR", (QDR, 4)),
+    ("NDR", (QDR, 8)),
+];
+
+/// Whether it is a warning of libibnetdisc, which starts with a source file and a line in it.
+fn is_warning(text: &str) -> bool {
+    let first = text.split_whitespace().next().unwrap_or_default();
+    first.split_once(".c:").is_some_and(|(file, line)| {
+        !file.contains('"') && line.starts_with(|c: char| c.is_ascii_digit())
+    })
+}
+
+/// Which other report this line is from, if any.
+fn other_report(text: &str) -> Option<&'static str> {
+    let words: Vec<_> = text.split_whitespace().take(4).collect();
+    match words[..] {
+        ["Ca" | "Switch" | "Router" | "Rt", ":", ..] => Some("ibnetdiscover --list or ibnodes"),
+        ["CA:" | "Switch:" | "Router:", ..] => Some("iblinkinfo"),
+        ["CA" | "SW" | "RT", _, _, guid] if guid.starts_with("0x") => Some("ibnetdiscover --ports"),
+        _ => None,
+    }
+}
+
+fn number(text: &str) -> Option<u64> {
+    text.trim().parse().ok().or_else(|| hex(text))
+}
 
 pub(super) fn hex(text: &str) -> Option<u64> {
     let text = text.trim();
@@ -98,10 +140,15 @@ impl<'a> Cursor<'a> {
         if self.0.trim_start().starts_with("[ext") {
             self.between('[', ']');
         }
+        Ok(Some((number, self.guid()?)))
+    }
+
+    /// `(GUID)`, if that comes next and is not zero.
+    fn guid(&mut self) -> Result<Option<u64>, String> {
         let guid = self
             .between('(', ')')
             .map(|guid| hex(guid).ok_or_else(|| format!("{} is not a GUID", quoted(guid))));
-        Ok(Some((number, guid.transpose()?.filter(|&guid| guid != 0))))
+        Ok(guid.transpose()?.filter(|&guid| guid != 0))
     }
 
     /// Splits the rest of the line at its `#`.
@@ -110,18 +157,27 @@ impl<'a> Cursor<'a> {
     }
 }
 
-pub(super) fn parse(text: &str, line: usize) -> Result<Line, String> {
+/// `link` supplies what a link option or setting leaves out.
+pub(super) fn parse(text: &str, line: usize, link: Link) -> Result<Line, String> {
     let text = text.trim();
     let starts_with = |start: &&str| {
         text.get(..start.len())
             .is_some_and(|head| head.eq_ignore_ascii_case(start))
     };
-    if text.is_empty() || IGNORED.iter().any(starts_with) {
+    if text.is_empty() || IGNORED.iter().any(starts_with) || is_warning(text) {
         return Ok(Line::Nothing);
+    }
+    if let Some(command) = other_report(text) {
+        return Err(format!(
+            "this is a report of {command}; run ibnetdiscover without options, and give its output"
+        ));
+    }
+    if text.starts_with("@[") {
+        return Err("ibsim's \"@\" aliases are not supported".into());
     }
     let mut cursor = Cursor(text);
     if let Some((port, guid)) = cursor.port()? {
-        return Ok(Line::Cable(port, cable(cursor, guid, line)?));
+        return Ok(Line::Cable(port, cable(cursor, guid, line, link)?));
     }
     let keyword = cursor
         .take_while(|c| c.is_ascii_alphabetic())
@@ -133,10 +189,17 @@ pub(super) fn parse(text: &str, line: usize) -> Result<Line, String> {
         "vendid" => Setting::Vendor(value(&cursor, &keyword, 24)? as u32),
         "devid" => Setting::Device(value(&cursor, &keyword, 16)? as u16),
         "sysimgguid" => Setting::SystemGuid(value(&cursor, &keyword, 64)?),
-        "switchguid" | "caguid" | "hcaguid" | "rtguid" => {
-            Setting::NodeGuid(value(&cursor, &keyword, 64)?)
+        "switchguid" | "switchguids" => node_guid(cursor, &keyword, Kind::Switch)?,
+        "caguid" | "caguids" | "hcaguid" | "hcaguids" => node_guid(cursor, &keyword, Kind::Host)?,
+        "rtguid" | "rtguids" => node_guid(cursor, &keyword, Kind::Router)?,
+        "width" | "speed" => {
+            let mask = value(&cursor, &keyword, 8)?;
+            let link = link_option(link, &keyword[..1], mask);
+            Setting::Link(link.ok_or_else(|| format!("{mask} is no mask of link {keyword}s"))?)
         }
-        "include" | "do" => return Err(format!("ibsim's \"{keyword}\" is not supported")),
+        "include" | "module" | "do" => {
+            return Err(format!("ibsim's \"{keyword}\" is not supported"));
+        }
         _ => {
             return Err(format!(
                 "expected a node, a port, a setting or a # comment, found {}",
@@ -147,14 +210,22 @@ pub(super) fn parse(text: &str, line: usize) -> Result<Line, String> {
     Ok(Line::Setting(setting))
 }
 
+fn node_guid(mut cursor: Cursor<'_>, name: &str, kind: Kind) -> Result<Setting, String> {
+    if let Some(offset) = cursor.0.trim_start().strip_prefix('+') {
+        let offset = value(&Cursor(&format!("={offset}")), name, 64)?;
+        return Ok(Setting::GuidOffset(kind, offset));
+    }
+    let guid = value(&cursor, name, 64)?;
+    cursor.take_while(|c| !"#(".contains(c));
+    let port = cursor.guid()?.filter(|_| kind == Kind::Switch);
+    Ok(Setting::NodeGuid(kind, guid, port))
+}
+
 /// `=NUMBER`, up to a comment or to a switch's port GUID in parentheses.
 fn value(cursor: &Cursor<'_>, name: &str, bits: u32) -> Result<u64, String> {
     let text = cursor.0.split(['#', '(']).next().unwrap_or_default().trim();
-    let number = text
-        .strip_prefix('=')
-        .map(str::trim)
-        .and_then(|digits| digits.parse().ok().or_else(|| hex(digits)));
-    number
+    text.strip_prefix('=')
+        .and_then(number)
         .filter(|number| u64::BITS - number.leading_zeros() <= bits)
         .ok_or_else(|| {
             format!(
@@ -179,7 +250,9 @@ fn record(mut cursor: Cursor<'_>, kind: Kind, line: usize) -> Result<Line, Strin
     })?;
     let id = cursor.id()?;
     let (extra, comment) = cursor.comment();
-    if !extra.trim().is_empty() {
+    let about_port_0 =
+        |word| ["base", "enhanced", "port", "lid", "lmc"].contains(&word) || number(word).is_some();
+    if !extra.split_whitespace().all(about_port_0) {
         return Err(format!("unexpected {} after the node's ID", quoted(extra)));
     }
     let description = match comment
@@ -214,84 +287,102 @@ fn record(mut cursor: Cursor<'_>, kind: Kind, line: usize) -> Result<Line, Strin
         identity,
         ports,
         cables: BTreeMap::new(),
+        port_guids: BTreeMap::new(),
+        default_link: None,
     }))
 }
 
-fn cable(mut cursor: Cursor<'_>, guid: Option<u64>, line: usize) -> Result<Cable, String> {
+fn cable(
+    mut cursor: Cursor<'_>,
+    guid: Option<u64>,
+    line: usize,
+    default: Link,
+) -> Result<Cable, String> {
     let remote = cursor.id()?.into();
-    let remote_port = cursor.port()?.map_or(1, |(port, _)| port);
-    let mut cable = Cable {
+    let (remote_port, remote_guid) = cursor.port()?.unwrap_or((1, None));
+    let (options, comment) = cursor.comment();
+    let after_description = comment.rsplit('"').next().unwrap_or_default();
+    // A comment may hold anything. What ibnetdiscover has written there is the link's own rate.
+    let given = link_options(options, default)?;
+    let rate = (after_description.split_whitespace().find_map(rate))
+        .or(given)
+        .or_else(|| link_options(after_description, default).ok()?);
+    Ok(Cable {
         line,
         guid,
         remote,
         remote_port,
-        link: None,
-        fdr10: false,
-    };
-
-    let (options, comment) = cursor.comment();
-    for option in options.split_whitespace() {
-        let link = cable.link.get_or_insert_default();
-        link_option(link, option).ok_or_else(|| {
-            format!(
-                "expected a link option such as w=2, s=4 or e=1, found {}",
-                quoted(option)
-            )
-        })?;
-    }
-    let after_description = comment
-        .rsplit('"')
-        .next()
-        .unwrap_or_default()
-        .to_ascii_lowercase();
-    if let Some((link, fdr10)) = after_description.split_whitespace().find_map(rate) {
-        (cable.link, cable.fdr10) = (Some(link), fdr10);
-    }
-    Ok(cable)
+        remote_guid,
+        link: rate.map(|(link, _)| link),
+        fdr10: rate.is_some_and(|(_, fdr10)| fdr10),
+    })
 }
 
-/// One of ibsim's options, each a mask of PortInfo's codes.
-fn link_option(link: &mut Link, option: &str) -> Option<()> {
-    let (name, mask) = option.split_once('=')?;
-    let (widths, speeds, extended) = match (name, mask.parse().ok()?) {
+/// The rate that the words after a cable give, if any, and whether it is FDR10.
+fn link_options(text: &str, default: Link) -> Result<Option<(Link, bool)>, String> {
+    let mut words = text
+        .split(|c: char| c.is_whitespace() || c == '=')
+        .filter(|word| !word.is_empty());
+    let wrong = || {
+        format!(
+            "expected a link option such as 4xDDR, w=2, s=4 or e=1, found {}",
+            quoted(text)
+        )
+    };
+    let mut given = None;
+    while let Some(word) = words.next() {
+        if let Some(rate) = rate(word) {
+            given = Some(rate);
+            continue;
+        }
+        let value = words.next().and_then(number).ok_or_else(wrong)?;
+        if !["lid", "lmc", "v"].contains(&word) {
+            let (link, fdr10) = given.unwrap_or((default, false));
+            given = Some((link_option(link, word, value).ok_or_else(wrong)?, fdr10));
+        }
+    }
+    Ok(given)
+}
+
+/// Applies one of ibsim's options, each a mask of PortInfo's codes.
+fn link_option(link: Link, name: &str, mask: u64) -> Option<Link> {
+    let (widths, speeds, extended) = match (name, mask.try_into().ok()?) {
         ("w", mask @ 1..32) => (mask, link.speed, link.extended_speed),
         ("s", 0) => (link.width, QDR, link.extended_speed),
         ("s", mask @ 1..8) => (link.width, mask, link.extended_speed),
         ("e", mask @ 0..16) => (link.width, link.speed, mask),
         _ => return None,
     };
-    *link = Link::best_of(widths, speeds, extended)?;
-    Some(())
+    Link::best_of(widths, speeds, extended)
 }
 
-const QDR: u8 = 4;
-
-/// A word such as `4xddr`, and whether it is FDR10. A speed past NDR counts as NDR.
+/// A word such as `4xDDR`, and whether it is FDR10. A speed past NDR counts as NDR.
 fn rate(word: &str) -> Option<(Link, bool)> {
-    let (lanes, name) = word.split_once('x')?;
-    let width = match lanes {
-        "1" => 1,
-        "2" => 16,
-        "4" => 2,
-        "8" => 4,
-        "12" => 8,
-        _ => return None,
+    let word = word.to_ascii_uppercase();
+    let (lanes, name) = word.split_once('X')?;
+    let &(_, width) = WIDTHS.iter().find(|width| width.0 == lanes)?;
+    let known = match name {
+        "FDR10" => "QDR",
+        "XDR" | "GDR" => "NDR",
+        // ibnetdiscover prints this for a speed that it does not know.
+        "" | "???" => "SDR",
+        name => name,
     };
-    let (speed, extended_speed) = match name {
-        "ddr" => (2, 0),
-        "qdr" | "fdr10" => (QDR, 0),
-        "fdr" => (QDR, 1),
-        "edr" => (QDR, 2),
-        "hdr" => (QDR, 4),
-        _ if name != "sdr" && name.ends_with("dr") => (QDR, 8),
-        _ => (1, 0),
+    let &(_, (speed, extended_speed)) = SPEEDS.iter().find(|speed| speed.0 == known)?;
+    let link = Link {
+        width,
+        speed,
+        extended_speed,
     };
-    Some((
-        Link {
-            width,
-            speed,
-            extended_speed,
-        },
-        name == "fdr10",
-    ))
+    Some((link, name == "FDR10"))
+}
+
+/// The word for a rate.
+pub(super) fn rate_name(link: Link, fdr10: bool) -> String {
+    let lanes = WIDTHS.iter().find(|width| width.1 == link.width);
+    let speed = SPEEDS.iter().find(|(_, (speed, extended))| {
+        *extended == link.extended_speed && (*extended != 0 || *speed == link.speed)
+    });
+    let speed = speed.map_or("", |speed| if fdr10 { "FDR10" } else { speed.0 });
+    format!("{}x{speed}", lanes.map_or("", |width| width.0))
 }

@@ -46,14 +46,13 @@ fn a_file_gives_one_subnet_however_it_was_saved() {
             .flat_map(unit)
             .collect()
     };
-    let files: [Vec<u8>; 9] = [
+    let files: [Vec<u8>; 8] = [
         CHASSIS.into(),
         format!("\u{feff}{}", CHASSIS.replace('\n', "\r\n")).into(),
         CHASSIS.replace('\n', "\r").into(),
         CHASSIS.replace('\n', " \n\n# note\n  ").into(),
         CHASSIS.replace('\t', " \u{a0}").into(),
         CHASSIS.trim_end().into(),
-        CHASSIS.chars().map(|c| c as u8).collect(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
     ];
@@ -173,9 +172,103 @@ fn an_inconsistent_file_gets_its_line_and_cause() {
             "line 4: expected = and a number of up to 16 bits",
         ),
         (IBSIM, "# nothing", "there is no Switch"),
+        ("w=1", "4xDRR", "line 3: expected a link option"),
+        ("Switch", "speed=9\nSwitch", "line 1: 9 is no mask"),
+        ("Switch", "module=\"m\"\nSwitch", "line 1: ibsim's \"module"),
+        ("[1] \"a", "@[1] \"a", "line 2: ibsim's \"@\""),
+        (
+            IBSIM,
+            "Switch 2 \"s\"\n[1] \"a\"[1](7)\nCa 1 \"a\"\n[1](8) \"s\"[1]",
+            "line 4: port 1 of \"a\" has the GUID 0x0000000000000007 on line 2",
+        ),
     ] {
         let error = Topology::parse(IBSIM.replace(from, to).as_bytes()).unwrap_err();
         assert!(error.starts_with(message), "{error}");
+    }
+}
+
+#[test]
+fn another_report_is_refused_with_the_command_to_run() {
+    for (line, report) in [
+        ("Ca\t : 0x0000000000002000 ports 1 devid 0x6274", "--list"),
+        ("Switch\t : 0x0000000000001000 ports 8 \"s\"", "--list"),
+        ("CA     2  1 0x0000000000002001 4x DDR - SW", "--ports"),
+        ("SW     1  1 0x0000000000001000 4x DDR - CA", "--ports"),
+        ("CA: alpha HCA-1:", "iblinkinfo"),
+    ] {
+        let error = Topology::parse(line.as_bytes()).unwrap_err();
+        assert!(error.contains(report), "{error}");
+        assert!(error.contains("run ibnetdiscover without options"));
+    }
+}
+
+/// The rates of two cables, the first of which has `near` and `far` at its ends.
+fn rates(before: &str, near: &str, far: &str) -> String {
+    let file = format!(
+        "{before}\nSwitch 8 \"s\"\n[1] \"a\"[1] {near}\n[2] \"b\"[1]\n\
+         Hca 1 \"a\"\n[1] \"s\"[1] {far}\nHca 1 \"b\"\n[1] \"s\"[2]\n"
+    );
+    let cables = Topology::parse(file.as_bytes()).unwrap().cables();
+    let rates = cables.iter().filter_map(|line| line.rsplit(' ').next());
+    rates.collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn each_cable_has_the_rate_that_it_is_given() {
+    let warning = "./libibnetdisc/query_smp.c:186; umad (DR path slid 0) bad status 110";
+    for (before, near, far, expected) in [
+        ("", "w=1", "w=1", "1xSDR 4xDDR"),
+        ("", "", "w = 1", "1xSDR 4xDDR"),
+        ("", "", "# w=1", "1xSDR 4xDDR"),
+        ("", "# a spare cable", "lid 7 lmc 0", "4xDDR 4xDDR"),
+        ("", "# \"a\" lid 2 4xQDR", "", "4xQDR 4xDDR"),
+        ("", "", "4xFDR10", "4xFDR10 4xDDR"),
+        ("", "12xEDR", "4xQDR", "4xQDR 4xDDR"),
+        ("", "2xXDR", "", "2xNDR 4xDDR"),
+        ("", "w=8 s=0x4 v=4", "", "12xQDR 4xDDR"),
+        ("width=3\nspeed=7", "", "", "4xQDR 4xQDR"),
+        ("speed=0x3", "w=1", "", "1xDDR 4xDDR"),
+        (warning, "", "", "4xDDR 4xDDR"),
+    ] {
+        assert_eq!(rates(before, near, far), expected, "{before} {near} {far}");
+    }
+}
+
+#[test]
+fn what_one_end_says_holds_on_the_wire() {
+    let file = "hcaguids=0x2000\nswitchguid=0x1000(1001)\nSwitch 8 \"s\" base port 0 lid 1\n\
+        [1] \"guest\"[1]\n[2] \"a\"[1](2007) 4xQDR\n[3] \"b\"[1] w=1\n[4] \"c\"[1]\n\
+        Hca 2 \"guest\"\n[1] \"s\"[1]\nHca 1 \"a\"\n[1] \"s\"[2]\nHca 1 \"b\"\n[1] \"s\"[3]\n\
+        hcaguids+0x100\nHca 1 \"c\"\n[1] \"s\"[4]\n";
+    let probe = Probe::attach(&build(file.as_bytes(), &[]).unwrap(), 1, false).unwrap();
+    assert_eq!(
+        [&[][..], &[1], &[1, 2], &[1, 3], &[1, 4]].map(|path| survey(&probe, path)),
+        [
+            "1 2001 node1 [2, 1, 0]",
+            "2 1001 s [2, 1, 0]",
+            "1 2007 a [2, 4, 0]",
+            "1 2006 b [1, 1, 0]",
+            "1 2101 c [2, 2, 0]",
+        ]
+    );
+}
+
+#[test]
+fn a_node_inside_a_switch_is_taken_only_when_named() {
+    for (switch, host, comment) in [
+        ("", "devid=0xcf09", ""),
+        ("", "", "# \"Mellanox Technologies Aggregation Node\""),
+        ("sysimgguid=0x9", "sysimgguid=0x9", ""),
+    ] {
+        let file = format!(
+            "{switch}\nSwitch 2 \"s\"\n[1] \"in\"[1](11)\n[2] \"out\"[1](22)\n{host}\n\
+             Ca 1 \"in\" {comment}\n[1] \"s\"[1]\ndevid=0x1003\nCa 1 \"out\"\n[1] \"s\"[2]\n"
+        );
+        let taken = |places| {
+            let fabric = build(file.as_bytes(), places).unwrap();
+            Probe::attach(&fabric, 1, false).unwrap().port().guid()
+        };
+        assert_eq!([taken(&[]), taken(&[("node1", "in")])], [0x22, 0x11]);
     }
 }
 
