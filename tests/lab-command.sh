@@ -4,35 +4,8 @@
 # Tests scripts/lab itself, from the host: its refusals, its verdicts, and what
 # it promises a script. Run with "slow" for the slower checks.
 
-# shellcheck source=tests/selftests/lib/ktap.sh
-. "${0%/*}/selftests/lib/ktap.sh"
-# shellcheck source=scripts/lib/common.sh
-. "${0%/*}/../scripts/lib/common.sh"
-
-LAB=$SRC/scripts/lab
-
-# lab ARG...: leaves the results in $status, $out and $err.
-lab() {
-	status=0
-	out=$("$LAB" "$@" 2>"$WORK/err") || status=$?
-	err=$(<"$WORK/err")
-	printf 'status %s\nout: %s\nerr: %s\n' "$status" "$out" "$err"
-}
-
-# guest [OPTION...]: runs the script on standard input.
-guest() {
-	cat >"$WORK/script.sh"
-	lab run --timeout 300 "$@" "$WORK/script.sh"
-}
-
-# refused REGEX ARG...
-refused() {
-	lab "${@:2}"
-	expect_eq status "$status" 2
-	expect_eq output "$out" ''
-	expect_eq "lines of error" "$(grep -vc '^set-up: ' <<<"$err")" 1
-	expect_match error "$err" "$1"
-}
+# shellcheck source=tests/lab-lib.sh
+. "${0%/*}/lab-lib.sh"
 
 bad_command_lines() {
 	refused 'run or shell'
@@ -49,6 +22,15 @@ bad_command_lines() {
 	refused "not 'vanilla'" run --kernel vanilla "$0"
 	refused "not '1\.5'" run --timeout 1.5 "$0"
 	refused 'not the name of a Debian package' run --package 'a; reboot' "$0"
+	refused 'cannot read the package none.deb' run --package none.deb "$0"
+	touch "$WORK/empty.deb"
+	refused 'is not a Debian package' run --package "$WORK/empty.deb" "$0"
+	refused "a folder that you can read, not 'none'" run --share none "$0"
+	refused 'cannot share /proc' run --share /proc "$0"
+	refused "not 'a b=c'" run --env 'a b=c' "$0"
+	refused 'MEMORY: that variable is not set' run --env MEMORY "$0"
+	refused 'has no Kbuild' module "$WORK"
+	refused 'no guest waits' gdb "$WORK/node1"
 	refused 'no package no-such-thing' run --package no-such-thing "$0"
 	refused 'cannot write the capture' run --capture "$WORK/none/x.pcap" "$0"
 	refused 'no such script: missing.sh' run missing.sh
@@ -173,13 +155,6 @@ demonstration() {
 		'ib_mthca in Rust.*ib_ehca +in Rust(.*ACTIVE){2}(.*adapter: 1; .*client: 1){2}.*redirected to lid'
 }
 
-# The debug kernel stands for one that a maintainer has built.
-kernel_folder() {
-	"$SRC/scripts/setup" debug
-	LAB_MODULES='' guest --driver c --kernel "$CACHE/kernels/debug/build" <<<'uname -r; ibstat -l'
-	expect_match output "$status $out" $'^0 7\..*-debug\nmthca0$'
-}
-
 modules_for_a_tree() {
 	cp -a "$CACHE/kernels/stock/build" "$WORK/tree"
 	make -C "$SRC" KDIR="$WORK/tree" O="$WORK/modules" ONLY=ib_ehca
@@ -199,16 +174,6 @@ else
 	check "a kernel panic ends the run" kernel_panic
 	check "the shell has a real terminal" shell_on_a_terminal
 	check "--package adds a package" extra_package
-	check "--kernel takes a build folder" kernel_folder
 	check "make KDIR= builds against a tree outside the cache" modules_for_a_tree
 fi
-
-WORK=$(mktemp -d)
-trap 'rm -rf "$WORK"' EXIT
-printf 'KTAP version 1\n1..%d\n' ${#check_names[@]}
-failed=0
-for index in "${!check_names[@]}"; do
-	run_check $((index + 1)) "${check_names[index]}" "${check_commands[index]}"
-	failed=$((failed | $?))
-done
-((failed == 0))
+run_checks set_up

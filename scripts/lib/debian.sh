@@ -8,22 +8,35 @@ export SUITE=trixie
 # bootstrap 'BACKPORTED...' PACKAGE...
 #
 # Writes a Debian system with these packages to standard output, as a tar
-# archive. BACKPORTED are apt patterns for those to take from backports.
+# archive. BACKPORTED are apt patterns for those to take from backports. A
+# PACKAGE that starts with a slash is a file.
 bootstrap() {
-	local backported=$1 mode=unshare
+	local backported=$1 mode=unshare package names=() hooks=() files=0
 
 	shift
 	((EUID)) || mode=root
+	for package; do
+		if [[ $package == /* ]]; then
+			# mmdebstrap splits this into words as a shell does, and reads the file as the user.
+			hooks+=(--customize-hook="upload '${package//\'/\'\\\'\'}' /tmp/$((++files)).deb")
+		else
+			names+=("$package")
+		fi
+	done
+	# shellcheck disable=SC2016
+	((files == 0)) || hooks+=(--customize-hook='APT_CONFIG=$MMDEBSTRAP_APT_CONFIG apt-get --yes --allow-downgrades \
+		--reinstall -o DPkg::Chroot-Directory="$1" install "$1"/tmp/*.deb')
 	# The hooks run in mmdebstrap's shell, where $1 is the new tree.
 	# shellcheck disable=SC2016
 	BACKPORTED=$backported mmdebstrap --mode=$mode --variant=apt --format=tar \
 		--keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
-		--aptopt='Acquire::Retries "3"' --include="$*" \
+		--aptopt='Acquire::Retries "3"' --include="${names[*]}" \
 		--dpkgopt='path-exclude=/usr/share/locale/*' \
 		--setup-hook='sed -n "1s/ $SUITE / $SUITE-backports /p" "$1/etc/apt/sources.list" \
 			>"$1/etc/apt/sources.list.d/backports.list"' \
 		--setup-hook='printf "Package: %s\nPin: release n=$SUITE-backports\nPin-Priority: 500\n" \
 			"$BACKPORTED" >"$1/etc/apt/preferences.d/backports"' \
+		"${hooks[@]}" \
 		--customize-hook='sed -i "s/ \[signed-by=[^]]*\]//" "$1/etc/apt/sources.list" \
 			"$1/etc/apt/sources.list.d/backports.list"' \
 		"$SUITE" - ${IB_RUST_MIRROR:+"$IB_RUST_MIRROR"}
@@ -51,4 +64,40 @@ tree_apt() {
 	mkdir -p "$CACHE"/apt/{lists,archives}/partial
 	in_tree "$1" -o Dir::State::Lists=/cache/apt/lists -o Dir::Cache=/cache/apt \
 		-o APT::Sandbox::User=root -o Acquire::Retries=3 -o Debug::NoLocking=1 "${@:2}"
+}
+
+# download_debs FOLDER PACKAGE...: FOLDER is relative to the cache.
+download_debs() {
+	mkdir -p "$CACHE/$1"
+	in_tree env -C "/cache/$1" apt-get -o Dir::State::Lists=/cache/apt/lists -o Dir::Cache=/cache/apt \
+		-o APT::Sandbox::User=root -o Acquire::Retries=3 download "${@:2}"
+}
+
+# The newest version of a package that the mirror has, if any.
+newest_version() {
+	tree_apt apt-cache show "$1" 2>/dev/null | sed -n 's/^Version: //p' | sort -V | tail -n 1 || true
+}
+
+# archived_debs FOLDER SUMS VERSION PACKAGE...
+#
+# Fetches them from Debian's archive of old packages. Nothing there is signed, so each must have
+# the SHA-256 that the file SUMS gives for it.
+archived_debs() {
+	local folder=$1 sums=$2 version=$3 package sum
+
+	step archive-tree "$SUITE" "debsnap, for Debian's archive of old packages" \
+		make_tree archive-tree none devscripts libwww-perl liblwp-protocol-https-perl libjson-perl ca-certificates
+	mkdir -p "$CACHE/$folder"
+	printf '%s\n' "${IB_RUST_ARCHIVE:+DEBSNAP_BASE_URL=${IB_RUST_ARCHIVE@Q}}" >"$CACHE/$folder/settings"
+	for package in "${@:4}"; do
+		IB_RUST_TREE=archive-tree in_tree --ro "$CACHE/$folder/settings" /tmp/.devscripts debsnap --force \
+			--destdir "/cache/$folder" --binary -a amd64 -a all "$package" "$version" || true
+		sum=$(awk -v package="$package" '$2 == package { print $1 }' "$sums")
+		if [[ $(cat "$CACHE/$folder/$package"_*.deb | sha256sum) != "$sum  -" ]]; then
+			say "Debian's archive of old packages has not given $package $version with the SHA-256 '$sum'"
+			rm -f "$CACHE/$folder"/{settings,*.deb}
+			return 1
+		fi
+	done
+	rm "$CACHE/$folder/settings"
 }

@@ -19,10 +19,11 @@ build_lab() {
 			goals+=("$name.ko")
 		done
 	fi
+	BUILT=$BUILD/modules/$KERNEL${DEBUG_INFO:+-gdb}
 	if ((${#goals[@]})) && grep -qx CONFIG_RUST=y "$CACHE/kernels/$KERNEL/build/.config"; then
 		logged "$RUN/build.log" build_lab_modules "$KERNEL" "${goals[@]}"
-		[[ -v LAB_MODULES ]] || mapfile -t goals < <(sed 's/\.o$/.ko/' "$BUILD/modules/$KERNEL/modules.order")
-		MODULES=("${goals[@]/#/$BUILD/modules/$KERNEL/}")
+		[[ -v LAB_MODULES ]] || mapfile -t goals < <(sed 's/\.o$/.ko/' "$BUILT/modules.order")
+		MODULES=("${goals[@]/#/"$BUILT/"}")
 	fi
 }
 
@@ -46,7 +47,7 @@ pack_layer() {
 
 	release=$(<"$CACHE/kernels/$KERNEL/release")
 	modules=$layer/usr/lib/modules/$release
-	mkdir -p "$modules/updates" "$layer"/{lab/modules,usr/local/bin,etc/modprobe.d}
+	mkdir -p "$modules/updates" "$layer"/{lab/modules,usr/local/bin,usr/sbin,etc/modprobe.d}
 	[[ -z $OUTPUT ]] || mkdir "$layer/lab/output"
 	cp "$SRC/scripts/guest/init" "$CACHE/tree/usr/bin/busybox" "$layer/lab"
 	cp -r "$SRC/packaging/node" "$layer/lab"
@@ -54,12 +55,20 @@ pack_layer() {
 	find "$BUILD/programs" -maxdepth 1 -type f -executable -exec cp -t "$layer/usr/local/bin" {} +
 	printf '%s\n' "${PARAMETERS[@]}" | sed -En 's/^([^.]+)\./options \1 /p' >"$layer/etc/modprobe.d/lab.conf"
 	cp "$RUN/nodes" "$layer/lab"
+	: >"$layer/lab/environment"
+	((${#VARIABLES[@]} == 0)) || printf '%s\0' "${VARIABLES[@]}" >"$layer/lab/environment"
+	install "$SRC/scripts/guest/reboot" "$layer/usr/sbin"
 	printf '127.0.0.1 localhost\n' >"$layer/etc/hosts"
 
+	[[ -z $PATCHED ]] || cp "$CACHE/$PATCHED"/*.ko "$modules/updates"
 	for module in "${MODULES[@]}"; do
 		cp "$module" "$layer/lab/modules"
-		[[ $driver == c && $module == */ib_mthca.ko ]] || ln "$layer/lab/modules/${module##*/}" "$modules/updates"
+		[[ $driver == c && $module == */ib_mthca.ko ]] || ln -f "$layer/lab/modules/${module##*/}" "$modules/updates"
 	done
+	if [[ $DEBUG_INFO ]]; then
+		cp -rl "$modules/updates" "$RUN/symbols-$driver"
+		((${#MODULES[@]} == 0)) || cp "${MODULES[0]%.ko}.mod.o" "$RUN/symbols-$driver/types.o"
+	fi
 	# The index changes only with the modules' names, dependencies and aliases.
 	key=$(digest "$(stat -c %y "$CACHE/kernels/$KERNEL/modules.erofs")" \
 		"$(cd "$modules" && grep -raoE '(depends|alias|softdep)=[[:print:]]*' updates | LC_ALL=C sort)")

@@ -20,16 +20,19 @@ import_kernel() {
 #
 # Sets KERNEL to the name that the kernel built in FOLDER has in the cache.
 setup_custom() {
-	local from file option
+	local from file option missing=() fragment=$SRC/scripts/config/lab.config
 
 	from=$(realpath -- "$1")
 	for file in .config arch/x86/boot/bzImage modules.order; do
 		[[ -f $from/$file ]] || die "$1 has no $file; build an x86-64 kernel and its modules there first"
 	done
-	for option in DEVTMPFS BLK_DEV_INITRD TMPFS VIRTIO_PCI VIRTIO_CONSOLE VIRTIO_BLK EROFS_FS OVERLAY_FS \
-		NET_9P_VIRTIO 9P_FS INFINIBAND_USER_MAD INFINIBAND_USER_ACCESS; do
-		grep -q "^CONFIG_$option=[ym]" "$from/.config" || die "the kernel in $1 needs CONFIG_$option"
-	done
+	while read -r option; do
+		grep -q "^$option=[ym]" "$from/.config" || missing+=("$option")
+	done < <(sed -n '/^# The lab boots without/q; s/^\(CONFIG_.*\)=.*/\1/p' "$fragment")
+	[[ " ${DRIVERS[*]} " != *' c '* ]] || grep -q '^CONFIG_INFINIBAND_MTHCA=[ym]' "$from/.config" ||
+		missing+=(CONFIG_INFINIBAND_MTHCA)
+	! needs_rust || grep -qx CONFIG_RUST=y "$from/.config" || missing+=('CONFIG_RUST (not for --driver c)')
+	((${#missing[@]} == 0)) || die "the kernel in $1 needs ${missing[*]}; merge $fragment into its configuration"
 	KERNEL=custom-$(digest "$from")
 	step "$KERNEL" "$(find "$from/" \( -name '*.ko' -o -name bzImage \) -printf '%T@ %p\n' | sort | sha256sum)" \
 		"copying the kernel in $1" import_kernel "$from" "$KERNEL"

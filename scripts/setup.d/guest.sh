@@ -20,20 +20,23 @@ build_guest_image() {
 
 # setup_guest [PACKAGE...]
 #
-# Sets GUEST_IMAGE to the image, relative to the cache, that has these packages too.
+# Sets GUEST_IMAGE to the image, relative to the cache, that has these packages too. A package
+# that starts with a slash is a file, and the image is made again when that changes.
 setup_guest() {
-	local package packages key
+	local package packages key contents=''
 
 	setup_kernel
 	mapfile -t packages < <(printf '%s\n' "${GUEST_PACKAGES[@]}" "$@" | LC_ALL=C sort -u)
 	key=$(digest "${packages[@]}")
 	GUEST_IMAGE=guests/$key.erofs
-	if [[ ! -f $CACHE/$GUEST_IMAGE ]]; then
-		for package; do
+	for package; do
+		if [[ $package == /* ]]; then
+			contents+=$(sha256sum <"$package")
+		elif [[ ! -f $CACHE/$GUEST_IMAGE ]]; then
 			tree_apt apt-cache showpkg "$package" 2>/dev/null | grep -xF "Package: $package" >/dev/null ||
 				die "Debian $SUITE has no package $package"
-		done
-	fi
-	step "guest-$key" "$key" "guest system${*:+ with $*} (about 1 minute)" \
+		fi
+	done
+	step "guest-$key" "$key$contents" "guest system${*:+ with $*} (about 1 minute)" \
 		build_guest_image "$GUEST_IMAGE" "${packages[@]}"
 }

@@ -7,10 +7,8 @@ fetch_ipxe() {
 	local work=$CACHE/ipxe.new
 
 	rm -rf "$work"
-	mkdir -p "$work"
 	tree_apt apt-get update
-	in_tree env -C /cache/ipxe.new apt-get -o Dir::State::Lists=/cache/apt/lists \
-		-o Dir::Cache=/cache/apt -o APT::Sandbox::User=root -o Acquire::Retries=3 download ipxe
+	download_debs ipxe.new ipxe
 	dpkg-deb -x "$work"/ipxe_*.deb "$work/root"
 	mv "$(find "$work/root" -type f -name ipxe.lkrn -print -quit)" "$CACHE/ipxe.lkrn"
 	rm -rf "$work"

@@ -10,23 +10,37 @@
 #   build/     a tree that builds modules for it, Rust ones too
 
 SERIES=7.3
+# The kernel that the project tests. scripts/config/stock.sha256 goes with it.
+TESTED_RELEASE=7.3.8+deb13-amd64
+TESTED_VERSION=7.3.8-1~bpo13+1
 
-# Backports keeps only the last few point releases, so the newest with a signed
-# image is looked up here, and all its packages are taken at that one version.
+# kernel_debs FOLDER VERSION PACKAGE...: backports keeps only the last few point releases.
+kernel_debs() {
+	local packages=("${@:3}")
+
+	download_debs "$1" "${packages[@]/%/=$2}" || archived_debs "$1" "$SRC/scripts/config/stock.sha256" "${@:2}"
+}
+
+# stock_debs RELEASE VERSION
+stock_debs() {
+	rm -rf "$CACHE/kernels/debs"
+	kernel_debs kernels/debs "$2" linux-{base,binary,modules,headers}-"$1" "linux-source-$SERIES"
+}
+
 fetch_stock_kernel() {
-	local out=$CACHE/kernels/stock debs=$CACHE/kernels/debs release version deb
+	local out=$CACHE/kernels/stock debs=$CACHE/kernels/debs release=$TESTED_RELEASE version=$TESTED_VERSION deb
 
 	tree_apt apt-get update
-	release=$(tree_apt apt-cache pkgnames "linux-image-$SERIES." |
-		sed -En 's/^linux-image-([0-9.]+\+deb[0-9]+-amd64)$/\1/p' | sort -V | tail -n 1)
-	[[ $release ]] || die "Debian's $SUITE-backports has no Linux $SERIES"
-	version=$(tree_apt apt-cache show "linux-image-$release" | sed -n 's/^Version: //p' | sort -V | tail -n 1)
+	if ! stock_debs "$release" "$version"; then
+		release=$(tree_apt apt-cache pkgnames "linux-image-$SERIES." |
+			sed -En 's/^linux-image-([0-9.]+\+deb[0-9]+-amd64)$/\1/p' | sort -V | tail -n 1)
+		[[ $release ]] || die "neither the mirror nor Debian's archive of old packages gives a Linux $SERIES"
+		version=$(newest_version "linux-image-$release")
+		stock_debs "$release" "$version"
+	fi
 
-	rm -rf "$out" "$debs" "$CACHE/linux"
-	mkdir -p "$out/build" "$debs/partial" "$CACHE/linux"
-	in_tree env -C /cache/kernels/debs apt-get -o Dir::State::Lists=/cache/apt/lists \
-		-o Dir::Cache=/cache/apt -o APT::Sandbox::User=root -o Acquire::Retries=3 download \
-		linux-{base,binary,modules,headers}-"$release=$version" "linux-source-$SERIES=$version"
+	rm -rf "$out" "$CACHE"/{linux,patched} "$CACHE"/stamps/{stock-metadata,stock-symbols,boot-stock,index-????????????}
+	mkdir -p "$out/build" "$CACHE/linux"
 	for deb in "$debs"/*.deb; do
 		dpkg-deb -x "$deb" "$debs/root"
 	done
@@ -54,8 +68,13 @@ prepare_stock_kernel() {
 
 setup_kernel() {
 	setup_tree
-	step stock-kernel "$SERIES" "Debian's Linux $SERIES and its source (about 1 minute)" \
+	step stock-linux "$TESTED_VERSION" "Debian's Linux $TESTED_VERSION and its source (about 1 minute)" \
 		fetch_stock_kernel
+	if [[ $(<"$CACHE/kernels/stock/version") != "$TESTED_VERSION" && ! -v UNTESTED_KERNEL ]]; then
+		UNTESTED_KERNEL=$(<"$CACHE/kernels/stock/version")
+		export UNTESTED_KERNEL
+		say "set-up: this is Linux $UNTESTED_KERNEL, since the tested $TESTED_VERSION could not be fetched"
+	fi
 	step stock-metadata "$(<"$CACHE/kernels/stock/version")" \
 		"Rust metadata for that kernel (about 2 minutes)" prepare_stock_kernel
 }

@@ -14,16 +14,18 @@ MACHINE_PACKAGES=(
 build_machine() {
 	local release=$1 version=$2 modules=$CACHE/machine/usr/lib/modules/$1/kernel
 
-	make_tree machine 'src:linux src:linux-base' "${MACHINE_PACKAGES[@]}" \
-		linux-{base,modules,headers}-"$release=$version" \
-		"linux-headers-${release%-*}-common=$version"
+	rm -rf "$CACHE/machine-debs"
+	kernel_debs machine-debs "$version" linux-{base,modules,headers}-"$release" \
+		"linux-headers-${release%-*}-common" "linux-kbuild-${release%-*}"
+	make_tree machine src:linux-base "${MACHINE_PACKAGES[@]}" "$CACHE"/machine-debs/*.deb
+	rm -r "$CACHE/machine-debs"
 	# Every install runs depmod, which would take an emulated CPU minutes over all modules.
 	find "$modules" -type f ! -path '*/infiniband/core/*' ! -path '*/mthca/*' ! -path '*/ipoib/*' \
 		! -path '*/configfs/*' ! -path "$modules/lib/*" -delete
 	in_tree depmod -b /cache/machine/usr "$release"
 
 	# Not installed, because the test begins without it.
-	download_debs machine/root "linux-source-$SERIES=$version"
+	kernel_debs machine/root "$version" "linux-source-$SERIES"
 }
 
 setup_machine() {

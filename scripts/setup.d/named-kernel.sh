@@ -3,13 +3,6 @@
 #
 # A tree that builds Rust modules for any kernel that Debian's archive still has.
 
-# download_debs FOLDER PACKAGE...: FOLDER is relative to the cache.
-download_debs() {
-	mkdir -p "$CACHE/$1"
-	in_tree env -C "/cache/$1" apt-get -o Dir::State::Lists=/cache/apt/lists -o Dir::Cache=/cache/apt \
-		-o APT::Sandbox::User=root -o Acquire::Retries=3 download "${@:2}"
-}
-
 prepare_named_kernel() {
 	local release=$1 version=$2 folder=named-kernels/$1 deb
 
@@ -37,8 +30,7 @@ named_kernel() {
 	KDIR=$CACHE/named-kernels/$release/build
 	[[ ! -f $CACHE/stamps/named-$release ]] || return 0
 	tree_apt apt-get -qq update >&2
-	version=$(tree_apt apt-cache show "linux-headers-$release" 2>/dev/null |
-		sed -n 's/^Version: //p' | sort -V | tail -n 1) || true
+	version=$(newest_version "linux-headers-$release")
 	[[ $version ]] || die "Debian's $SUITE-backports has no kernel $release; upgrade the machine to one that it has"
 	step "named-$release" "$version" "Rust metadata for $release (about 3 minutes)" \
 		prepare_named_kernel "$release" "$version"

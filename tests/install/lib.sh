@@ -12,13 +12,15 @@ prove_drivers() {
 	:
 }
 
+# manual_block PAGE NAME: prints the block of that name.
+manual_block() {
+	sed -n "/^   :name: $2\$/,/^[^ ]/{/^   :/d;s/^   //p}" "$CHECKOUT/Documentation/$1.rst" | grep . ||
+		echo "echo the manual has no block named $2 >&2; false"
+}
+
 # manual NAME: runs the block of that name in Documentation/install.rst, as it stands.
 manual() {
-	local block
-
-	block=$(sed -n "/^   :name: $1\$/,/^[^ ]/{/^   :/d;s/^   //p}" "$CHECKOUT/Documentation/install.rst")
-	[[ $block ]] || fail "the manual has no block named $1"
-	(cd "$CHECKOUT" && bash -ec "$block")
+	(cd "$CHECKOUT" && bash -ec "$(manual_block install "$1")")
 }
 
 # Prints the README's steps for a machine with a card.

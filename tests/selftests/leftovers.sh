@@ -73,10 +73,11 @@ leaks_in_recovery() {
 # IPoIB comes to destroy its CQs and SRQ while a connection still waits for its sends. Under any
 # driver it then warns that it cannot, and leaks them. The Rust drivers keep their domain too.
 silent_peer() {
-	local log
-
 	require_peer
 	rebind
+	# With this packet lifetime the sends stay outstanding for half a minute.
+	defer sm_start
+	sm_start 'subnet_timeout 22'
 	use_ipoib connected
 	defer on "$NODE" take_back "$MODULE"
 	defer lab link "$OTHER/1" up
@@ -84,12 +85,11 @@ silent_peer() {
 	on "$NODE" dmesg -C
 	lab link "$OTHER/1" down
 	release "$1" expect_failure ping -c 3 -i .01 -W 0.01 "$(address "$OTHER")"
-	log=$(on "$NODE" dmesg -t)
-	[[ $log != *'sends not completed'* ]] || expect_destroyed 4
+	expect_match "IPoIB's log" "$(on "$NODE" dmesg -t)" 'sends not completed'
+	expect_destroyed 4
 	lab link "$OTHER/1" up
 	rebind
 	use_ipoib connected
-	[[ $log == *'sends not completed'* ]] || skip "the sends had failed before IPoIB came to wait for them"
 }
 
 nothing_is_lost() {

@@ -5,8 +5,11 @@
 use crate::job::Job;
 use control::{Frame, Kind};
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
+use std::iter;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
@@ -14,6 +17,9 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
+
+/// The variables of `--env`: each name and then its value, with a NUL after both.
+const ENVIRONMENT: &str = "/lab/environment";
 
 /// The local `lab` commands that await an answer, by channel.
 type Callers = Arc<Mutex<HashMap<u64, Sender<Frame>>>>;
@@ -52,6 +58,9 @@ fn serve_caller(caller: UnixStream, channel: u64, callers: &Callers, launcher: &
 
 /// Runs the agent until the launcher hangs up.
 pub fn serve() -> io::Result<()> {
+    let environment = fs::read(ENVIRONMENT)?;
+    let mut words = environment.split(|&byte| byte == 0).map(OsStr::from_bytes);
+    let variables: Vec<_> = iter::from_fn(|| words.next().zip(words.next())).collect();
     let line = open_line()?;
     let launcher = control::spawn_writer(line.try_clone()?);
     let callers = Callers::default();
@@ -76,7 +85,7 @@ pub fn serve() -> io::Result<()> {
         match frame.kind {
             Kind::Exec => {
                 jobs.retain(|_, job| job.is_running());
-                let job = Job::start(channel, &frame.words(), launcher.clone());
+                let job = Job::start(channel, &frame.words(), &variables, launcher.clone());
                 jobs.extend(job.map(|job| (channel, job)));
             }
             Kind::Stdin => jobs

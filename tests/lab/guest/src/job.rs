@@ -5,7 +5,7 @@
 use control::{Frame, Kind};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::OwnedFd;
@@ -23,11 +23,17 @@ pub struct Job {
 
 impl Job {
     /// Starts the command. Its output and status go to `launcher`, as does a failure to start.
-    pub fn start(channel: u64, words: &[OsString], launcher: Sender<Frame>) -> Option<Self> {
+    pub fn start(
+        channel: u64,
+        words: &[OsString],
+        variables: &[(&OsStr, &OsStr)],
+        launcher: Sender<Frame>,
+    ) -> Option<Self> {
         let send = move |kind, data: &[u8]| drop(launcher.send(Frame::new(channel, kind, data)));
         let (program, arguments) = words.split_first()?;
         let started = Command::new(program)
             .args(arguments)
+            .envs(variables.iter().copied())
             .process_group(0)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())

@@ -45,6 +45,19 @@ impl Calls {
         }
     }
 
+    /// The channels of the commands that run on `node`.
+    pub fn running_on(&self, node: usize) -> Vec<u64> {
+        let here = self.commands.values().filter(|(place, _)| *place == node);
+        here.map(|&(_, channel)| channel).collect()
+    }
+
+    /// The node and the channel of each command that `node` awaits.
+    pub fn awaited_by(&self, node: usize) -> Vec<(usize, u64)> {
+        let is_ours = |caller: &Caller| matches!(*caller, Caller::Guest(from, _) if from == node);
+        let ours = self.commands.iter().filter(|(caller, _)| is_ours(caller));
+        ours.map(|(_, &command)| command).collect()
+    }
+
     /// Who awaits the command on this channel.
     pub fn caller(&self, channel: u64) -> Option<Caller> {
         self.callers.get(&channel).copied()

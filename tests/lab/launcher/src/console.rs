@@ -41,6 +41,27 @@ pub fn is_alarm(message: &str) -> bool {
         || message.starts_with("DMAR: [DMA ")
 }
 
+/// The last message of a kernel that has panicked begins so.
+pub const END_OF_PANIC: &str = "---[ end Kernel panic";
+
+/// What to say of a guest that ends after this message, if the message explains that.
+pub fn last_words(message: &str) -> Option<String> {
+    if let Some(cause) = message.strip_prefix("lab: cannot boot: ") {
+        Some(format!("cannot boot: {cause}"))
+    } else {
+        let panic = message.starts_with("Kernel panic");
+        panic.then(|| format!("has stopped: {message}"))
+    }
+}
+
+/// Whether the kernel says that it has ignored this MODULE.NAME=VALUE.
+pub fn ignores(message: &str, parameter: &str) -> bool {
+    let (name, _) = parameter.split_once('=').unwrap_or_default();
+    let (module, name) = name.split_once('.').unwrap_or_default();
+    let module = module.replace('-', "_");
+    message == format!("{module}: unknown parameter '{name}' ignored")
+}
+
 /// The module whose own `WARN`s a script has said that it will cause.
 #[derive(Default)]
 pub struct Expected(Option<String>);

@@ -5,6 +5,8 @@
 use crate::Event;
 use crate::console;
 use crate::ipxe;
+use crate::line::Line;
+use crate::monitor;
 use crate::options::Options;
 use crate::power;
 use crate::qemu::{self, Sockets};
@@ -12,16 +14,23 @@ use crate::waker::Waker;
 use control::{Frame, Kind};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
-use std::sync::mpsc::{self, Sender};
-use std::thread;
+use std::sync::mpsc::Sender;
+use std::thread::{self, JoinHandle};
 
 /// A guest. Dropping it ends its QEMU.
 pub struct Guest {
+    index: usize,
+    events: Sender<Event>,
     qemu: Child,
-    agent: Sender<Frame>,
+    /// Ends with QEMU's last message.
+    complaint: Option<JoinHandle<String>>,
+    /// Each console's socket, and its reader, which ends with the guest's last words.
+    consoles: Vec<(PathBuf, JoinHandle<Option<String>>)>,
+    control: UnixListener,
+    agent: Line,
     has_shell: bool,
 }
 
@@ -34,21 +43,28 @@ impl Guest {
         events: &Sender<Event>,
     ) -> io::Result<Self> {
         let node = &options.nodes[index];
+        let socket = |kind| PathBuf::from(format!("/tmp/{}.{kind}", node.name));
         let sockets = Sockets {
-            console: format!("/tmp/{}.console", node.name).into(),
-            control: format!("/tmp/{}.control", node.name).into(),
+            console: socket("console"),
+            early_console: socket("early"),
+            monitor: socket("monitor"),
+            control: socket("control"),
             cards,
         };
         let log = File::create(options.logs.join(format!("{}.log", node.name)))?;
         let waker = options.suspend.map(|sleep| Waker::start(node, sleep));
-        watch_console(
-            UnixListener::bind(&sockets.console)?,
-            log,
-            waker.transpose()?,
-            index,
-            events.clone(),
-        );
-        let agent = connect_agent(UnixListener::bind(&sockets.control)?, index, events.clone());
+        let mut consoles = Vec::new();
+        for (path, waker) in [
+            (&sockets.early_console, None),
+            (&sockets.console, waker.transpose()?),
+        ] {
+            let log = log.try_clone()?;
+            let reader = watch_console(options, index, path, log, waker, events.clone())?;
+            consoles.push((path.clone(), reader));
+        }
+        monitor::watch(UnixListener::bind(&sockets.monitor)?, index, events.clone());
+        let control = UnixListener::bind(&sockets.control)?;
+        let agent = Line::open(&control, index, events.clone())?;
 
         let terminal = index == options.home && options.terminal.is_some();
         let power = power::card(node);
@@ -59,8 +75,8 @@ impl Guest {
         };
         let mut qemu = qemu.stderr(Stdio::piped()).spawn()?;
         let mut log = File::create(options.logs.join(format!("{}-qemu.log", node.name)))?;
-        let (stderr, events) = (qemu.stderr.take(), events.clone());
-        thread::spawn(move || {
+        let (stderr, ended) = (qemu.stderr.take(), events.clone());
+        let complaint = thread::spawn(move || {
             // QEMU's error output ends when QEMU does.
             let mut last = String::new();
             for line in stderr
@@ -71,13 +87,44 @@ impl Guest {
                 let _ = writeln!(log, "{line}");
                 last = line;
             }
-            events.send(Event::Stopped(index, last))
+            let _ = ended.send(Event::Stopped(index));
+            last
         });
         Ok(Self {
+            index,
+            events: events.clone(),
             qemu,
+            complaint: Some(complaint),
+            consoles,
+            control,
             agent,
             has_shell: power.is_none(),
         })
+    }
+
+    /// Ends the guest, and says what has become of it, if its log or QEMU tells.
+    pub fn stop(&mut self) -> Option<String> {
+        // A QEMU that is exiting keeps its status.
+        let _ = self.qemu.kill();
+        let status = self.qemu.wait().ok()?;
+        let last_words = self.consoles.drain(..).filter_map(|(socket, reader)| {
+            // The reader of a console that QEMU has never opened is still waiting for it.
+            drop(UnixStream::connect(socket));
+            reader.join().ok()?
+        });
+        last_words.reduce(|first, _| first).or_else(|| {
+            let complaint = self.complaint.take()?.join().ok()?;
+            Some(match status.code()? {
+                0 => "has powered off".to_owned(),
+                _ => format!("has stopped: {complaint}"),
+            })
+        })
+    }
+
+    /// Drops what is on its way to the agent, and waits for that of the next boot.
+    pub fn await_next_boot(&mut self) -> io::Result<()> {
+        self.agent = Line::open(&self.control, self.index, self.events.clone())?;
+        Ok(())
     }
 
     /// Has the guest add [`console::LAST_LINE`] to its kernel's log.
@@ -93,8 +140,7 @@ impl Guest {
 
     /// Sends a frame to the guest's agent.
     pub fn send(&self, frame: Frame) {
-        // If the guest has gone, an event says so.
-        let _ = self.agent.send(frame);
+        self.agent.send(frame);
     }
 }
 
@@ -106,46 +152,41 @@ impl Drop for Guest {
 }
 
 fn watch_console(
-    listener: UnixListener,
+    options: &Options,
+    index: usize,
+    socket: &Path,
     mut log: File,
     waker: Option<Waker>,
-    index: usize,
     events: Sender<Event>,
-) {
-    thread::spawn(move || -> io::Result<()> {
-        let mut expected = console::Expected::default();
-        for line in BufReader::new(listener.accept()?.0).split(b'\n') {
-            let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+) -> io::Result<JoinHandle<Option<String>>> {
+    let listener = UnixListener::bind(socket)?;
+    let name = options.nodes[index].name.clone();
+    let mut parameters = options.parameters.clone();
+    Ok(thread::spawn(move || {
+        let (mut expected, mut last_words) = (console::Expected::default(), None);
+        let lines = BufReader::new(listener.accept().ok()?.0).split(b'\n');
+        for line in lines.map_while(Result::ok) {
+            let line = String::from_utf8_lossy(&line).trim_end().to_owned();
             // A full disk must not hide an alarm.
-            let _ = writeln!(log, "{line}");
+            let _ = log.write_all(format!("{line}\n").as_bytes());
             let message = console::message(&line);
             waker.iter().for_each(|waker| waker.notice(message));
-            if !expected.excuses(message) && console::is_alarm(message) {
-                let _ = events.send(Event::Alarm(index, message.to_owned()));
-            } else if message == console::LAST_LINE {
-                let _ = events.send(Event::LogEnd);
+            last_words = last_words.or_else(|| console::last_words(message));
+            if let Some(at) = parameters.iter().position(|p| console::ignores(message, p)) {
+                parameters.remove(at);
+                eprintln!("lab: {name}'s kernel: {message}");
             }
+            let event = if !expected.excuses(message) && console::is_alarm(message) {
+                Event::Alarm(index, message.to_owned())
+            } else if message == console::LAST_LINE {
+                Event::LogEnd
+            } else if message.starts_with(console::END_OF_PANIC) {
+                Event::Stopped(index)
+            } else {
+                continue;
+            };
+            let _ = events.send(event);
         }
-        Ok(())
-    });
-}
-
-fn connect_agent(listener: UnixListener, index: usize, events: Sender<Event>) -> Sender<Frame> {
-    let (agent, frames) = mpsc::channel::<Frame>();
-    thread::spawn(move || -> io::Result<()> {
-        let line = listener.accept()?.0;
-        let mut to_guest = line.try_clone()?;
-        thread::spawn(move || {
-            frames
-                .iter()
-                .try_for_each(|frame| frame.write(&mut to_guest))
-        });
-        let mut line = BufReader::new(line);
-        while events
-            .send(Event::Frame(index, Frame::read(&mut line)?))
-            .is_ok()
-        {}
-        Ok(())
-    });
-    agent
+        last_words
+    }))
 }

@@ -4,8 +4,9 @@
 
 use crate::Event;
 use crate::options::{Card, Options};
-use fabric::{AdapterId, Config, Fabric, Help, Slot};
+use fabric::{AdapterId, Config, Fabric, Help, Slot, Topology};
 use std::fmt::Write;
+use std::io::{self, Write as _};
 use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 
@@ -56,6 +57,24 @@ fn list(sections: &[(&str, &[Help])]) -> String {
     text
 }
 
+/// Gives the topology file, in a message, the name that the user knows it by.
+fn rename_topology(options: &Options, message: String) -> String {
+    match &options.topology {
+        Some(path) => message.replace(&*path.to_string_lossy(), &options.topology_name),
+        None => message,
+    }
+}
+
+/// Reads the topology file and prints its cables.
+pub fn list_cables(options: &Options) -> Result<(), String> {
+    let path = options.topology.as_ref().ok_or("name a topology")?;
+    let topology = Topology::load(path).map_err(|error| rename_topology(options, error))?;
+    let cables = topology.cables();
+    // Whoever reads may have seen enough.
+    let _ = (cables.iter()).try_for_each(|cable| writeln!(io::stdout(), "{cable}"));
+    Ok(())
+}
+
 impl Hardware {
     /// Builds the fabric and starts a model for every card.
     pub fn build(options: &Options, events: Sender<Event>) -> Result<Self, String> {
@@ -67,10 +86,7 @@ impl Hardware {
                 drop(events.send(Event::Violation(text.to_owned())))
             }),
         })
-        .map_err(|error| match &options.topology {
-            Some(path) => error.replace(&*path.to_string_lossy(), &options.topology_name),
-            None => error,
-        })?;
+        .map_err(|error| rename_topology(options, error))?;
 
         let mut hosts = Vec::new();
         let mut index = 0;
@@ -92,6 +108,15 @@ impl Hardware {
                 name: node.name.clone(),
                 adapters,
             });
+        }
+        for Host { name, adapters } in &hosts {
+            for (number, (adapter, _)) in (1..).zip(adapters) {
+                match (fabric.replaced_host(*adapter), number) {
+                    (Some(host), 1) => eprintln!("lab: {name} replaces {host}"),
+                    (Some(host), _) => eprintln!("lab: {name}.{number} replaces {host}"),
+                    (None, _) => {}
+                }
+            }
         }
         Ok(Self { fabric, hosts })
     }

@@ -22,7 +22,7 @@ goto again
 pub fn command(options: &Options, image: &Path, sockets: &Sockets) -> Command {
     let mut qemu = qemu::machine(options);
     // Without graphics, the BIOS sends its screen to the serial port.
-    qemu.args(["-machine", "graphics=off", "-serial"])
+    qemu.args(["-no-reboot", "-machine", "graphics=off", "-serial"])
         .arg(format!("unix:{}", sockets.console.display()))
         .arg("-kernel")
         .arg(image)

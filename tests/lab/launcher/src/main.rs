@@ -8,6 +8,8 @@ mod console;
 mod guest;
 mod hardware;
 mod ipxe;
+mod line;
+mod monitor;
 mod options;
 mod power;
 mod qemu;
@@ -34,8 +36,12 @@ enum Event {
     Alarm(usize, String),
     /// A guest's kernel log has arrived in full.
     LogEnd,
-    /// A guest's QEMU has ended, with this as its last message.
-    Stopped(usize, String),
+    /// A guest's QEMU has ended, or its kernel has panicked.
+    Stopped(usize),
+    /// A guest's machine has been reset.
+    Reset(usize),
+    /// A debugger has let a guest go on.
+    Resumed,
     /// A model saw its protocol broken.
     Violation(String),
 }
@@ -51,7 +57,13 @@ fn main() -> ExitCode {
     let options = Options::parse().map_err(|error| error.to_string());
     ExitCode::from(
         options
-            .and_then(|options| run::run(&options))
+            .and_then(|options| {
+                if options.check {
+                    hardware::list_cables(&options).map(|()| 0)
+                } else {
+                    run::run(&options)
+                }
+            })
             .unwrap_or_else(|error| {
                 eprintln!("lab: {error}");
                 2

@@ -48,6 +48,14 @@ pub struct Options {
     pub topology_name: String,
     /// Nodes, each with the host of the topology whose place it takes.
     pub places: Vec<(String, String)>,
+    /// Only read the topology.
+    pub check: bool,
+    /// If set, guests take a debugger, which this command attaches once a node's name is added.
+    pub gdb: Option<String>,
+    /// Whether the command starts only when a debugger has attached.
+    pub await_gdb: bool,
+    /// The module parameters, as MODULE.NAME=VALUE.
+    pub parameters: Vec<String>,
     pub accelerator: String,
     pub memory_mib: u32,
     pub cpus: u32,
@@ -125,6 +133,10 @@ impl Options {
                     let (node, host) = place.split_once('=').ok_or("--place takes NODE=HOST")?;
                     this.places.push((node.to_owned(), host.to_owned()));
                 }
+                Long("check") => this.check = true,
+                Long("gdb") => this.gdb = Some(parser.value()?.to_string_lossy().into()),
+                Long("await-gdb") => this.await_gdb = true,
+                Long("param") => this.parameters.push(parser.value()?.string()?),
                 Long("accelerator") => this.accelerator = parser.value()?.string()?,
                 Long("memory") => this.memory_mib = parser.value()?.parse()?,
                 Long("cpus") => this.cpus = parser.value()?.parse()?,
@@ -145,6 +157,9 @@ impl Options {
                 Value(word) => this.command.push(word),
                 _ => return Err(argument.unexpected()),
             }
+        }
+        if this.check {
+            return Ok(this);
         }
         let first = this.nodes.iter().position(|node| node.ipxe.is_none());
         this.home = first.ok_or("no --node runs Linux")?;

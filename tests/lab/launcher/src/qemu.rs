@@ -11,6 +11,10 @@ use std::process::{Command, Stdio};
 pub struct Sockets {
     /// The kernel's console.
     pub console: PathBuf,
+    /// The serial port that serves as the console until that one works.
+    pub early_console: PathBuf,
+    /// QEMU's monitor.
+    pub monitor: PathBuf,
     /// The agent's line.
     pub control: PathBuf,
     /// One for each adapter.
@@ -31,7 +35,8 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
     }
     let mut words = vec![
         // Every message reaches the launcher, whatever the script does to the log.
-        "console=hvc0 ignore_loglevel printk.devkmsg=on panic=-1".to_owned(),
+        "console=hvc0 ignore_loglevel printk.devkmsg=on panic=0".to_owned(),
+        "earlycon=uart8250,io,0x2f8".to_owned(),
         // These cost an emulated CPU much time, or misfire when the host is busy.
         "mitigations=off nokaslr no_timer_check tsc=reliable watchdog_thresh=60".to_owned(),
         "rcupdate.rcu_cpu_stall_timeout=120 cryptomgr.notests".to_owned(),
@@ -74,7 +79,7 @@ pub fn machine(options: &Options) -> Command {
         add("-accel", "tcg");
         add("-cpu", "Nehalem,+rdrand");
     }
-    qemu.args(["-display", "none", "-nodefaults", "-no-reboot"]);
+    qemu.args(["-display", "none", "-nodefaults"]);
     qemu
 }
 
@@ -121,6 +126,19 @@ pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool
     add("-kernel", &kernel("vmlinuz"));
     add("-initrd", &kernel("initramfs.cpio"));
     add("-append", &kernel_command_line(options, node));
+    add("-qmp", &format!("unix:{}", sockets.monitor.display()));
+    add(
+        "-chardev",
+        &format!("socket,id=early,path={}", sockets.early_console.display()),
+    );
+    add("-device", "isa-serial,chardev=early,index=1");
+    if options.gdb.is_some() {
+        let socket = options.logs.join(&node.name).with_extension("gdb");
+        add(
+            "-gdb",
+            &format!("unix:{},server=on,wait=off", socket.display()),
+        );
+    }
 
     // Linux resets a virtio device on resume, which ends a 9p mount, unless the device says that
     // it keeps its state. QEMU's can say so only behind a port.
@@ -150,7 +168,10 @@ pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool
     add("-device", "virtconsole,chardev=console");
     add(
         "-chardev",
-        &format!("socket,id=control,path={}", sockets.control.display()),
+        &format!(
+            "socket,id=control,reconnect-ms=100,path={}",
+            sockets.control.display()
+        ),
     );
     add("-device", "virtserialport,chardev=control,name=lab");
     if terminal {

@@ -7,6 +7,7 @@ use std::ffi::OsString;
 
 const USAGE: &str = "\
 usage: lab on [-i] NODE COMMAND [ARG...]   run it there; -i passes standard input on
+       lab on NODE reboot                  the next command for it waits until it is back
        lab link NODE/PORT down|up          pull or plug a cable
        lab inject NODE FAULT [ARG...]      make an adapter misbehave
        lab stat NODE NAME                  print one of an adapter's counters

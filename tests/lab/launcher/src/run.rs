@@ -6,9 +6,11 @@ use crate::calls::{Caller, Calls};
 use crate::guest::Guest;
 use crate::hardware::Hardware;
 use crate::options::Options;
+use crate::power;
 use crate::request::{self, Outcome};
 use crate::{Event, FAILED, TIMED_OUT};
 use control::{Frame, Kind};
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
@@ -18,6 +20,10 @@ use std::{io, thread};
 const LOG_PATIENCE: Duration = Duration::from_secs(60);
 /// How many faults are printed. The logs have them all.
 const SHOWN_FAULTS: usize = 10;
+/// How often firmware may reset a machine again before it boots.
+const FIRMWARE_RESETS: u32 = 1;
+/// The status of a command whose node has rebooted, as ssh has it for a lost connection.
+const CUT_OFF: u8 = 255;
 
 /// Opens a login shell on the second console. Its one argument is "TYPE ROWS COLUMNS".
 const SHELL: &str = r#"read -r TERM rows columns <<<"$1"; export TERM; exec </dev/hvc1 >/dev/hvc1 2>&1
@@ -29,9 +35,15 @@ struct Run<'a> {
     hardware: Hardware,
     events: Receiver<Event>,
     calls: Calls,
-    /// How many guests have an agent, and how many of those have reported.
+    /// How many guests have an agent.
     agents: usize,
-    ready: usize,
+    /// The nodes whose agents have reported since their last reset.
+    ready: HashSet<usize>,
+    /// The nodes that are rebooting, each with the resets that firmware may still make.
+    rebooting: HashMap<usize, u32>,
+    /// The channels of `reboot` commands, which a reset ends well.
+    reboots: HashSet<u64>,
+    debugged: bool,
     complete_logs: usize,
     faults: usize,
     /// The command's exit status, once it has one.
@@ -57,7 +69,10 @@ pub fn run(options: &Options) -> Result<u8, String> {
             .iter()
             .filter(|node| node.ipxe.is_none())
             .count(),
-        ready: 0,
+        ready: HashSet::new(),
+        rebooting: HashMap::new(),
+        reboots: HashSet::new(),
+        debugged: false,
         complete_logs: 0,
         faults: 0,
         status: None,
@@ -75,11 +90,18 @@ impl Run<'_> {
     fn conduct(&mut self, events: Sender<Event>) -> Result<u8, u8> {
         let deadline = self.options.timeout.map(|timeout| Instant::now() + timeout);
         self.serve(deadline, "the guests to boot", |run| {
-            run.ready == run.agents
+            run.ready.len() == run.agents
+        })?;
+        self.offer_debugger();
+        self.serve(deadline, "gdb", |run| {
+            run.debugged || !run.options.await_gdb
         })?;
         self.start_command(events);
         self.serve(deadline, "the script to end", |run| run.status.is_some())?;
 
+        self.serve(deadline, "the guests to reboot", |run| {
+            run.rebooting.is_empty()
+        })?;
         for guest in &self.guests {
             guest.end_log(self.calls.channel());
         }
@@ -91,6 +113,19 @@ impl Run<'_> {
             self.handle(event)?;
         }
         self.status.ok_or(FAILED)
+    }
+
+    fn offer_debugger(&self) {
+        let Some(command) = &self.options.gdb else {
+            return;
+        };
+        let nodes = self.options.nodes.iter();
+        for node in nodes.filter(|node| node.ipxe.is_none() && power::card(node).is_none()) {
+            eprintln!("lab: to debug {0}, run: {command}{0}", node.name);
+        }
+        if self.options.await_gdb {
+            eprintln!("lab: the script starts when gdb lets a guest continue");
+        }
     }
 
     fn start_command(&mut self, events: Sender<Event>) {
@@ -147,13 +182,50 @@ impl Run<'_> {
             Event::Alarm(node, line) => self.fault(&format!("{}'s kernel: {line}", name(node))),
             Event::Violation(text) => self.fault(&format!("protocol violation: {text}")),
             Event::LogEnd => self.complete_logs += 1,
-            Event::Stopped(node, message) => {
-                eprintln!(
-                    "{}",
-                    format!("lab: {} has stopped. {message}", name(node)).trim_end()
-                );
-                return Err(FAILED);
+            Event::Stopped(node) => return Err(self.give_up(node, "has been killed")),
+            Event::Reset(node) => return self.reset(node),
+            Event::Resumed => self.debugged = true,
+        }
+        Ok(())
+    }
+
+    /// Says why a guest has ended: in its own words, or else in these.
+    fn give_up(&mut self, node: usize, otherwise: &str) -> u8 {
+        let cause = self.guests[node].stop();
+        let name = &self.options.nodes[node].name;
+        eprintln!("lab: {name} {}", cause.as_deref().unwrap_or(otherwise));
+        FAILED
+    }
+
+    /// Lets a guest reboot, and ends the calls of which it was one end.
+    fn reset(&mut self, node: usize) -> Result<(), u8> {
+        if let Some(left @ 1..) = self.rebooting.get_mut(&node) {
+            *left -= 1;
+            return Ok(());
+        } else if !self.ready.remove(&node) {
+            return Err(self.give_up(node, "has reset itself while booting"));
+        } else if node == self.options.home {
+            let cause =
+                "has rebooted, which ends the script or shell on it; only other nodes can reboot";
+            return Err(self.give_up(node, cause));
+        } else if let Err(error) = self.guests[node].await_next_boot() {
+            return Err(self.give_up(node, &format!("cannot reboot: {error}")));
+        }
+        self.rebooting.insert(node, FIRMWARE_RESETS);
+        for (target, channel) in self.calls.awaited_by(node) {
+            self.calls.close(channel);
+            if target != node {
+                self.guests[target].send(Frame::new(channel, Kind::Cancel, []));
             }
+        }
+        let message = format!("lab: {} has rebooted\n", self.options.nodes[node].name);
+        for channel in self.calls.running_on(node) {
+            let mut status = 0;
+            if !self.reboots.remove(&channel) {
+                status = CUT_OFF;
+                self.route(node, Frame::new(channel, Kind::Stderr, &*message))?;
+            }
+            self.route(node, Frame::new(channel, Kind::Exit, [status]))?;
         }
         Ok(())
     }
@@ -161,7 +233,12 @@ impl Run<'_> {
     /// Passes a frame from `node` to the other end of its call.
     fn route(&mut self, node: usize, frame: Frame) -> Result<(), u8> {
         match frame.kind {
-            Kind::Ready => self.ready += 1,
+            Kind::Ready => {
+                self.rebooting.remove(&node);
+                self.ready.insert(node);
+            }
+            // Its caller has gone with the last boot.
+            Kind::Request if self.rebooting.contains_key(&node) => {}
             Kind::Request => self.answer(node, &frame),
             Kind::Stdin | Kind::Cancel => {
                 if let Some((target, channel)) =
@@ -203,6 +280,9 @@ impl Run<'_> {
             }
             Ok(Outcome::Run(target, words)) => {
                 let channel = self.calls.open(Caller::Guest(node, frame.channel), target);
+                if words[0] == "reboot" {
+                    self.reboots.insert(channel);
+                }
                 return self.guests[target].send(Frame::command(channel, Kind::Exec, &words));
             }
             Ok(Outcome::Print(text)) => (Kind::Stdout, text, 0),
