@@ -20,10 +20,11 @@ serve() {
 	root=$(mktemp -d -p "$WORK")
 	hash=$(sha1sum <"$1" | cut -c1-40)
 	install -D "$1" "$root/file/$hash"
-	mkdir -p "$root/mr/binary/$PACKAGE/$GONE"
-	echo "{\"result\": [{\"binary_version\": \"$GONE\", \"name\": \"$PACKAGE\"}]}" >"$root/mr/binary/$PACKAGE/index.html"
-	echo "{\"result\": [{\"architecture\": \"amd64\", \"hash\": \"$hash\"}],
-		\"fileinfo\": {\"$hash\": [{\"name\": \"${PACKAGE}_${GONE}_amd64.deb\"}]}}" >"$root/mr/binary/$PACKAGE/$GONE/binfiles"
+	mkdir -p "$root/mr/binary/$PACKAGE" "$root/mr/package/linux/$GONE/binfiles/$PACKAGE"
+	printf '{"result": [{"source": "linux", "version": "%s", "name": "%s", "binary_version": "%s"}]}' \
+		$GONE "$PACKAGE" $GONE >"$root/mr/binary/$PACKAGE/index.html"
+	printf '{"result": [{"architecture": "amd64", "hash": "%s"}], "fileinfo": {"%s": [{"name": "%s"}]}}' \
+		"$hash" "$hash" "${PACKAGE}_${GONE}_amd64.deb" >"$root/mr/package/linux/$GONE/binfiles/$PACKAGE/$GONE"
 	"$SRC/scripts/in-tree" --ro "$root" /site python3 -um http.server --bind 127.0.0.1 --directory /site 0 >"$WORK/server" 3>&- &
 	defer kill $!
 	defer rm -rf "$CACHE/$FOLDER"
