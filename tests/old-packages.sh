@@ -48,7 +48,7 @@ from_the_archive() {
 forged() {
 	serve "$0"
 	out=$(no_proxy=127.0.0.1 kernel_debs $FOLDER $GONE "$PACKAGE" 2>&1) && fail "it was taken"
-	expect_match error "$out" "has not given $PACKAGE $GONE with the SHA-256"
+	expect_match error "$out" "has not given linux-base.* with the SHA-256"
 	expect_eq "what is left" "$(ls "$CACHE/$FOLDER")" ''
 }
 

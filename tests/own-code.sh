@@ -28,7 +28,7 @@ patch_for() {
 
 # greeting FILE FUNCTION WORD: a patch that has the function log a line.
 greeting() {
-	patch_for "drivers/infiniband/$1" "/^[a-z].* $2(.*[^;]\$/,/^}/s/^\$/\\tpr_info_once(\"Hello from $3\\\\n\");/"
+	patch_for "drivers/infiniband/$1" "/^[a-z].* $2(.*[^;]\$/,/^\$/s/^\$/\\tpr_info(\"Hello from $3\\\\n\");/"
 }
 
 a_patch() {
@@ -83,7 +83,7 @@ affected_modules() {
 	mkdir -p "$CACHE/patched/test"
 	defer rm -r "$CACHE/patched/test"
 	affects drivers/infiniband/core/user_mad.c ib_umad.ko
-	affects drivers/infiniband/core/mad_priv.h ib_core.ko
+	affects drivers/infiniband/core/agent.h ib_core.ko
 	affects drivers/infiniband/core/cm_trace.h ib_cm.ko
 	affects drivers/infiniband/ulp/ipoib/ipoib.h ib_ipoib.ko
 	affects drivers/nvme/target/rdma.c nvmet-rdma.ko
@@ -161,9 +161,9 @@ a_debugger() {
 	PATIENCE=1800 wait_for sh -c "grep -q 'to debug' err || ! kill -0 $run"
 	command=$(sed -n 's/^lab: to debug node1, run: //p' err | grep .) || fail "$(<err)"
 	out=$(eval "$command" -batch -ex "'break ib_register_device'" -ex continue -ex delete -ex '"$stop"' \
-		-ex continue -ex backtrace -ex delete -ex detach 2>&1)
-	expect_match "gdb's output" "$out" "Breakpoint 1, .*ib_register_device.*Breakpoint 2[.0-9]*, [^ ]*ib_mthca::[^ ]*${stop#* }.* at /src/rust/mthca/"
-	expect_match backtrace "$out" 'ib_umad_write.*vfs_write'
+		-ex continue -ex backtrace -ex "'info address vfs_write'" -ex delete -ex detach 2>&1) || fail "$out"
+	expect_match "gdb's output" "$out" "Breakpoint 1, .*ib_register_device.*Breakpoint 2[.0-9]*, ${stop#* }.* at /src/rust/mthca/"
+	expect_match "a caller, and the kernel" "$out" ' in get_perf_mad .*"vfs_write" is at 0xffffffff8'
 	wait $run
 	expect_match output "$(<out)" 'Node Description'
 }
