@@ -3,7 +3,7 @@
 #
 # Sends the local port a directed-route response for each of the first MAD agents.
 #
-# Options: --node mt25204
+# Options: --node mt25204 --append oops=panic
 # Symptom: kernel: (BUG: |Oops)
 set -eu
 
@@ -20,4 +20,4 @@ for agent in range(32):
     os.write(umad, address + smp)
 END
 # One worker handles them all, and then this.
-timeout 20 smpquery -D nodeinfo 0 >/dev/null
+smpquery -t 20000 -D nodeinfo 0 >/dev/null
