@@ -30,7 +30,9 @@ def modules() -> Iterator[gdb.Value]:
 
 def sections(module: gdb.Value) -> dict[str, int]:
     """What /sys/module/NAME/sections shows."""
-    group = module["sect_attrs"].cast(gdb.lookup_type("struct attribute_group").pointer())
+    group = module["sect_attrs"].cast(
+        gdb.lookup_type("struct attribute_group").pointer()
+    )
     found = {}
     for index in count():
         if not group or not (file := group["bin_attrs"][index]):
@@ -49,15 +51,23 @@ class ModuleWatcher(gdb.Breakpoint):  # type: ignore[misc]
 
     def stop(self) -> bool:
         loaded = {module["name"].string(): sections(module) for module in modules()}
-        loaded = {name: at for name, at in loaded.items() if name in FILES and ".text" in at}
+        loaded = {
+            name: at for name, at in loaded.items() if name in FILES and ".text" in at
+        }
         for name, places in self.known.items():
             if loaded.get(name) != places:
                 gdb.execute(f"remove-symbol-file {FILES[name]}", to_string=True)
         for name, places in loaded.items():
             if self.known.get(name) != places:
                 # The memory of the sections for start-up goes to the next module.
-                kept = (section for section in places if not section.startswith((".init", "_")))
-                options = " ".join(f"-s {section} {places[section]:#x}" for section in kept)
+                kept = (
+                    section
+                    for section in places
+                    if not section.startswith((".init", "_"))
+                )
+                options = " ".join(
+                    f"-s {section} {places[section]:#x}" for section in kept
+                )
                 gdb.execute(f"add-symbol-file {FILES[name]} {options}", to_string=True)
         self.known = loaded
         return False
@@ -66,4 +76,6 @@ class ModuleWatcher(gdb.Breakpoint):  # type: ignore[misc]
 try:
     ModuleWatcher()
 except gdb.error as error:
-    print(f"lab: modules have no symbols, since the kernel has no debugging information: {error}")
+    print(
+        f"lab: modules have no symbols, since the kernel has no debugging information: {error}"
+    )

@@ -19,7 +19,9 @@ from functools import cache
 from pathlib import Path
 
 # Files that go into no kernel.
-UNBUILT = re.compile(r"(Documentation|tools|LICENSES)/|(MAINTAINERS|CREDITS|\.mailmap)$")
+UNBUILT = re.compile(
+    r"(Documentation|tools|LICENSES)/|(MAINTAINERS|CREDITS|\.mailmap)$"
+)
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<](.+?)[">]', re.MULTILINE)
 MAKEFILES = ("Kbuild", "Makefile")
 # Has make print each module of a kbuild file with its objects.
@@ -54,7 +56,9 @@ def touched_files(source: Path, name: str, patch: Path) -> set[Path]:
     return {
         Path(line.split("\t", 2)[2])
         for direction in ([], ["--reverse"])
-        for line in git_apply(source, name, patch, "--numstat", "-z", *direction).split("\0")
+        for line in git_apply(source, name, patch, "--numstat", "-z", *direction).split(
+            "\0"
+        )
         if line
     }
 
@@ -68,7 +72,9 @@ def restore(pristine: Path, source: Path, files: Iterable[Path]) -> None:
             shutil.copy(pristine / file, source / file)
 
 
-def apply(pristine: Path, source: Path, patches: list[tuple[str, Path]]) -> dict[Path, str]:
+def apply(
+    pristine: Path, source: Path, patches: list[tuple[str, Path]]
+) -> dict[Path, str]:
     """Returns each changed file, with the name of a patch that changes it."""
     record = source.with_name("touched")
     if record.exists():
@@ -96,10 +102,14 @@ def modules_in(source: Path, kernel: Path, folder: Path) -> dict[Path, set[Path]
     variables = [f"CONFIG={kernel}/build/include/config/auto.conf", f"FILE={makefile}"]
     variables += [f"srctree={source}", f"src={source / folder}"]
     command = ["make", "-s", "-f", "-", *variables, "lab-nothing"]
-    listing = subprocess.run(command, input=LIST_OBJECTS, capture_output=True, text=True)
+    listing = subprocess.run(
+        command, input=LIST_OBJECTS, capture_output=True, text=True
+    )
     built = set((kernel / "modules/modules.order").read_text().split())
     return {
-        folder / f"{name}.ko": {Path(os.path.normpath(folder / part)) for part in objects}
+        folder / f"{name}.ko": {
+            Path(os.path.normpath(folder / part)) for part in objects
+        }
         for name, *objects in map(str.split, listing.stdout.splitlines())
         if f"kernel/{folder}/{name}.ko" in built
     }
@@ -112,8 +122,12 @@ def includers(source: Path, header: Path) -> Iterator[Path]:
     found = subprocess.run(command, cwd=source, capture_output=True, text=True)
     for file in map(Path, found.stdout.splitlines()):
         for name in map(os.fsdecode, INCLUDE.findall((source / file).read_bytes())):
-            folders = [file.parent] + [header.parent] * file.is_relative_to(header.parent)
-            if any(os.path.normpath(folder / name) == str(header) for folder in folders):
+            folders = [file.parent] + [header.parent] * file.is_relative_to(
+                header.parent
+            )
+            if any(
+                os.path.normpath(folder / name) == str(header) for folder in folders
+            ):
                 yield file
 
 
@@ -142,7 +156,9 @@ def plan(source: Path, kernel: Path, changed: dict[Path, str]) -> set[Path]:
     for file, name in changed.items():
         if UNBUILT.match(str(file)) or not (source / file).exists():
             continue
-        if file.parts[0] in ("include", "arch", "rust") or file.name.startswith("Kconfig"):
+        if file.parts[0] in ("include", "arch", "rust") or file.name.startswith(
+            "Kconfig"
+        ):
             reason = "can affect any part of the kernel"
         elif not (modules := affected(source, kernel, file, set())):
             reason = "is in no module of this kernel"
@@ -167,7 +183,10 @@ def main() -> None:
     except Refusal as refusal:
         sys.exit(f"lab: {refusal}")
     for folder in sorted({module.parent for module in modules}):
-        print(folder, *sorted(module.name for module in modules if module.parent == folder))
+        print(
+            folder,
+            *sorted(module.name for module in modules if module.parent == folder),
+        )
 
 
 if __name__ == "__main__":

@@ -19,11 +19,11 @@ build_lab() {
 			goals+=("$name.ko")
 		done
 	fi
-	BUILT=$BUILD/modules/$KERNEL${DEBUG_INFO:+-gdb}
+	MODULE_FOLDER=$BUILD/modules/$KERNEL${DEBUG_INFO:+-gdb}
 	if ((${#goals[@]})) && grep -qx CONFIG_RUST=y "$CACHE/kernels/$KERNEL/build/.config"; then
 		logged "$RUN/build.log" build_lab_modules "$KERNEL" "${goals[@]}"
-		[[ -v LAB_MODULES ]] || mapfile -t goals < <(sed 's/\.o$/.ko/' "$BUILT/modules.order")
-		MODULES=("${goals[@]/#/"$BUILT/"}")
+		[[ -v LAB_MODULES ]] || mapfile -t goals < <(sed 's/\.o$/.ko/' "$MODULE_FOLDER/modules.order")
+		MODULES=("${goals[@]/#/"$MODULE_FOLDER/"}")
 	fi
 }
 

@@ -47,7 +47,10 @@ fn port_spec(link: Link) -> PortSpec {
 }
 
 fn node_of(topology: &Topology, record: &Record) -> Node {
-    let rate = |cable| topology.rate(record, cable);
+    let rate = |cable| {
+        let rate = topology.rate(record, cable);
+        (rate.link(), rate.fdr10)
+    };
     let links = record.cables.values().map(|cable| rate(cable).0);
     let fastest = links.max_by_key(|link| (link.extended_speed, link.speed));
     let uncabled = Link {

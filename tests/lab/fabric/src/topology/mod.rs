@@ -2,6 +2,7 @@
 
 //! Topology files: what `ibnetdiscover` prints, and the shorter form that ibsim also takes.
 
+mod rate;
 mod reader;
 mod syntax;
 
@@ -10,7 +11,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use crate::{Identity, Link};
+use crate::Identity;
+use rate::Rate;
 use reader::Reader;
 
 const MAX_MIB: usize = 16;
@@ -33,8 +35,7 @@ pub(crate) struct Cable {
     pub remote: String,
     pub remote_port: u8,
     pub remote_guid: Option<u64>,
-    pub link: Option<Link>,
-    pub fdr10: bool,
+    pub rate: Rate,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +50,7 @@ pub(crate) struct Record {
     /// Those that the file gives, each with its line. A switch has one, for port 0.
     pub port_guids: BTreeMap<u8, (u64, usize)>,
     /// What `width=` and `speed=` had set when it was read.
-    pub default_link: Option<Link>,
+    pub default_rate: Rate,
 }
 
 impl Record {
@@ -107,7 +108,7 @@ impl Topology {
         let lines = text.lines().flat_map(|line| line.trim_end().split('\r'));
         let mut reader = Reader::default();
         for (number, text) in (1..).zip(lines) {
-            syntax::parse(text, number, reader.link.unwrap_or_default())
+            syntax::parse(text, number)
                 .and_then(|line| reader.take(line))
                 .map_err(|cause| format!("line {number}: {cause}"))?;
         }
@@ -173,14 +174,11 @@ impl Topology {
         (remote, &remote.cables[&cable.remote_port])
     }
 
-    /// What the port at this end of a cable can do, and whether that is FDR10.
-    pub(crate) fn rate(&self, record: &Record, cable: &Cable) -> (Link, bool) {
+    /// What the port at this end of a cable can do.
+    pub(crate) fn rate(&self, record: &Record, cable: &Cable) -> Rate {
         let (remote, back) = self.far_end(cable);
-        let given = [cable, back]
-            .into_iter()
-            .find_map(|end| Some((end.link?, end.fdr10)));
-        let default = record.default_link.or(remote.default_link);
-        given.unwrap_or((default.unwrap_or(Link::DDR_4X), false))
+        let defaults = record.default_rate.or(remote.default_rate);
+        cable.rate.or(back.rate).or(defaults)
     }
 
     /// A line for each cable: its ends with their port GUIDs, and the rate at which it comes up.
@@ -193,8 +191,7 @@ impl Topology {
             for (&port, cable) in &record.cables {
                 let (remote, back) = self.far_end(cable);
                 if cable.line < back.line {
-                    let (near, far) = (self.rate(record, cable), self.rate(remote, back));
-                    let rate = syntax::rate_name(near.0.common(far.0), near.1 && far.1);
+                    let rate = self.rate(record, cable).name_with(self.rate(remote, back));
                     let (near, far) = (end(record, port), end(remote, cable.remote_port));
                     lines.push(format!("{near} - {far} {rate}"));
                 }

@@ -3,8 +3,7 @@
 //! Puts a file's lines together into records, with what the settings before each give it.
 
 use super::syntax::{Line, Setting};
-use super::{Cable, Kind, Record, Topology};
-use crate::Link;
+use super::{Cable, Kind, Rate, Record, Topology};
 
 const MAX_NODES: usize = 10_000;
 const MAX_PORTS: usize = 200_000;
@@ -33,7 +32,7 @@ pub(super) struct Reader {
     switches: Guids,
     routers: Guids,
     /// What `width=` and `speed=` have set.
-    pub link: Option<Link>,
+    rate: Rate,
 }
 
 impl Reader {
@@ -60,7 +59,7 @@ impl Reader {
             Setting::Vendor(id) => self.vendor_id = id,
             Setting::Device(id) => self.device_id = id,
             Setting::SystemGuid(guid) => self.system_image_guid = guid,
-            Setting::Link(link) => self.link = Some(link),
+            Setting::Rate(rate) => self.rate = rate.or(self.rate),
             Setting::NodeGuid(kind, guid, port) => {
                 *self.guids(kind) = Guids {
                     base: guid,
@@ -115,7 +114,7 @@ impl Reader {
         self.give_guids(&mut record, index);
         record.identity.vendor_id = self.vendor_id;
         record.identity.device_id = self.device_id;
-        record.default_link = self.link;
+        record.default_rate = self.rate;
         self.topology.records.push(record);
         Ok(())
     }

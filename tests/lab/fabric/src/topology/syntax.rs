@@ -14,8 +14,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Cable, Kind, Record};
-use crate::{Identity, Link};
+use super::{Cable, Kind, Rate, Record};
+use crate::Identity;
 
 pub(super) enum Setting {
     Vendor(u32),
@@ -26,7 +26,7 @@ pub(super) enum Setting {
     /// The same, counted from the last such setting.
     GuidOffset(Kind, u64),
     /// The rate of the nodes that follow.
-    Link(Link),
+    Rate(Rate),
 }
 
 pub(super) enum Line {
@@ -45,20 +45,6 @@ const IGNORED: [&str; 6] = [
     "hostname:",
     "ibwarn:",
     "pdebug",
-];
-
-/// Each width's lanes, with PortInfo's code.
-const WIDTHS: [(&str, u8); 5] = [("1", 1), ("2", 16), ("4", 2), ("8", 4), ("12", 8)];
-const QDR: u8 = 4;
-/// Each speed's name, with PortInfo's codes for the speed and the extended speed.
-const SPEEDS: [(&str, (u8, u8)); 7] = [
-    ("SDR", (1, 0)),
-    ("DDR", (2, 0)),
-    ("QDR", (QDR, 0)),
-    ("FDR", (QDR, 1)),
-    ("EDR", (QDR, 2)),
-    ("HDR", (QDR, 4)),
-    ("NDR", (QDR, 8)),
 ];
 
 /// Whether it is a warning of libibnetdisc, which starts with a source file and a line in it.
@@ -157,8 +143,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// `link` supplies what a link option or setting leaves out.
-pub(super) fn parse(text: &str, line: usize, link: Link) -> Result<Line, String> {
+pub(super) fn parse(text: &str, line: usize) -> Result<Line, String> {
     let text = text.trim();
     let starts_with = |start: &&str| {
         text.get(..start.len())
@@ -177,7 +162,7 @@ pub(super) fn parse(text: &str, line: usize, link: Link) -> Result<Line, String>
     }
     let mut cursor = Cursor(text);
     if let Some((port, guid)) = cursor.port()? {
-        return Ok(Line::Cable(port, cable(cursor, guid, line, link)?));
+        return Ok(Line::Cable(port, cable(cursor, guid, line)?));
     }
     let keyword = cursor
         .take_while(|c| c.is_ascii_alphabetic())
@@ -194,8 +179,8 @@ pub(super) fn parse(text: &str, line: usize, link: Link) -> Result<Line, String>
         "rtguid" | "rtguids" => node_guid(cursor, &keyword, Kind::Router)?,
         "width" | "speed" => {
             let mask = value(&cursor, &keyword, 8)?;
-            let link = link_option(link, &keyword[..1], mask);
-            Setting::Link(link.ok_or_else(|| format!("{mask} is no mask of link {keyword}s"))?)
+            let rate = Rate::from_option(&keyword[..1], mask);
+            Setting::Rate(rate.ok_or_else(|| format!("{mask} is no mask of link {keyword}s"))?)
         }
         "include" | "module" | "do" => {
             return Err(format!("ibsim's \"{keyword}\" is not supported"));
@@ -288,38 +273,32 @@ fn record(mut cursor: Cursor<'_>, kind: Kind, line: usize) -> Result<Line, Strin
         ports,
         cables: BTreeMap::new(),
         port_guids: BTreeMap::new(),
-        default_link: None,
+        default_rate: Rate::default(),
     }))
 }
 
-fn cable(
-    mut cursor: Cursor<'_>,
-    guid: Option<u64>,
-    line: usize,
-    default: Link,
-) -> Result<Cable, String> {
+fn cable(mut cursor: Cursor<'_>, guid: Option<u64>, line: usize) -> Result<Cable, String> {
     let remote = cursor.id()?.into();
     let (remote_port, remote_guid) = cursor.port()?.unwrap_or((1, None));
     let (options, comment) = cursor.comment();
     let after_description = comment.rsplit('"').next().unwrap_or_default();
     // A comment may hold anything. What ibnetdiscover has written there is the link's own rate.
-    let given = link_options(options, default)?;
-    let rate = (after_description.split_whitespace().find_map(rate))
-        .or(given)
-        .or_else(|| link_options(after_description, default).ok()?);
+    let given = link_options(options)?;
+    let mut words = after_description.split_whitespace();
+    let rate = (words.find_map(Rate::from_word))
+        .unwrap_or_else(|| given.or(link_options(after_description).unwrap_or_default()));
     Ok(Cable {
         line,
         guid,
         remote,
         remote_port,
         remote_guid,
-        link: rate.map(|(link, _)| link),
-        fdr10: rate.is_some_and(|(_, fdr10)| fdr10),
+        rate,
     })
 }
 
-/// The rate that the words after a cable give, if any, and whether it is FDR10.
-fn link_options(text: &str, default: Link) -> Result<Option<(Link, bool)>, String> {
+/// The rate that the words after a cable give.
+fn link_options(text: &str) -> Result<Rate, String> {
     let mut words = text
         .split(|c: char| c.is_whitespace() || c == '=')
         .filter(|word| !word.is_empty());
@@ -329,60 +308,16 @@ fn link_options(text: &str, default: Link) -> Result<Option<(Link, bool)>, Strin
             quoted(text)
         )
     };
-    let mut given = None;
+    let mut given = Rate::default();
     while let Some(word) = words.next() {
-        if let Some(rate) = rate(word) {
-            given = Some(rate);
+        if let Some(rate) = Rate::from_word(word) {
+            given = rate;
             continue;
         }
         let value = words.next().and_then(number).ok_or_else(wrong)?;
         if !["lid", "lmc", "v"].contains(&word) {
-            let (link, fdr10) = given.unwrap_or((default, false));
-            given = Some((link_option(link, word, value).ok_or_else(wrong)?, fdr10));
+            given = Rate::from_option(word, value).ok_or_else(wrong)?.or(given);
         }
     }
     Ok(given)
-}
-
-/// Applies one of ibsim's options, each a mask of PortInfo's codes.
-fn link_option(link: Link, name: &str, mask: u64) -> Option<Link> {
-    let (widths, speeds, extended) = match (name, mask.try_into().ok()?) {
-        ("w", mask @ 1..32) => (mask, link.speed, link.extended_speed),
-        ("s", 0) => (link.width, QDR, link.extended_speed),
-        ("s", mask @ 1..8) => (link.width, mask, link.extended_speed),
-        ("e", mask @ 0..16) => (link.width, link.speed, mask),
-        _ => return None,
-    };
-    Link::best_of(widths, speeds, extended)
-}
-
-/// A word such as `4xDDR`, and whether it is FDR10. A speed past NDR counts as NDR.
-fn rate(word: &str) -> Option<(Link, bool)> {
-    let word = word.to_ascii_uppercase();
-    let (lanes, name) = word.split_once('X')?;
-    let &(_, width) = WIDTHS.iter().find(|width| width.0 == lanes)?;
-    let known = match name {
-        "FDR10" => "QDR",
-        "XDR" | "GDR" => "NDR",
-        // ibnetdiscover prints this for a speed that it does not know.
-        "" | "???" => "SDR",
-        name => name,
-    };
-    let &(_, (speed, extended_speed)) = SPEEDS.iter().find(|speed| speed.0 == known)?;
-    let link = Link {
-        width,
-        speed,
-        extended_speed,
-    };
-    Some((link, name == "FDR10"))
-}
-
-/// The word for a rate.
-pub(super) fn rate_name(link: Link, fdr10: bool) -> String {
-    let lanes = WIDTHS.iter().find(|width| width.1 == link.width);
-    let speed = SPEEDS.iter().find(|(_, (speed, extended))| {
-        *extended == link.extended_speed && (*extended != 0 || *speed == link.speed)
-    });
-    let speed = speed.map_or("", |speed| if fdr10 { "FDR10" } else { speed.0 });
-    format!("{}x{speed}", lanes.map_or("", |width| width.0))
 }

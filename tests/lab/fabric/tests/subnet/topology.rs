@@ -226,6 +226,8 @@ fn each_cable_has_the_rate_that_it_is_given() {
         ("", "12xEDR", "4xQDR", "4xQDR 4xDDR"),
         ("", "2xXDR", "", "2xNDR 4xDDR"),
         ("", "w=8 s=0x4 v=4", "", "12xQDR 4xDDR"),
+        ("", "w=8", "w=8 s=0x4", "12xQDR 4xDDR"),
+        ("", "s=1", "4xEDR", "4xSDR 4xDDR"),
         ("width=3\nspeed=7", "", "", "4xQDR 4xQDR"),
         ("speed=0x3", "w=1", "", "1xDDR 4xDDR"),
         (warning, "", "", "4xDDR 4xDDR"),
