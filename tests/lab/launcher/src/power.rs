@@ -81,9 +81,15 @@ pub fn command(
     } else {
         "vmlinux"
     };
+    // QEMU's POWER5+ never wakes again if a timer fires just as it cedes, so it must not cede.
+    let idle = if cpu.is_some_and(|cpu| cpu.starts_with("power5")) {
+        "powersave=off"
+    } else {
+        ""
+    };
     let arguments = format!(
         "console=hvc0 ignore_loglevel printk.devkmsg=on panic=-1 mitigations=off \
-         rcupdate.rcu_cpu_stall_timeout=300 lab_handle={} {}",
+         rcupdate.rcu_cpu_stall_timeout=300 {idle} lab_handle={} {}",
         fs::read_to_string(slot.with_extension("handle"))?,
         if options.no_load { "" } else { "lab_load=1" },
     );
