@@ -76,7 +76,6 @@ silent_peer() {
 	require_peer
 	rebind
 	# With this packet lifetime the sends stay outstanding for half a minute.
-	defer sm_start
 	sm_start 'subnet_timeout 22'
 	use_ipoib connected
 	defer on "$NODE" take_back "$MODULE"
@@ -88,6 +87,8 @@ silent_peer() {
 	expect_match "IPoIB's log" "$(on "$NODE" dmesg -t)" 'sends not completed'
 	expect_destroyed 4
 	lab link "$OTHER/1" up
+	# The next OpenSM has the usual lifetime again.
+	[[ $NODE == node1 ]] || sm_stop
 	rebind
 	use_ipoib connected
 }
