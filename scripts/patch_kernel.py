@@ -39,13 +39,13 @@ class Refusal(Exception):
 
 
 def git_apply(source: Path, name: str, patch: Path, *options: str) -> str:
-    command = ["git", "apply", "--whitespace=nowarn", *options, str(patch)]
-    result = subprocess.run(command, cwd=source, capture_output=True, errors="replace")
+    command = ["git", "apply", "--whitespace=nowarn", *options]
+    # A mail program may have saved it with other line endings, or cut the last one off.
+    text = b"".join(line + b"\n" for line in patch.read_bytes().splitlines())
+    result = subprocess.run(command, cwd=source, input=text, capture_output=True)
     if result.returncode == 0:
-        return result.stdout
-    cause = re.findall(r"^(?:error|fatal): (.*)", result.stderr, re.MULTILINE)[0]
-    if b"\r\n+++ " in patch.read_bytes():
-        raise Refusal(f"{name} has Windows line endings; convert it with dos2unix")
+        return os.fsdecode(result.stdout)
+    cause = re.findall(r"^(?:error|fatal): (.*)", os.fsdecode(result.stderr), re.MULTILINE)[0]
     if cause.startswith("No valid patches"):
         raise Refusal(f"{name} holds no patch; give one as git format-patch writes it")
     raise Refusal(f"{name} does not apply to the lab's kernel: {cause}")

@@ -54,8 +54,6 @@ bad_patches() {
 	patch_for $core/cq.c '1i/* */' >good.patch
 	sed 's/SPDX/XDPS/' good.patch >stale.patch
 	refused "stale.patch does not apply.*$core/cq.c" run --patch stale.patch true.sh
-	sed 's/$/\r/' good.patch >dos.patch
-	refused 'dos.patch has Windows line endings' run --patch dos.patch true.sh
 	refused 'true.sh holds no patch' run --patch true.sh true.sh
 	refused 'cannot read the patch none' run --patch none true.sh
 	refused 'apply it in \.' run --kernel . --patch good.patch true.sh
@@ -73,7 +71,8 @@ bad_patches() {
 affects() {
 	local plan
 
-	patch_for "$1" '1i/* */' >"$WORK/patch"
+	# As a mail program may save it.
+	patch_for "$1" '1i/* */' | sed 's/$/\r/' | head -c -14 >"$WORK/patch"
 	plan=$(in_tree --ro "$WORK/patch" /patch /src/scripts/patch_kernel.py /cache/linux /cache/patched/test/source \
 		/cache/kernels/stock name /patch)
 	expect_eq "what $1 affects" "$(grep -o '\S*\.ko' <<<"$plan" | xargs)" "$2"
