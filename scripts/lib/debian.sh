@@ -51,7 +51,7 @@ make_tree() {
 	shift
 	rm -rf "$tree.new"
 	mkdir -p "$tree.new"
-	bootstrap "$@" | tar -x -C "$tree.new" --no-same-owner --exclude='./dev/*'
+	bootstrap "$@" | tar -x -C "$tree.new" --no-same-owner --exclude='./dev/*' || return
 	# Mount points for the host's own files.
 	rm -f "$tree.new/etc/resolv.conf"
 	touch "$tree.new"/etc/{resolv.conf,hosts}
