@@ -45,7 +45,9 @@ def git_apply(source: Path, name: str, patch: Path, *options: str) -> str:
     result = subprocess.run(command, cwd=source, input=text, capture_output=True)
     if result.returncode == 0:
         return os.fsdecode(result.stdout)
-    cause = re.findall(r"^(?:error|fatal): (.*)", os.fsdecode(result.stderr), re.MULTILINE)[0]
+    cause = re.findall(
+        r"^(?:error|fatal): (.*)", os.fsdecode(result.stderr), re.MULTILINE
+    )[0]
     if cause.startswith("No valid patches"):
         raise Refusal(f"{name} holds no patch; give one as git format-patch writes it")
     raise Refusal(f"{name} does not apply to the lab's kernel: {cause}")
