@@ -80,7 +80,7 @@ bind_short_of_memory() {
 
 # spoil_allocations STRIDE SEED SET
 spoil_allocations() {
-	local in_task count step tried=0 refused=0
+	local in_task count sample step tried=0 refused=0
 
 	choose_allocations ib_ehca "$3"
 	filter_stacks require ib_ehca
@@ -92,7 +92,9 @@ spoil_allocations() {
 	((ALLOCATIONS > in_task)) || fail "the workers have made only $ALLOCATIONS allocations, and the task $in_task"
 	count=$((in_task + ALLOCATIONS))
 	ehca_driver unbind
-	for step in $(steps "$count" "$1" "$2"); do
+	mapfile -t sample < <(steps "$count" "$1" "$2")
+	for step in "${sample[@]}" $(shuffled "$count" "$2"); do
+		((tried < ${#sample[@]} || !refused)) || break
 		bind_short_of_memory "$step" "$in_task" 2>/dev/null || refused=$((refused + 1))
 		unbind_if_bound
 		expect_no_resources "after allocation $step"

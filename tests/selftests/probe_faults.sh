@@ -24,9 +24,11 @@ positions() {
 
 # each_position COUNT FUNCTION: FUNCTION N binds with the Nth step failing.
 each_position() {
-	local position tried=0 refused=0
+	local position sample tried=0 refused=0
 
-	for position in $(positions "$1"); do
+	mapfile -t sample < <(positions "$1")
+	for position in "${sample[@]}" $(shuffled "$1" "$SEED"); do
+		((tried < ${#sample[@]} || !refused)) || break
 		echo "seed $SEED, position $position of $1"
 		if "$2" "$position"; then
 			echo "$ADDRESS" >$PCI_DRIVER/unbind

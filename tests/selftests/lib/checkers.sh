@@ -125,6 +125,12 @@ write_with_workers_short_of_memory() {
 	return $status
 }
 
+# shuffled COUNT SEED: the numbers up to COUNT. A probe survives most failed allocations, so a small
+# sample goes on with these until one has made it fail.
+shuffled() {
+	shuf -i "1-$1" --random-source=<(yes "$2")
+}
+
 tell_lab() {
 	echo "lab: $*" >/dev/kmsg
 }
