@@ -1,47 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The counters that `rdma statistic` shows.
+//! What `rdma statistic` shows.
+//!
+//! To add a counter, name it here, `bump()` it, and describe it in `Documentation/ehca.rst`.
 
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
-
-/// A count of things that have happened.
-pub(crate) struct Counter(Atomic<u64>);
-
-impl Counter {
-    pub(crate) fn bump(&self) {
-        self.0.add(1, Relaxed);
-    }
-}
-
-/// Declares the two sets of counters, each counter with the name that it is shown by.
-macro_rules! counters {
-    ($($(#[$doc:meta])* struct $set:ident { $($name:ident,)* })*) => {
-        $(
-            $(#[$doc])*
-            pub(crate) struct $set {
-                $(pub(crate) $name: Counter,)*
-            }
-
-            impl $set {
-                pub(crate) fn new() -> Self {
-                    Self { $($name: Counter(Atomic::new(0)),)* }
-                }
-
-                pub(crate) fn values(&self) -> impl Iterator<Item = u64> {
-                    [$(self.$name.0.load(Relaxed)),*].into_iter()
-                }
-            }
-        )*
-
-        /// The names of a port's counters, then those of the adapter's.
-        pub(crate) const NAMES: &[&CStr] = &[$($(kernel::c_str!(stringify!($name)),)*)*];
-    };
-}
-
-counters! {
+rdma::counters! {
     /// What has happened on one port.
     struct PortCounters {
         pma_redirects,

@@ -1,46 +1,32 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A driver for the IBM eHCA, the InfiniBand adapter of POWER5 to POWER7 servers.
+//! Driver for the IBM eHCA, the InfiniBand adapter of POWER5 to POWER7 servers.
 //!
-//! The adapter is shared between partitions and driven by hypervisor calls. From the bottom up:
+//! What it knows of the hardware and its firmware follows the C driver `ehca`, written at IBM,
+//! which Linux had until 4.5.
 //!
-//! - `abi` and `logic` are formats and decisions, free of the kernel and tested on the host.
-//! - `hypervisor` is what a platform provides, as `pseries` and `mailbox` do, and `firmware` makes
-//!   calls through it.
-//! - `resource`, `eq`, `cq`, `qp`, `srq`, `memory` and `port` each own something in firmware, and
-//!   `adapter` holds them together. `pma` fetches a port's counters.
-//! - `provider` and `verbs` face `ib_core`, and `binding` starts and stops it all.
+//! The adapter is shared between partitions and driven by hypervisor calls. The driver has three
+//! layers, and a lower one never calls a higher one:
 //!
-//! See `Documentation/ehca.rst`.
+//! - [`transport`]: hypervisor calls, and the resources and pages that firmware holds;
+//! - [`objects`]: EQs, CQs, QPs, MRs and ports, each of which undoes itself when dropped;
+//! - [`verbs`]: the answers to ib_core.
+//!
+//! All three use the layouts and rules in [`hw`]. Above them, [`adapter`] starts and stops each
+//! adapter that [`bus`] finds. `Documentation/ehca.rst` is the manual.
 
 // With no back end the module binds nothing, but all of it is still compiled.
 #![cfg_attr(not(any(CONFIG_IBMEBUS, ehca_mailbox)), allow(dead_code))]
 
-mod abi;
 mod adapter;
-mod binding;
+#[cfg(any(CONFIG_IBMEBUS, ehca_mailbox))]
+mod bus;
 mod counters;
-mod cq;
-mod eq;
-mod firmware;
-mod hypervisor;
-mod logic;
-#[cfg(ehca_mailbox)]
-mod mailbox;
-mod memory;
-mod notifier;
+mod hw;
+mod objects;
 mod params;
-mod pma;
-mod port;
-mod provider;
-#[cfg(CONFIG_IBMEBUS)]
-mod pseries;
-mod qp;
-mod registry;
-mod resource;
-mod srq;
+mod transport;
 mod verbs;
-mod work_queue;
 
 use kernel::{driver, prelude::*};
 
@@ -55,9 +41,9 @@ type Driver<Bus> = Pin<KBox<driver::Registration<Bus>>>;
 
 struct EhcaModule {
     #[cfg(CONFIG_IBMEBUS)]
-    _pseries: Driver<pseries::Bus>,
+    _pseries: Driver<support::ibmebus::Adapter<bus::Driver>>,
     #[cfg(ehca_mailbox)]
-    _mailbox: Driver<mailbox::Bus>,
+    _mailbox: Driver<kernel::pci::Adapter<bus::Driver>>,
 }
 
 fn register<Bus: driver::RegistrationOps + 'static>(
@@ -69,7 +55,7 @@ fn register<Bus: driver::RegistrationOps + 'static>(
 impl kernel::Module for EhcaModule {
     fn init(_module: &'static ThisModule) -> Result<Self> {
         // SAFETY: This runs once, and no driver is registered yet.
-        unsafe { firmware::init_locks() };
+        unsafe { transport::firmware::init_locks() };
         if cfg!(not(any(CONFIG_IBMEBUS, ehca_mailbox))) {
             pr_info!("this kernel has no ibmebus, so it cannot have an eHCA\n");
         }

@@ -1,186 +1,58 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel verbs. There are no user verbs: rdma-core has no provider for the eHCA.
+//! The top layer: what ib_core asks of a device, answered with the objects below.
+
+mod query;
+mod queues;
 
 use crate::{
-    adapter::Adapter,
-    cq::CompletionQueue,
-    qp::{Address, QueuePair},
-    registry::Published,
-    resource::Resource,
-    srq::SharedQueue,
+    objects::{events::Dispatcher, hca::Hca},
+    transport::hypervisor::Hypervisor,
 };
-use kernel::{
-    alloc::Flags,
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
-use rdma::{
-    AccessFlags, AddressVector, Ah, Completions, Cq, CqInit, Gid, Keys, Lid, Multicast, Notify, Pd,
-    Qp, QpAttributes, QpCreated, QpInit, QpModify, QpState, QpType, Qpn, ReceiveRequests,
-    SendRequests, SharedReceiveQueues, Srq, SrqAttributes, SrqInit, SrqModify, Unsupported, User,
-    Verbs,
-};
+use kernel::{prelude::*, sync::Arc};
+use rdma::{Builder, Mad, MadOutcome, MadProcessing, MadRequest};
 
-/// A queue pair as a consumer has it.
-pub(crate) enum AnyQp {
-    Real(Published<QueuePair>),
-    /// QP0, and its state. Firmware does all subnet management, so nothing is behind it.
+/// What sysfs shows. The fabric sees firmware's description, which the partition cannot change.
+const DESCRIPTION: &[u8] = b"IBM eHCA";
+
+/// An adapter that is ready to be registered. The fields are in the order of teardown.
+pub(crate) struct Device {
+    pub(crate) objects: Dispatcher,
+    pub(crate) hca: Arc<Hca>,
+}
+
+impl Device {
+    pub(crate) fn new(hypervisor: KBox<dyn Hypervisor>) -> Result<Arc<Self>> {
+        let hca = Hca::new(hypervisor)?;
+        let objects = Dispatcher::new(&hca)?;
+        Ok(Arc::new(Self { objects, hca }, GFP_KERNEL)?)
+    }
+
+    /// # Safety
     ///
-    /// It exists because the diagnostic tools refuse to open a port that has no QP0, even to ask
-    /// for performance counters. It accepts receives, which never complete, and refuses sends.
-    Inert(Atomic<u32>),
-}
-
-impl AnyQp {
-    fn real(&self) -> Result<&QueuePair> {
-        match self {
-            Self::Real(qp) => Ok(qp),
-            Self::Inert(_) => Err(EINVAL),
+    /// The registration is dropped by the time that the adapter's device is unbound.
+    #[inline(never)]
+    pub(crate) unsafe fn describe(&self, module: &'static ThisModule) -> Result<Builder<Self>> {
+        let description = core::array::from_fn(|at| DESCRIPTION.get(at).copied().unwrap_or(0));
+        let mut builder = Builder::new(module, c"ehca%d", self.hca.info.node_guid())
+            .node_description(description)
+            .events(&self.hca.events)
+            .mad_agents()
+            .multicast();
+        if self.objects.srqs.limit != 0 {
+            builder = builder.shared_receive_queues();
         }
-    }
-}
-
-fn inert_state(state: &Atomic<u32>) -> QpState {
-    QpState::from_raw(state.load(Relaxed)).unwrap_or_default()
-}
-
-impl Verbs for Adapter {
-    type Pd = u32;
-    type Cq = Published<CompletionQueue>;
-    type Qp = AnyQp;
-    type Ah = Address;
-    type Mr = Resource;
-    type Srq = Published<SharedQueue>;
-    type Context = Unsupported;
-
-    fn create_pd(&self, _: Option<User<'_, Self>>) -> Result<u32> {
-        Ok(self.new_pd())
-    }
-
-    fn create_cq(&self, init: CqInit, _: Option<User<'_, Self>>) -> Result<(Self::Cq, u32)> {
-        CompletionQueue::create(self, init.entries, init.handle)
-    }
-
-    fn destroy_cq(&self, cq: Self::Cq) {
-        cq.retire(self);
-    }
-
-    fn poll_cq(&self, cq: &Cq<Self>, completions: &mut Completions<'_>) -> Result {
-        cq.poll(self, completions);
-        Ok(())
-    }
-
-    fn has_failed(&self) -> bool {
-        self.firmware.is_known_dead()
-    }
-
-    fn arm_cq(&self, cq: &Cq<Self>, notify: Notify) -> Result<bool> {
-        Ok(cq.arm(notify))
-    }
-
-    fn create_qp(
-        &self,
-        init: QpInit<'_, Self>,
-        _: Option<User<'_, Self>>,
-    ) -> Result<(AnyQp, QpCreated)> {
-        if init.kind == QpType::Smi {
-            let (number, capacity) = (Qpn::SMI, init.capacity);
-            let state = Atomic::new(QpState::Reset as u32);
-            return Ok((AnyQp::Inert(state), QpCreated { number, capacity }));
+        for port in self.hca.ports() {
+            builder = builder.port(rdma::Port::infiniband(port.tables))?;
         }
-        let qp = QueuePair::create(self, init)?;
-        let (number, capacity) = (qp.number, qp.capacity);
-        Ok((AnyQp::Real(qp), QpCreated { number, capacity }))
-    }
-
-    fn modify_qp(&self, qp: &Qp<Self>, change: &QpModify) -> Result {
-        match &**qp {
-            AnyQp::Real(qp) => QueuePair::modify(qp, self, change),
-            AnyQp::Inert(state) => {
-                let (_, to) = change.transition(inert_state(state))?;
-                state.store(to as u32, Relaxed);
-                Ok(())
-            }
-        }
-    }
-
-    fn query_qp(&self, qp: &Qp<Self>) -> Result<QpAttributes> {
-        match &**qp {
-            AnyQp::Real(qp) => qp.query(self),
-            AnyQp::Inert(state) => Ok(QpAttributes {
-                state: inert_state(state),
-                ..QpAttributes::default()
-            }),
-        }
-    }
-
-    fn destroy_qp(&self, qp: AnyQp) {
-        if let AnyQp::Real(qp) = qp {
-            qp.retire(self);
-        }
-    }
-
-    fn post_send(&self, qp: &Qp<Self>, requests: &mut SendRequests<'_, Self>) -> Result {
-        qp.real()?.post_send(&self.memory, requests)
-    }
-
-    fn post_receive(&self, qp: &Qp<Self>, requests: &mut ReceiveRequests<'_>) -> Result {
-        match &**qp {
-            AnyQp::Real(qp) => qp.post_receive(&self.memory, requests),
-            AnyQp::Inert(_) => {
-                requests.discard_all();
-                Ok(())
-            }
-        }
-    }
-
-    fn create_ah(&self, _: &Pd<Self>, path: &AddressVector, _: Flags) -> Result<Address> {
-        Ok(Address::new(path, &self.port(path.port)?.saved()))
-    }
-
-    fn query_ah(&self, ah: &Ah<Self>) -> Result<AddressVector> {
-        Ok(ah.path)
-    }
-
-    fn create_dma_mr(&self, pd: &Pd<Self>, access: AccessFlags) -> Result<(Resource, Keys)> {
-        self.memory.share(**pd, access)
+        // SAFETY: By the caller's guarantee. The pages of a resource that firmware will not free are
+        // never freed.
+        Ok(unsafe { builder.dma_device(self.hca.firmware.device()) })
     }
 }
 
-impl Multicast for Adapter {
-    fn attach(&self, qp: &Qp<Self>, group: Gid, lid: Lid) -> Result {
-        qp.real()?.set_membership(true, &group, lid)
-    }
-
-    fn detach(&self, qp: &Qp<Self>, group: Gid, lid: Lid) -> Result {
-        qp.real()?.set_membership(false, &group, lid)
-    }
-}
-
-impl SharedReceiveQueues for Adapter {
-    fn create_srq(
-        &self,
-        init: SrqInit<'_, Self>,
-        _: Option<User<'_, Self>>,
-    ) -> Result<(Self::Srq, SrqAttributes)> {
-        let srq = SharedQueue::create(self, init)?;
-        let size = srq.size;
-        Ok((srq, size))
-    }
-
-    fn modify_srq(&self, srq: &Srq<Self>, change: &SrqModify) -> Result {
-        if change.requests.is_some() {
-            return Err(EINVAL);
-        }
-        change.limit.map_or(Ok(()), |limit| srq.arm_limit(limit))
-    }
-
-    fn query_srq(&self, srq: &Srq<Self>) -> Result<SrqAttributes> {
-        srq.query()
-    }
-
-    fn post_srq_receive(&self, srq: &Srq<Self>, requests: &mut ReceiveRequests<'_>) -> Result {
-        srq.post(&self.memory, requests)
+impl MadProcessing for Device {
+    fn process_mad(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<MadOutcome> {
+        self.hca.port(request.port)?.process_mad(request, reply)
     }
 }

@@ -2,7 +2,7 @@
 
 //! ClassPortInfo, which says what an agent supports and where it listens.
 
-use crate::{grh::FLOW_LABEL_MASK, Fields, Gid, Lid, Mad, Pkey, Qkey, Qpn};
+use crate::{Fields, Gid, Lid, Mad, Pkey, Qkey, Qpn};
 
 /// The ClassPortInfo attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,8 +19,6 @@ impl ClassPortInfo {
     }
 
     fields! {
-        /// The optional features of the class that the agent has.
-        2 => capability_mask, set_capability_mask: u16;
         /// The GID to send to.
         8 => redirect_gid, set_redirect_gid: Gid;
         /// The LID to send to.
@@ -35,21 +33,19 @@ impl ClassPortInfo {
 
     /// Sets the traffic class, service level and flow label to send with.
     pub fn set_redirect_flow(&mut self, traffic_class: u8, sl: u8, flow_label: u32) {
-        self.0.set_field::<24, u32>(
-            (u32::from(traffic_class) << 24)
-                | (u32::from(sl & 0xf) << 20)
-                | (flow_label & FLOW_LABEL_MASK),
-        );
+        fields! {
+            TRAFFIC_CLASS = 24[31:24];
+            SL = 24[23:20];
+            FLOW_LABEL = 24[19:0];
+        }
+        TRAFFIC_CLASS.store(&mut self.0, traffic_class.into());
+        SL.store(&mut self.0, sl.into());
+        FLOW_LABEL.store(&mut self.0, flow_label);
     }
 }
 
 impl Mad {
-    /// The payload of a performance management datagram, read as ClassPortInfo.
-    pub fn pma_class_port_info(&self) -> ClassPortInfo {
-        ClassPortInfo(self.0.field::<64, _>())
-    }
-
-    /// Sets [`Self::pma_class_port_info`].
+    /// Makes `info` the payload of a performance management datagram.
     pub fn set_pma_class_port_info(&mut self, info: &ClassPortInfo) {
         self.0.set_field::<64, _>(info.0);
     }

@@ -10,14 +10,8 @@ newtype! {
 impl Class {
     /// Subnet management, routed by LID.
     pub const SUBNET_LID_ROUTED: Self = Self(0x01);
-    /// Subnet administration.
-    pub const SUBNET_ADMINISTRATION: Self = Self(0x03);
     /// Performance management.
     pub const PERFORMANCE: Self = Self(0x04);
-    /// Baseboard management.
-    pub const BASEBOARD: Self = Self(0x05);
-    /// Communication management.
-    pub const COMMUNICATION: Self = Self(0x07);
     /// Subnet management, along a directed route.
     pub const SUBNET_DIRECTED_ROUTE: Self = Self(0x81);
 
@@ -41,8 +35,6 @@ impl Method {
     pub const SEND: Self = Self(0x03);
     /// Tells a manager of an event.
     pub const TRAP: Self = Self(0x05);
-    /// Forwards an event to a subscriber.
-    pub const REPORT: Self = Self(0x06);
     /// Stops the repetition of a trap.
     pub const TRAP_REPRESS: Self = Self(0x07);
     /// Answers [`Self::GET`] and [`Self::SET`].
@@ -70,10 +62,6 @@ impl Status {
     pub const BAD_VERSION: Self = Self(0x0004);
     /// The method is not supported.
     pub const UNSUPPORTED_METHOD: Self = Self(0x0008);
-    /// The method is not supported for this attribute.
-    pub const UNSUPPORTED_ATTRIBUTE: Self = Self(0x000c);
-    /// The attribute or its modifier holds a value that is not allowed.
-    pub const INVALID_VALUE: Self = Self(0x001c);
     /// Marks a directed-route datagram that is on its way back.
     pub const RETURNING: Self = Self(0x8000);
 
@@ -91,8 +79,6 @@ newtype! {
 impl AttributeId {
     /// ClassPortInfo, in every general services class.
     pub const CLASS_PORT_INFO: Self = Self(0x0001);
-    /// Notice, the payload of a trap.
-    pub const NOTICE: Self = Self(0x0002);
     /// NodeDescription (subnet management).
     pub const NODE_DESCRIPTION: Self = Self(0x0010);
     /// NodeInfo (subnet management).

@@ -2,10 +2,24 @@
 
 //! The global route header.
 
-use crate::{Fields, Gid};
+use crate::{Block, Gid};
 
-/// The bits that a flow label may have.
-pub(crate) const FLOW_LABEL_MASK: u32 = 0x000f_ffff;
+/// What goes into a global route header.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct GlobalRoute {
+    /// The destination.
+    pub destination: Gid,
+    /// The source, as the core's table has it. Queries need not fill it in.
+    pub source: Gid,
+    /// The source's index in the port's GID table.
+    pub source_index: u8,
+    /// The flow label (20 bits).
+    pub flow_label: u32,
+    /// The hop limit.
+    pub hop_limit: u8,
+    /// The traffic class.
+    pub traffic_class: u8,
+}
 
 /// A global route header, as on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,39 +30,36 @@ impl Grh {
     /// The length in bytes.
     pub const SIZE: usize = 40;
 
-    const VERSION: u32 = 6;
-    const NEXT_HEADER_BTH: u8 = 0x1b;
-
-    /// The header of an InfiniBand transport packet, with a payload length of zero.
-    pub fn new(traffic_class: u8, flow_label: u32, hop_limit: u8, from: Gid, to: Gid) -> Self {
-        let mut grh = Self([0; Self::SIZE]);
-        grh.0.set_field::<0, u32>(
-            (Self::VERSION << 28)
-                | (u32::from(traffic_class) << 20)
-                | (flow_label & FLOW_LABEL_MASK),
-        );
-        grh.0.set_field::<6, _>([Self::NEXT_HEADER_BTH, hop_limit]);
-        grh.0.set_field::<8, _>(from);
-        grh.0.set_field::<24, _>(to);
-        grh
+    /// The header of a transport packet that has `payload` bytes after it.
+    pub fn new(route: &GlobalRoute, payload: u16) -> Self {
+        const NEXT_IS_BTH: u8 = 0x1b;
+        fields! {
+            VERSION = 0[31:28];
+            TRAFFIC_CLASS = 0[27:20];
+            FLOW_LABEL = 0[19:0];
+            PAYLOAD_LENGTH = 4[31:16];
+            NEXT_HEADER = 4[15:8];
+            HOP_LIMIT = 4[7:0];
+        }
+        let mut header = Block::ZERO;
+        header
+            .set(VERSION, 6u8)
+            .set(TRAFFIC_CLASS, route.traffic_class)
+            .set(FLOW_LABEL, route.flow_label)
+            .set(PAYLOAD_LENGTH, payload)
+            .set(NEXT_HEADER, NEXT_IS_BTH)
+            .set(HOP_LIMIT, route.hop_limit)
+            .set_bytes(8, &route.source.0)
+            .set_bytes(24, &route.destination.0);
+        Self(header.0)
     }
 
     fields! {
-        /// How many routers the packet may still cross.
-        7 => hop_limit: u8;
-        /// The sender.
-        8 => source_gid: Gid;
+        /// The traffic class.
+        0[27:20] => traffic_class: u8;
+        /// The flow label.
+        0[19:0] => flow_label: u32;
         /// The receiver.
         24 => destination_gid: Gid;
-    }
-
-    /// The traffic class.
-    pub fn traffic_class(&self) -> u8 {
-        (self.0.field::<0, u32>() >> 20) as u8
-    }
-
-    /// The flow label, of 20 bits.
-    pub fn flow_label(&self) -> u32 {
-        self.0.field::<0, u32>() & FLOW_LABEL_MASK
     }
 }

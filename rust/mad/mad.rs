@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! InfiniBand management datagram formats.
+//! InfiniBand management datagram formats, and the means to describe any big-endian layout.
 //!
 //! Every format is a byte array with accessors, so it has no alignment, no padding and the same
 //! bytes on any host. The crate uses only `core` and is also tested outside the kernel.
 
+#[macro_use]
+mod bytes;
 #[macro_use]
 mod field;
 
@@ -14,9 +16,10 @@ mod grh;
 mod names;
 mod smp;
 
+pub use bytes::{BigEndian, Fields};
 pub use class_port_info::ClassPortInfo;
 pub use datagram::{AttributeId, Class, Mad, Method, Status};
-pub use field::{BigEndian, Fields};
-pub use grh::Grh;
+pub use field::{join, split, Block, Field, Words};
+pub use grh::{GlobalRoute, Grh};
 pub use names::{Gid, Guid, Lid, Pkey, PortNumber, Qkey, Qpn};
 pub use smp::{NodeInfo, PortInfo};

@@ -12,9 +12,6 @@ newtype! {
 }
 
 impl Lid {
-    /// The address that any port accepts.
-    pub const PERMISSIVE: Self = Self(0xffff);
-
     /// Whether this names a multicast group.
     pub const fn is_multicast(self) -> bool {
         matches!(self.0, 0xc000..=0xfffe)
@@ -37,8 +34,6 @@ impl Qpn {
     pub const SMI: Self = Self(0);
     /// QP1, the general services interface.
     pub const GSI: Self = Self(1);
-    /// The destination of every multicast packet.
-    pub const MULTICAST: Self = Self(Self::MASK);
     /// The bits that a number may have.
     pub const MASK: u32 = 0x00ff_ffff;
 
@@ -53,10 +48,7 @@ newtype! {
     Pkey(u16)
 }
 
-impl Pkey {
-    /// Full membership of the default partition.
-    pub const DEFAULT: Self = Self(0xffff);
-}
+impl Pkey {}
 
 newtype! {
     /// A queue key.

@@ -2,7 +2,7 @@
 
 //! Subnet management packets and their attributes.
 
-use crate::{AttributeId, Class, Fields, Guid, Lid, Mad, Method, Pkey, PortNumber};
+use crate::{AttributeId, Class, Field, Guid, Lid, Mad, Method, Pkey, Words};
 
 /// The fields of a datagram whose class is one of subnet management.
 impl Mad {
@@ -13,7 +13,7 @@ impl Mad {
 
     fields! {
         /// The management key.
-        24 => m_key, set_m_key: u64;
+        24 => m_key: u64;
         /// The attribute's bytes.
         64 => smp_data, set_smp_data: [u8; 64];
     }
@@ -45,17 +45,6 @@ impl Mad {
     }
 }
 
-/// Defines getters for fields within one byte, as `OFFSET, SHIFT, WIDTH => name;`.
-macro_rules! bit_fields {
-    ($($(#[$doc:meta])* $at:literal, $shift:literal, $width:literal => $get:ident;)*) => {$(
-        $(#[$doc])*
-        #[inline]
-        pub fn $get(&self) -> u8 {
-            (self.0.field::<$at, u8>() >> $shift) & ((1 << $width) - 1)
-        }
-    )*};
-}
-
 /// The PortInfo attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortInfo(pub [u8; 64]);
@@ -70,8 +59,6 @@ impl PortInfo {
         18 => sm_lid: Lid;
         /// What the port supports.
         20 => capability_mask: u32;
-        /// The port through which the request came.
-        28 => local_port: PortNumber;
         /// The width in use: 1, 2 or 8 for 1X, 4X or 12X.
         31 => link_width_active: u8;
         /// Packets dropped for their P_Key.
@@ -80,34 +67,31 @@ impl PortInfo {
         48 => qkey_violations: u16;
         /// The length of the GUID table.
         50 => guid_cap: u8;
-    }
-
-    bit_fields! {
         /// The logical state: 1 down, 2 initialising, 3 armed, 4 active.
-        32, 0, 4 => port_state;
+        32[27:24] => port_state: u8;
         /// The physical state; 5 is link up.
-        33, 4, 4 => physical_state;
+        32[23:20] => physical_state: u8;
         /// How many low bits of the LID are path bits.
-        34, 0, 3 => lmc;
+        32[10:8] => lmc: u8;
         /// The speed in use: 1, 2 or 4 for SDR, DDR or QDR.
-        35, 4, 4 => link_speed_active;
+        32[7:4] => link_speed_active: u8;
         /// The MTU in use, from 1 (256 bytes) to 5 (4096 bytes).
-        36, 4, 4 => neighbor_mtu;
+        36[31:28] => neighbor_mtu: u8;
         /// The service level that reaches the master subnet manager.
-        36, 0, 4 => sm_sl;
+        36[27:24] => sm_sl: u8;
         /// The code for the number of virtual lanes.
-        37, 4, 4 => vl_cap;
+        36[23:20] => vl_cap: u8;
         /// What the port did about the InitType request.
-        41, 4, 4 => init_type_reply;
+        40[23:20] => init_type_reply: u8;
         /// The largest MTU, coded as [`Self::neighbor_mtu`].
-        41, 0, 4 => mtu_cap;
+        40[19:16] => mtu_cap: u8;
         /// The subnet's propagation delay, as a power of two of 4.096 µs.
-        51, 0, 5 => subnet_timeout;
+        48[4:0] => subnet_timeout: u8;
     }
 
     /// Whether the subnet manager asks the port's clients to register again.
     pub fn client_reregister(&self) -> bool {
-        self.0.field::<51, u8>() & 0x80 != 0
+        self.0.test(Field::bit(48, 7))
     }
 }
 
@@ -123,18 +107,11 @@ impl NodeInfo {
         4 => system_image_guid: Guid;
         /// The node's own GUID.
         12 => node_guid: Guid;
-        /// The GUID of the port through which the request came.
-        20 => port_guid: Guid;
-        /// The length of the P_Key table.
-        28 => partition_cap: u16;
         /// The vendor's number for the device.
         30 => device_id: u16;
         /// The vendor's number for its revision.
         32 => revision: u32;
-    }
-
-    /// The vendor's IEEE identifier.
-    pub fn vendor_id(&self) -> u32 {
-        self.0.field::<36, u32>() & 0x00ff_ffff
+        /// The vendor's IEEE identifier.
+        36[23:0] => vendor_id: u32;
     }
 }

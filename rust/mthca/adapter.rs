@@ -5,7 +5,7 @@
 //! Each adapter has its own lock and its own work, so a dead card never holds another up.
 
 use crate::{
-    counters::{Counter, Counters},
+    counters::Counters,
     hw::{
         backoff::Backoff,
         chip::{Chip, Mode},
@@ -74,7 +74,7 @@ impl Shared {
                 Mode::MemFree => Instance::<MemFree>::start(&card, &self.recovery, &self.identity),
             }
         };
-        *state = State::Up(started.inspect_err(|_| card.log_evidence())?);
+        *state = State::Up(started.inspect_err(|_| card.log_state())?);
         Ok(())
     }
 
@@ -90,7 +90,7 @@ impl Shared {
         let mut state = self.state.lock();
         let failures = match &**state {
             State::Up(instance) if instance.card().has_failed() => {
-                instance.card().log_evidence();
+                instance.card().log_state();
                 self.backoff.lock().note_failure(now_ms());
                 0
             }
@@ -116,7 +116,7 @@ impl Shared {
         let failures = failures + 1;
         **state = State::Down { failures };
         dev_info!(dev, "resetting the adapter\n");
-        self.counters.count(Counter::Resets);
+        self.counters.resets.bump();
         // The fault, or a reset that did not finish, may have wiped the BARs.
         self.restore();
         match self.start(&mut state) {

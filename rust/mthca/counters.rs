@@ -1,80 +1,77 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What `rdma statistic` shows. The counters outlive resets of the card.
+//!
+//! To add one, name it here, `bump()` it, and describe it in `Documentation/mthca.rst`.
 
-use crate::hw::event::Kind;
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-};
+use crate::hw::eqe::EventType;
+use rdma::Counter;
 
-macro_rules! counters {
-    ($($(#[$doc:meta])* $variant:ident $name:literal,)*) => {
-        /// Something that the driver counts, besides events by their kind.
-        #[derive(Clone, Copy)]
-        pub(crate) enum Counter {
-            $($(#[$doc])* $variant,)*
-        }
-
-        const OWN: &[&CStr] = &[$($name),*];
-    };
-}
-
-counters! {
-    /// Events of a type that the driver does not know.
-    UnknownEvents c"event_unknown",
-    /// Events that name no live object, no port or no command in flight.
-    StrayEvents c"stray_events",
-    /// Completions that name no outstanding request.
-    StrayCompletions c"stray_completions",
-    /// Times that events were found waiting without an interrupt.
-    LostInterrupts c"lost_interrupts",
-    ReregisterByMad c"reregister_by_mad",
-    ReregisterByEvent c"reregister_by_event",
-    /// Events 0x16 that repeated a Set.
-    ReregisterEchoes c"reregister_echoes",
-    CommandErrors c"command_errors",
-    CommandTimeouts c"command_timeouts",
-    FatalErrors c"fatal_errors",
-    Resets c"resets",
-}
-
-const COUNT: usize = Kind::ALL.len() + OWN.len();
-
-/// The name of each counter, in the order of [`Counters::values`].
-pub(crate) const NAMES: [&CStr; COUNT] = {
-    let mut names = [c""; COUNT];
-    let mut i = 0;
-    while i < COUNT {
-        names[i] = match i.checked_sub(Kind::ALL.len()) {
-            None => Kind::ALL[i].name(),
-            Some(own) => OWN[own],
-        };
-        i += 1;
+rdma::counters! {
+    /// What has happened on the card. Each port shows the same values.
+    struct Counters {
+        /// Stays 0: the EQs count these under their own locks, which is cheaper.
+        event_completion,
+        event_path_migrated,
+        event_established,
+        event_sq_drained,
+        event_cq_error,
+        event_qp_fatal,
+        event_ee_fatal,
+        event_migration_failed,
+        event_catastrophic,
+        event_port_change,
+        event_command,
+        event_ecc,
+        event_eq_overflow,
+        event_request_error,
+        event_access_error,
+        event_srq_fatal,
+        event_last_wqe,
+        event_srq_limit,
+        event_client_reregister,
+        event_unknown,
+        /// Events that name no live object, no port or no command in flight.
+        stray_events,
+        /// CQEs that name no outstanding WQE.
+        stray_completions,
+        /// Times that events were found waiting without an interrupt.
+        lost_interrupts,
+        reregister_by_mad,
+        reregister_by_event,
+        /// Events 0x16 that repeated a Set.
+        reregister_echoes,
+        command_errors,
+        command_timeouts,
+        fatal_errors,
+        resets,
     }
-    names
-};
-
-pub(crate) struct Counters([Atomic<u64>; COUNT]);
+}
 
 impl Counters {
-    pub(crate) fn new() -> Self {
-        Self([const { Atomic::new(0) }; COUNT])
-    }
-
-    pub(crate) fn count(&self, counter: Counter) {
-        self.0[Kind::ALL.len() + counter as usize].add(1, Relaxed);
-    }
-
-    pub(crate) fn get(&self, counter: Counter) -> u64 {
-        self.0[Kind::ALL.len() + counter as usize].load(Relaxed)
-    }
-
-    pub(crate) fn count_event(&self, kind: Kind) {
-        self.0[kind as usize].add(1, Relaxed);
-    }
-
-    pub(crate) fn values(&self) -> impl Iterator<Item = u64> + '_ {
-        self.0.iter().map(|value| value.load(Relaxed))
+    /// The counter of events of this type, or of a type that the driver does not know.
+    pub(crate) fn of_event(&self, event: Option<EventType>) -> &Counter {
+        match event {
+            Some(EventType::Completion) => &self.event_completion,
+            Some(EventType::PathMigrated) => &self.event_path_migrated,
+            Some(EventType::Established) => &self.event_established,
+            Some(EventType::SqDrained) => &self.event_sq_drained,
+            Some(EventType::CqError) => &self.event_cq_error,
+            Some(EventType::QpFatal) => &self.event_qp_fatal,
+            Some(EventType::EeFatal) => &self.event_ee_fatal,
+            Some(EventType::MigrationFailed) => &self.event_migration_failed,
+            Some(EventType::Catastrophic) => &self.event_catastrophic,
+            Some(EventType::PortChange) => &self.event_port_change,
+            Some(EventType::Command) => &self.event_command,
+            Some(EventType::Ecc) => &self.event_ecc,
+            Some(EventType::Overflow) => &self.event_eq_overflow,
+            Some(EventType::RequestError) => &self.event_request_error,
+            Some(EventType::AccessError) => &self.event_access_error,
+            Some(EventType::SrqFatal) => &self.event_srq_fatal,
+            Some(EventType::LastWqe) => &self.event_last_wqe,
+            Some(EventType::SrqLimit) => &self.event_srq_limit,
+            Some(EventType::Reregister) => &self.event_client_reregister,
+            None => &self.event_unknown,
+        }
     }
 }

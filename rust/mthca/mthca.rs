@@ -2,14 +2,18 @@
 
 //! Driver for Mellanox InfiniHost InfiniBand adapters.
 //!
-//! It has three storeys, and a lower one never calls a higher one:
+//! What it knows of the hardware follows Linux's C driver `mthca`, written at Topspin
+//! Communications, Cisco Systems, Mellanox Technologies, Sun Microsystems and Voltaire.
+//!
+//! It has three layers, and a lower one never calls a higher one:
 //!
 //! - [`transport`]: registers, firmware commands and the card's memory;
-//! - [`objects`]: EQs, CQs, QPs, regions and ports, each of which undoes itself when dropped;
+//! - [`objects`]: EQs, CQs, QPs, MRs and ports, each of which undoes itself when dropped;
 //! - [`verbs`]: the answers to ib_core.
 //!
 //! All three use the layouts and rules in [`hw`]. Above them, [`instance`] runs a card from one
-//! reset to the next, and [`adapter`] resets it. `Documentation/mthca.rst` is the manual.
+//! reset to the next, [`watchdog`] watches over it, and [`adapter`] resets it.
+//! `Documentation/mthca.rst` is the manual.
 
 mod adapter;
 mod counters;
@@ -19,6 +23,7 @@ mod objects;
 mod params;
 mod transport;
 mod verbs;
+mod watchdog;
 
 use adapter::Adapter;
 use hw::chip::Chip;
@@ -28,10 +33,7 @@ use kernel::{
     pci::{self, DeviceId, Vendor},
     prelude::*,
 };
-use support::pci::{ChannelState, Recovery, Verdict};
-
-#[cfg(not(CONFIG_64BIT))]
-compile_error!("a doorbell must be written in one 64-bit access");
+use support::pci::{Recovery, Verdict};
 
 kernel::pci_device_table!(
     PCI_TABLE,
@@ -79,11 +81,11 @@ impl pci::Driver for Driver {
 }
 
 impl Recovery for Driver {
-    fn error_detected(adapter: Pin<&Adapter>, state: ChannelState) -> Verdict {
+    fn error_detected(adapter: Pin<&Adapter>, is_lost: bool) -> Verdict {
         adapter.abandon();
-        match state {
-            ChannelState::Failed => Verdict::Disconnect,
-            _ => Verdict::NeedReset,
+        match is_lost {
+            true => Verdict::Disconnect,
+            false => Verdict::NeedReset,
         }
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The middle storey: objects that own a piece of the card's state, and undo it when dropped.
+//! The middle layer: objects that own a piece of the card's state, and undo it when dropped.
 //!
 //! The order of the spinlocks, outermost first:
 //!
@@ -16,15 +16,18 @@
 
 pub(crate) mod ah;
 pub(crate) mod cq;
-mod directory;
 pub(crate) mod eq;
 pub(crate) mod hca;
 pub(crate) mod interrupts;
+mod kernel_cq;
+pub(crate) mod mr;
 pub(crate) mod multicast;
 pub(crate) mod pd;
+mod poll;
 pub(crate) mod port;
-pub(crate) mod process;
 pub(crate) mod qp;
-mod queue;
-pub(crate) mod region;
+mod sge;
 pub(crate) mod srq;
+mod table;
+pub(crate) mod ucontext;
+mod wc;

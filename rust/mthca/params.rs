@@ -2,16 +2,16 @@
 
 //! Module parameters.
 
-use crate::hw::profile::{round_count, Request};
+use crate::hw::profile::{round_count, TableSizes};
 use kernel::{prelude::*, time::Delta};
 
 const QPS: i32 = 1 << 16;
-const RESPONSES_PER_QP: i32 = 4;
+const RDBS_PER_QP: i32 = 4;
 const CQS: i32 = 1 << 16;
-const GROUPS: i32 = 1 << 13;
-const REGIONS: i32 = 1 << 17;
-const SEGMENTS: i32 = 1 << 20;
-const ADDRESSES: i32 = 1 << 15;
+const MGMS: i32 = 1 << 13;
+const MPTS: i32 = 1 << 17;
+const MTT_SEGMENTS: i32 = 1 << 20;
+const UDAVS: i32 = 1 << 15;
 const FMR_SEGMENTS: i32 = 1 << 18;
 const LOG_SEGMENT_ENTRIES: i32 = 3;
 
@@ -27,17 +27,17 @@ support::module_params! {
         "Raise the PCI read request size to its maximum if nonzero";
     static NUM_QP: i32 = QPS, "num_qp", 0o444,
         "Queue pairs for each adapter";
-    static RDB_PER_QP: i32 = RESPONSES_PER_QP, "rdb_per_qp", 0o444,
+    static RDB_PER_QP: i32 = RDBS_PER_QP, "rdb_per_qp", 0o444,
         "Incoming RDMA reads and atomics that one queue pair can serve at once";
     static NUM_CQ: i32 = CQS, "num_cq", 0o444,
         "Completion queues for each adapter";
-    static NUM_MCG: i32 = GROUPS, "num_mcg", 0o444,
+    static NUM_MCG: i32 = MGMS, "num_mcg", 0o444,
         "Multicast groups for each adapter";
-    static NUM_MPT: i32 = REGIONS, "num_mpt", 0o444,
+    static NUM_MPT: i32 = MPTS, "num_mpt", 0o444,
         "Memory regions for each adapter";
-    static NUM_MTT: i32 = SEGMENTS, "num_mtt", 0o444,
+    static NUM_MTT: i32 = MTT_SEGMENTS, "num_mtt", 0o444,
         "Memory translation segments for each adapter";
-    static NUM_UDAV: i32 = ADDRESSES, "num_udav", 0o444,
+    static NUM_UDAV: i32 = UDAVS, "num_udav", 0o444,
         "Address vectors in the memory of each adapter in Tavor mode";
     static FMR_RESERVED_MTTS: i32 = FMR_SEGMENTS, "fmr_reserved_mtts", 0o444,
         "Accepted for compatibility; it has no effect on 64-bit machines";
@@ -77,12 +77,12 @@ pub(crate) fn correct() {
 
     counts! {
         NUM_QP "num_qp" QPS,
-        RDB_PER_QP "rdb_per_qp" RESPONSES_PER_QP,
+        RDB_PER_QP "rdb_per_qp" RDBS_PER_QP,
         NUM_CQ "num_cq" CQS,
-        NUM_MCG "num_mcg" GROUPS,
-        NUM_MPT "num_mpt" REGIONS,
-        NUM_MTT "num_mtt" SEGMENTS,
-        NUM_UDAV "num_udav" ADDRESSES,
+        NUM_MCG "num_mcg" MGMS,
+        NUM_MPT "num_mpt" MPTS,
+        NUM_MTT "num_mtt" MTT_SEGMENTS,
+        NUM_UDAV "num_udav" UDAVS,
         FMR_RESERVED_MTTS "fmr_reserved_mtts" FMR_SEGMENTS,
     }
     correct!(
@@ -115,15 +115,15 @@ pub(crate) fn correct() {
 }
 
 /// The sizes of the card's tables.
-pub(crate) fn request() -> Request {
-    Request {
+pub(crate) fn table_sizes() -> TableSizes {
+    TableSizes {
         qps: NUM_QP.get().unsigned_abs(),
-        responses_per_qp: RDB_PER_QP.get().unsigned_abs(),
+        rdb_per_qp: RDB_PER_QP.get().unsigned_abs(),
         cqs: NUM_CQ.get().unsigned_abs(),
-        groups: NUM_MCG.get().unsigned_abs(),
-        regions: NUM_MPT.get().unsigned_abs(),
-        segments: NUM_MTT.get().unsigned_abs(),
-        addresses: NUM_UDAV.get().unsigned_abs(),
+        mgms: NUM_MCG.get().unsigned_abs(),
+        mpts: NUM_MPT.get().unsigned_abs(),
+        mtt_segments: NUM_MTT.get().unsigned_abs(),
+        udavs: NUM_UDAV.get().unsigned_abs(),
         log_segment_entries: LOG_MTTS_PER_SEG.get().unsigned_abs(),
     }
 }

@@ -1,17 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The lowest storey: registers, firmware commands, and the memory that the card works in.
+//! The lowest layer: registers, firmware commands, and the memory that the card works in.
 
 pub(crate) mod card;
 pub(crate) mod command;
-pub(crate) mod evidence;
+pub(crate) mod db_record;
+pub(crate) mod dump;
 pub(crate) mod family;
 mod icm;
-pub(crate) mod records;
 mod reset;
 pub(crate) mod ring;
 
-use crate::hw::allocator::Numbers;
+use crate::hw::allocator::NumberAllocator;
 use kernel::{
     prelude::*,
     time::{ClockSource, Monotonic, NSEC_PER_MSEC},
@@ -34,8 +34,8 @@ pub(crate) fn filled<T>(count: usize, mut value: impl FnMut() -> T) -> Result<KV
     Ok(items)
 }
 
-/// Makes an allocator; the arguments are those of [`Numbers::new`].
-pub(crate) fn numbers(count: u32, reserved: u32, bits: u32) -> Result<Numbers<Bitmap>> {
-    let bitmap = filled(Numbers::<Bitmap>::words(count), || 0)?;
-    Ok(Numbers::new(bitmap, count, reserved, bits))
+/// Makes an allocator; the arguments are those of [`NumberAllocator::new`].
+pub(crate) fn numbers(count: u32, reserved: u32, bits: u32) -> Result<NumberAllocator<Bitmap>> {
+    let bitmap = filled(NumberAllocator::<Bitmap>::words(count), || 0)?;
+    Ok(NumberAllocator::new(bitmap, count, reserved, bits))
 }

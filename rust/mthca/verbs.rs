@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The top storey: what ib_core asks of a device, answered with the objects below.
+//! The top layer: what ib_core asks of a device, answered with the objects below.
 
 mod abi;
 mod management;
@@ -11,7 +11,7 @@ mod user;
 use crate::{
     hw::firmware::Feature,
     objects::{
-        ah::Paths, hca::Hca, interrupts::Interrupts, multicast::Groups, pd::Pd, port::Ports,
+        ah::Paths, hca::Hca, interrupts::Interrupts, multicast::MulticastTable, pd::Pd, port::Ports,
     },
     transport::{card::Card, command::Undo, family::Family},
 };
@@ -25,10 +25,10 @@ use rdma::{Builder, Identity, NodeDescription, Port, Registration, Tables};
 
 /// An adapter that is ready to be registered. The fields are in the order of teardown.
 pub(crate) struct Device<F: Family> {
-    groups: Groups<F>,
+    groups: MulticastTable<F>,
     _special_qps: [Undo; 2],
     pub(crate) interrupts: Interrupts<F>,
-    /// The domain of the EQs' buffers, and of those of the kernel's CQs.
+    /// The PD of the EQs' buffers, and of those of the kernel's CQs.
     pd: Pd<F>,
     pub(crate) ports: Arc<Ports>,
     pub(crate) hca: Arc<Hca<F>>,
@@ -40,12 +40,12 @@ pub(crate) struct Device<F: Family> {
 impl<F: Family> Device<F> {
     /// Brings up a card that has just been reset.
     pub(crate) fn new(card: &Arc<Card>) -> Result<Arc<Self>> {
-        Self::equip(card, Hca::start(card)?)
+        Self::build(card, Hca::start(card)?)
     }
 
     // Its large frame is on the stack neither while the firmware starts nor during registration.
     #[inline(never)]
-    fn equip(card: &Arc<Card>, hca: Arc<Hca<F>>) -> Result<Arc<Self>> {
+    fn build(card: &Arc<Card>, hca: Arc<Hca<F>>) -> Result<Arc<Self>> {
         let ports = Ports::new(card, hca.limits.ports)?;
         let pd = Pd::new(&hca, None)?;
         let interrupts = Interrupts::new(&hca, &ports, pd.number())?;
@@ -59,7 +59,7 @@ impl<F: Family> Device<F> {
             node: ports
                 .get(PortNumber(1), AttributeId::NODE_INFO, 0)?
                 .node_info(),
-            groups: Groups::new(&hca)?,
+            groups: MulticastTable::new(&hca)?,
             _special_qps: special_qps,
             interrupts,
             pd,
@@ -121,7 +121,6 @@ impl<F: Family> Device<F> {
         Ok(unsafe { builder.dma_device(dev) })
     }
 
-    #[inline]
     fn paths(&self) -> Paths<'_, F> {
         Paths {
             hca: &self.hca,

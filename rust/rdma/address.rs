@@ -8,7 +8,7 @@ use crate::{
     device::Device,
     object::{self, Ah, Pd, Release},
     port::LinkLayer,
-    Gid, Lid, PortNumber, Verbs,
+    Gid, GlobalRoute, Lid, PortNumber, Verbs,
 };
 use kernel::{error::from_result, prelude::*};
 
@@ -33,25 +33,9 @@ impl Rate {
     }
 }
 
-/// What goes into a global route header.
-#[derive(Clone, Copy, Default)]
-pub struct GlobalRoute {
-    /// The destination.
-    pub destination: Gid,
-    /// The source, as the core's table has it. Queries need not fill it in.
-    pub source: Gid,
-    /// The source's index in the port's GID table.
-    pub source_index: u8,
-    /// The flow label (20 bits).
-    pub flow_label: u32,
-    /// The hop limit.
-    pub hop_limit: u8,
-    /// The traffic class.
-    pub traffic_class: u8,
-}
-
 /// A path to another port. Coming from the core, each value fits the width given for it.
 #[derive(Clone, Copy, Default)]
+#[doc(alias = "rdma_ah_attr")]
 pub struct AddressVector {
     /// The port to leave by.
     pub port: PortNumber,

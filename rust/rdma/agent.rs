@@ -11,13 +11,11 @@ use crate::{
     address::AddressVector, bindings, device::Device, provider, Lid, Mad, MadDestination,
     PortNumber, Qpn, ResponseHandler,
 };
-use core::{
-    ptr::{self, NonNull},
-    sync::atomic::{AtomicUsize, Ordering},
-};
+use core::ptr::{self, NonNull};
 use kernel::{
     error::{from_err_ptr, from_result, to_result},
     prelude::*,
+    sync::atomic::{Atomic, Relaxed},
     sync::{new_mutex, Arc, Mutex, MutexGuard, SetOnce},
     time::Delta,
     types::Opaque,
@@ -313,7 +311,7 @@ impl Agents {
 /// `raw` is registered exactly while `users` is not zero. Both change only under [`Self::lock`].
 struct Client {
     raw: Opaque<bindings::ib_client>,
-    users: AtomicUsize,
+    users: Atomic<usize>,
 }
 
 // SAFETY: By the invariants; the core has its own locks for a registered client.
@@ -321,7 +319,7 @@ unsafe impl Sync for Client {}
 
 static CLIENT: Client = Client {
     raw: Opaque::zeroed(),
-    users: AtomicUsize::new(0),
+    users: Atomic::new(0),
 };
 
 impl Client {
@@ -366,7 +364,7 @@ struct ClientUse(());
 impl ClientUse {
     fn new() -> Result<Self> {
         let (_lock, raw) = (Client::lock(), CLIENT.raw.get());
-        if CLIENT.users.load(Ordering::Relaxed) == 0 {
+        if CLIENT.users.load(Relaxed) == 0 {
             // SAFETY: The client is not registered, so it is ours. It is static, and the last use
             // unregisters it.
             to_result(unsafe {
@@ -376,7 +374,7 @@ impl ClientUse {
                 bindings::ib_register_client(raw)
             })?;
         }
-        CLIENT.users.fetch_add(1, Ordering::Relaxed);
+        CLIENT.users.fetch_add(1, Relaxed);
         Ok(Self(()))
     }
 }
@@ -384,7 +382,7 @@ impl ClientUse {
 impl Drop for ClientUse {
     fn drop(&mut self) {
         let _lock = Client::lock();
-        if CLIENT.users.fetch_sub(1, Ordering::Relaxed) == 1 {
+        if CLIENT.users.fetch_sub(1, Relaxed) == 1 {
             // SAFETY: By the client's invariants, it is registered.
             unsafe { bindings::ib_unregister_client(CLIENT.raw.get()) };
         }

@@ -1,18 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! What lets a handle to a CQ, QP or SRQ safely outlive it.
-//!
-//! The atomics of this crate are `core`'s, which are inlined where the kernel's are calls into C.
-//! No C code touches them, so the two memory models never meet.
 
-use crate::bindings;
-use core::{
-    ptr,
-    sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering},
-};
 use kernel::{
     prelude::*,
-    sync::Arc,
+    sync::{
+        atomic::{Acquire, Atomic, Full, Relaxed, Release},
+        Arc,
+    },
     time::{delay::fsleep, Delta},
 };
 
@@ -40,7 +35,7 @@ pub(crate) struct QpRules {
     /// The length below which no receive succeeds: that of a GRH on a datagram QP.
     pub(crate) least_length: u32,
     /// Whether its domain has ever had a region that peers may write.
-    pub(crate) writable: Option<Arc<AtomicBool>>,
+    pub(crate) writable: Option<Arc<Atomic<bool>>>,
 }
 
 /// The part of an object that its handles share.
@@ -48,12 +43,12 @@ pub(crate) struct QpRules {
 /// # Invariants
 ///
 /// `object` is live whenever `state` lacks [`CLOSED`], and for as long as a caller that saw it so
-/// is counted in `state`. `cqs` are null except in a live QP.
+/// is counted in `state`. `cqs` are zero except in a live QP.
 pub struct Anchor {
-    state: AtomicU64,
+    state: Atomic<u64>,
     object: *mut c_void,
-    /// Where each work queue completes. The address of an element identifies that work queue.
-    pub(crate) cqs: [AtomicPtr<bindings::ib_cq>; 2],
+    /// The address of each work queue's CQ. That of an element identifies the work queue.
+    pub(crate) cqs: [Atomic<usize>; 2],
     pub(crate) rules: QpRules,
 }
 
@@ -66,9 +61,9 @@ impl Anchor {
     /// Creates the closed anchor of an object that is under construction.
     pub(crate) fn new<H>(object: *mut H, rules: QpRules) -> Result<Arc<Self>> {
         let anchor = Self {
-            state: AtomicU64::new(CLOSED | MUTED),
+            state: Atomic::new(CLOSED | MUTED),
             object: object.cast(),
-            cqs: Default::default(),
+            cqs: [Atomic::new(0), Atomic::new(0)],
             rules,
         };
         Ok(Arc::new(anchor, GFP_KERNEL)?)
@@ -80,45 +75,52 @@ impl Anchor {
         self.object.cast()
     }
 
+    /// Changes the flags in `state`, fully ordered.
+    fn update(&self, change: impl Fn(u64) -> u64) {
+        let mut state = self.state.load(Relaxed);
+        while let Err(newer) = self.state.cmpxchg(state, change(state), Full) {
+            state = newer;
+        }
+    }
+
     /// Lets visitors in.
     ///
     /// # Safety
     ///
     /// The object is complete, and is not freed before [`Self::close`] has returned.
     pub(crate) unsafe fn open(&self) {
-        self.state.fetch_and(!CLOSED, Ordering::Release);
+        self.update(|state| state & !CLOSED);
     }
 
     /// Lets a CQ's completion handler be called.
     pub(crate) fn unmute(&self) {
-        self.state.fetch_and(!MUTED, Ordering::Release);
+        self.update(|state| state & !MUTED);
     }
 
     /// Shuts visitors out, and sleeps until the last has left.
     pub(crate) fn close(&self) {
         for cq in &self.cqs {
-            cq.store(ptr::null_mut(), Ordering::Relaxed);
+            cq.store(0, Relaxed);
         }
-        let mut state = self.state.fetch_or(CLOSED, Ordering::Acquire);
-        while state & !(CLOSED | MUTED) != 0 {
+        self.update(|state| state | CLOSED);
+        while self.state.load(Acquire) & !(CLOSED | MUTED) != 0 {
             fsleep(Delta::from_micros(50));
-            state = self.state.load(Ordering::Acquire);
         }
     }
 
     /// Calls `visitor` with the object, if that is live.
     pub(crate) fn visit<H>(&self, visitor: impl FnOnce(*mut H)) {
-        if self.state.fetch_add(VISITOR, Ordering::Acquire) & CLOSED == 0 {
+        if self.state.fetch_add(VISITOR, Acquire) & CLOSED == 0 {
             visitor(self.object());
         }
-        self.state.fetch_sub(VISITOR, Ordering::Release);
+        self.state.fetch_sub(VISITOR, Release);
     }
 
     /// Calls `handler` with the object, if that is live and not muted, but never twice at once:
     /// a caller that finds another at work leaves its call to that one.
     #[inline]
     pub(crate) fn notify<H>(&self, handler: impl Fn(*mut H)) {
-        let mut state = self.state.fetch_add(1, Ordering::AcqRel);
+        let mut state = self.state.fetch_add(1, Full);
         if state & NOTICES != 0 {
             return;
         }
@@ -126,7 +128,7 @@ impl Anchor {
             if state & (CLOSED | MUTED) == 0 {
                 handler(self.object());
             }
-            state = self.state.fetch_sub(1, Ordering::AcqRel);
+            state = self.state.fetch_sub(1, Full);
             if state & NOTICES == 1 {
                 return;
             }

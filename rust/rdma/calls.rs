@@ -6,13 +6,13 @@
 //! to that. So each verb that a client can reach enters here first, and is refused if it is late.
 
 use crate::{bindings, device::Device, object::Header, Provider};
-use core::{
-    ops::Deref,
-    sync::atomic::{AtomicU32, Ordering},
-};
+use core::ops::Deref;
 use kernel::{
     prelude::*,
-    sync::rcu,
+    sync::{
+        atomic::{Acquire, Atomic, Relaxed, Release},
+        rcu,
+    },
     time::{delay::fsleep, Delta},
 };
 
@@ -26,7 +26,7 @@ const CLOSED: u32 = 1 << 31;
 const DATA_PATH_CHECKS: bool = cfg!(any(not(CONFIG_TASKS_RCU), CONFIG_PREEMPT_RT, CONFIG_CFI));
 
 /// Counts the running verbs, other than those of the data path. All zeroes is open and idle.
-pub(crate) struct Calls(AtomicU32);
+pub(crate) struct Calls(Atomic<u32>);
 
 /// A running verb.
 pub(crate) struct Running<'a>(&'a Calls);
@@ -34,29 +34,30 @@ pub(crate) struct Running<'a>(&'a Calls);
 impl Calls {
     /// Admits a verb, unless it is late.
     #[inline]
-    #[allow(deprecated, reason = "Rust 1.85 lacks the new name, `try_update`")]
     pub(crate) fn enter(&self) -> Result<Running<'_>> {
-        let admit = |calls| (calls & CLOSED == 0).then(|| calls + 1);
-        self.0
-            .fetch_update(Ordering::Acquire, Ordering::Relaxed, admit)
-            .map(|_| Running(self))
-            .map_err(|_| ENODEV)
+        let mut calls = 0;
+        while let Err(newer) = self.0.cmpxchg(calls, calls + 1, Acquire) {
+            calls = Some(newer)
+                .filter(|calls| calls & CLOSED == 0)
+                .ok_or(ENODEV)?;
+        }
+        Ok(Running(self))
     }
 
     /// Counts a verb even if it is late. That alone does not let it use the provider.
     #[inline]
     pub(crate) fn enter_regardless(&self) -> Running<'_> {
-        self.0.fetch_add(1, Ordering::Acquire);
+        self.0.fetch_add(1, Acquire);
         Running(self)
     }
 
-    /// Refuses verbs from now on.
+    /// Refuses verbs from now on. It is called once.
     pub(crate) fn close(&self) {
-        self.0.fetch_or(CLOSED, Ordering::Relaxed);
+        self.0.add(CLOSED, Relaxed);
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        self.0.load(Ordering::Acquire) & !CLOSED == 0
+        self.0.load(Acquire) & !CLOSED == 0
     }
 
     pub(crate) fn wait_until_idle(&self) {
@@ -69,7 +70,7 @@ impl Calls {
 impl Drop for Running<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0 .0.fetch_sub(1, Ordering::Release);
+        self.0 .0.fetch_sub(1, Release);
     }
 }
 
@@ -117,7 +118,7 @@ impl<T> Deref for Call<'_, T> {
 ///
 /// The core has called the verb through the table of a device that was registered for `T`, with
 /// `header`, which it has not freed. The verb does not sleep.
-#[inline(always)]
+#[inline]
 pub(crate) unsafe fn on_data_path<T: Provider, H: Header>(
     header: *const H,
     late: c_int,
@@ -126,7 +127,7 @@ pub(crate) unsafe fn on_data_path<T: Provider, H: Header>(
     // SAFETY: By the caller's guarantee.
     let device = unsafe { Device::from_raw(H::device(header)) };
     let _reader = DATA_PATH_CHECKS.then(rcu::read_lock);
-    if DATA_PATH_CHECKS && device.calls.0.load(Ordering::Relaxed) & CLOSED != 0 {
+    if DATA_PATH_CHECKS && device.calls.0.load(Relaxed) & CLOSED != 0 {
         return late;
     }
     // SAFETY: The device is `T`'s. It has an object, so its registration calls `wait_for_data_path`.

@@ -9,15 +9,16 @@ use crate::{
     request_ids::{Posted, WrId},
     Lid, Opcode, Qpn,
 };
-use core::{
-    marker::PhantomData,
-    ptr,
-    sync::atomic::{AtomicPtr, Ordering},
+use core::{marker::PhantomData, ptr};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
 };
-use kernel::prelude::*;
+use support::inline::InlineAtomic;
 
 c_enum! {
     /// How a request ended.
+    #[doc(alias = "ib_wc_status")]
     pub enum CompletionStatus {
         /// It succeeded.
         Success = IB_WC_SUCCESS,
@@ -68,6 +69,7 @@ c_enum! {
 
 c_enum! {
     /// What kind of request has completed.
+    #[doc(alias = "ib_wc_opcode")]
     pub enum CompletionOpcode {
         /// A send, with or without immediate data.
         Send = IB_WC_SEND,
@@ -154,7 +156,7 @@ impl Completions<'_> {
 
     /// Lends the array to a rare path that is not inlined. Passing `self` there would keep its
     /// fields out of registers on the common path too.
-    #[inline(always)]
+    #[inline]
     pub fn aside<R>(&mut self, rare: impl FnOnce(&mut Completions<'_>) -> R) -> R {
         // INVARIANT: Only one of the two is in use at a time.
         let mut copy = Completions { ..*self };
@@ -194,14 +196,14 @@ impl Completions<'_> {
     #[inline]
     fn append<'a>(
         &'a mut self,
-        cq: &AtomicPtr<bindings::ib_cq>,
+        cq: &Atomic<usize>,
         qp: *mut bindings::ib_qp,
         anchor: &'a Anchor,
         id: WrId<'_>,
     ) -> Option<Completion<'a>> {
         // A match proves that the QP's destruction had not begun when polling did. To keep it
         // alive from there on is the consumer's task, as under any driver.
-        if self.is_full() || cq.load(Ordering::Relaxed) != self.cq {
+        if self.is_full() || cq.read_once() != self.cq.addr() {
             return None;
         }
         // SAFETY: There is room for this entry. It is a failure until `Completion` says otherwise,
@@ -290,6 +292,7 @@ pub struct Received {
 ///
 /// `raw` is valid for writing during `'a`.
 #[must_use]
+#[doc(alias = "ib_wc")]
 pub struct Completion<'a> {
     raw: *mut bindings::ib_wc,
     posted: Posted,
@@ -301,6 +304,19 @@ impl Completion<'_> {
     #[inline]
     pub fn sent(self, opcode: CompletionOpcode, length: u32) {
         self.finish_send(opcode, length, 0);
+    }
+
+    /// Reports that a send request has succeeded, for an adapter that does not say what it was.
+    pub fn sent_as_posted(self) {
+        let immediate = matches!(
+            self.posted.opcode(),
+            Some(Opcode::SendWithImmediate | Opcode::WriteWithImmediate)
+        );
+        match (CompletionOpcode::of(self.posted), self.posted.length()) {
+            (Some(opcode), _) if immediate => self.sent_with_immediate(opcode),
+            (Some(opcode), length) => self.sent(opcode, length),
+            (None, _) => self.refuse(CompletionStatus::General, 0),
+        }
     }
 
     /// Reports a successful send or write that carried immediate data.
@@ -333,7 +349,7 @@ impl Completion<'_> {
         let fits = match (self.posted.is_receive(), message.opcode, &rules.writable) {
             (true, CompletionOpcode::Receive, _) => fits,
             (true, CompletionOpcode::ReceiveWriteImmediate, Some(writable)) => {
-                fits || writable.load(Ordering::Relaxed)
+                fits || writable.load(Relaxed)
             }
             _ => return self.refuse(CompletionStatus::General, length),
         };

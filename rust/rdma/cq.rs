@@ -16,6 +16,7 @@ use kernel::{error::from_result, prelude::*, sync::Arc};
 
 /// What a new completion queue is to be like.
 #[non_exhaustive]
+#[doc(alias = "ib_cq_init_attr")]
 pub struct CqInit {
     /// The least number of entries that it must hold. Never zero.
     pub entries: u32,

@@ -157,6 +157,7 @@ impl Gate {
 /// }
 /// ```
 #[derive(Clone)]
+#[doc(alias = "ib_dispatch_event")]
 pub struct Events(Arc<Gate>);
 
 impl Events {

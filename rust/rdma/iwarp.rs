@@ -27,6 +27,7 @@ pub(crate) use table::QpTable;
 ///
 /// A QP cannot be destroyed while it has an [`Attempt`] or a [`Connection`]. So its destruction
 /// begins with a move to the Error state, on which [`Verbs::modify_qp`] must have them dropped.
+#[doc(alias = "iw_cm")]
 pub trait IwarpCm: Verbs + NetdevBinding {
     /// The data of a listening endpoint. Dropping it stops the listening.
     type Listening: Send + 'static;

@@ -6,7 +6,7 @@ use crate::{bindings, Grh, Mad, Segment};
 use core::mem::offset_of;
 use kernel::prelude::*;
 
-// The bindings against the C compiler: one assertion for each line of `layout.c`.
+// The bindings against the C compiler: the sizes and offsets of what `layout.list` names.
 include!(env!("LAYOUT"));
 
 static_assert!(size_of::<Mad>() == size_of::<bindings::ib_mad>() && align_of::<Mad>() == 1);

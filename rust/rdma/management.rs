@@ -11,6 +11,7 @@ use kernel::{prelude::*, sync::Arc, time::Delta};
 ///
 /// With it, each port has `counters/` in sysfs. The core reads those through this trait and takes
 /// any reply for data, whatever its status, so answer with an error what cannot be served.
+#[doc(alias = "process_mad")]
 pub trait MadProcessing: Provider {
     /// Looks at a MAD before the core's clients do, and says what is to become of it.
     ///

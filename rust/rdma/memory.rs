@@ -9,8 +9,11 @@ use crate::{
     user::User,
     UserVerbs, Verbs,
 };
-use core::{marker::PhantomData, mem::MaybeUninit, ptr::NonNull, sync::atomic::Ordering};
-use kernel::{alloc::flags::__GFP_ZERO, error::from_err_ptr, page::PAGE_SIZE, prelude::*};
+use core::{marker::PhantomData, mem::MaybeUninit, ptr::NonNull};
+use kernel::{
+    alloc::flags::__GFP_ZERO, error::from_err_ptr, page::PAGE_SIZE, prelude::*,
+    sync::atomic::Relaxed,
+};
 
 c_flags! {
     /// What may be done to a region or through a QP, besides reading locally.
@@ -45,6 +48,7 @@ pub struct Keys {
 /// # Invariants
 ///
 /// `raw` is a pinned, non-empty `ib_umem` that this value owns.
+#[doc(alias = "ib_umem")]
 pub struct UserMemory {
     raw: NonNull<bindings::ib_umem>,
     iova: u64,
@@ -144,13 +148,14 @@ impl Drop for UserMemory {
     }
 }
 
-/// The address and length of each mapped entry of a scatterlist.
+/// The address and length of each mapped entry of a scatterlist. The kernel crate's `SGTable`
+/// would call into C three times for each page.
 ///
 /// # Invariants
 ///
 /// `remaining` mapped entries follow from `next` on, and are valid for `'a`.
 struct Segments<'a> {
-    next: *const bindings::scatterlist,
+    next: *mut bindings::scatterlist,
     remaining: u32,
     _memory: PhantomData<&'a UserMemory>,
 }
@@ -158,22 +163,13 @@ struct Segments<'a> {
 impl Iterator for Segments<'_> {
     type Item = (u64, u64);
 
-    /// Does what `sg_next()` and `sg_dma_len()` do, without two calls into C for each page.
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        const CHAIN: usize = bindings::SG_CHAIN as usize;
-        const LINK_FLAGS: usize = bindings::SG_PAGE_LINK_MASK as usize;
-
         self.remaining = self.remaining.checked_sub(1)?;
-        // SAFETY: An entry remained, so `next` is that entry or a link to it.
-        let entry = unsafe {
-            if (*self.next).page_link & CHAIN != 0 {
-                support::uncommon();
-                self.next = ((*self.next).page_link & !LINK_FLAGS) as *const _;
-            }
-            &*self.next
-        };
-        self.next = self.next.wrapping_add(1);
+        // SAFETY: An entry remained, so `next` is that entry.
+        let entry = unsafe { &*self.next };
+        // SAFETY: As above.
+        self.next = unsafe { bindings::rust_rdma_sg_next(self.next) };
         #[cfg(CONFIG_NEED_SG_DMA_LENGTH)]
         let length = entry.dma_length;
         #[cfg(not(CONFIG_NEED_SG_DMA_LENGTH))]
@@ -200,7 +196,7 @@ impl Blocks<'_> {
     }
 
     /// A segment that starts inside a page continues the one before, and may end there too.
-    #[inline(always)]
+    #[inline]
     fn next_segment(&mut self) -> Option<()> {
         let (start, length) = self.segments.next()?;
         self.next = start.wrapping_add(self.size.wrapping_sub(1)) & self.size.wrapping_neg();
@@ -212,7 +208,7 @@ impl Blocks<'_> {
 impl Iterator for Blocks<'_> {
     type Item = u64;
 
-    #[inline(always)]
+    #[inline]
     fn next(&mut self) -> Option<u64> {
         self.remaining = self.remaining.checked_sub(1)?;
         // Scattered memory has a segment for each page, so the first step stays out of the loop.
@@ -255,7 +251,7 @@ unsafe fn create<T: Verbs>(
         let place = KBox::<Mr<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
         let (memory, (data, keys)) = create(&provider, pd, access)?;
         if access.contains(Access::RemoteWrite) {
-            pd.extra.store(true, Ordering::Relaxed);
+            pd.extra.store(true, Relaxed);
         }
         let mr = KBox::into_raw(place).cast::<bindings::ib_mr>();
         // SAFETY: The allocation is ours, and of the right size; a zeroed header is valid. Only

@@ -74,6 +74,7 @@ c_enum! {
 }
 
 /// The tie between a port and a network device.
+#[doc(alias = "ib_device_set_netdev")]
 pub trait NetdevBinding: Provider {
     /// Returns the network device of a port. Asked once, before registration.
     fn netdev(&self, port: PortNumber) -> Result<NetDevice>;

@@ -10,8 +10,12 @@ use crate::{
     qp::QpExtra,
     Provider, Verbs,
 };
-use core::{mem::offset_of, ops::Deref, sync::atomic::AtomicBool};
-use kernel::{prelude::*, sync::Arc, types::Opaque};
+use core::{mem::offset_of, ops::Deref};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Atomic, Arc},
+    types::Opaque,
+};
 
 /// The data of a kind of object that a provider does not have.
 pub enum Unsupported {}
@@ -34,7 +38,7 @@ pub struct Object<H, X, D> {
 }
 
 /// A protection domain.
-pub type Pd<T> = Object<bindings::ib_pd, Arc<AtomicBool>, <T as Verbs>::Pd>;
+pub type Pd<T> = Object<bindings::ib_pd, Arc<Atomic<bool>>, <T as Verbs>::Pd>;
 /// A completion queue.
 pub type Cq<T> = Object<bindings::ib_cq, Arc<Anchor>, <T as Verbs>::Cq>;
 /// A queue pair.
@@ -44,6 +48,7 @@ pub type Srq<T> = Object<bindings::ib_srq, Arc<Anchor>, <T as Verbs>::Srq>;
 /// An address handle.
 pub type Ah<T> = Object<bindings::ib_ah, (), <T as Verbs>::Ah>;
 /// A process's use of a device.
+#[doc(alias = "ib_ucontext")]
 pub type Context<T> = Object<bindings::ib_ucontext, (), <T as Verbs>::Context>;
 
 /// The core's part of an object.

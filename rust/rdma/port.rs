@@ -190,6 +190,7 @@ pub struct Tables {
 ///     Port::infiniband(Tables { gids: 32, pkeys: 64 })
 /// }
 /// ```
+#[doc(alias = "ib_port_immutable")]
 pub struct Port<T> {
     pub(crate) kind: PortKind,
     pub(crate) tables: Tables,

@@ -21,6 +21,7 @@ pub type NodeDescription = [u8; bindings::IB_DEVICE_NODE_DESC_MAX as usize];
 /// that port.
 ///
 /// [`Tables`]: crate::Tables
+#[doc(alias = "ib_device_ops")]
 pub trait Provider: Send + Sync + Sized + 'static {
     /// The driver's files in `/sys/class/infiniband/DEVICE`.
     const ATTRIBUTES: &'static [Attribute<Self>] = &[];
@@ -56,6 +57,7 @@ pub trait Provider: Send + Sync + Sized + 'static {
     }
 
     /// Fills `values` with the counters, in the order of [`Self::COUNTERS`].
+    #[doc(alias = "get_hw_stats")]
     fn read_counters(&self, _port: PortNumber, _values: &mut [u64]) {}
 }
 

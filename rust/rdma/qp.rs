@@ -15,8 +15,8 @@ use crate::{
     user::User,
     Grh, PortNumber, Qpn, Verbs,
 };
-use core::sync::atomic::Ordering;
-use kernel::{error::from_result, prelude::*, sync::Arc};
+
+use kernel::{error::from_result, prelude::*, sync::atomic::Relaxed, sync::Arc};
 
 c_enum! {
     /// A queue pair's transport service.
@@ -68,6 +68,7 @@ c_enum! {
 
 /// The sizes of a queue pair's work queues.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[doc(alias = "ib_qp_cap")]
 pub struct QpCapacity {
     /// Outstanding send requests.
     pub send_requests: u32,
@@ -103,6 +104,7 @@ impl QpCapacity {
 
 /// What a new queue pair is to be like. The objects that it names outlive it.
 #[non_exhaustive]
+#[doc(alias = "ib_qp_init_attr")]
 pub struct QpInit<'a, T: Verbs> {
     /// The transport service.
     pub kind: QpType,
@@ -269,8 +271,8 @@ unsafe extern "C" fn create<T: Verbs>(
         created.capacity.store(&mut wanted.cap);
         cq::put_to_use::<T>(send_cq);
         cq::put_to_use::<T>(receive_cq);
-        extra.anchor.cqs[SEND].store(wanted.send_cq, Ordering::Relaxed);
-        extra.anchor.cqs[RECEIVE].store(wanted.recv_cq, Ordering::Relaxed);
+        extra.anchor.cqs[SEND].store(wanted.send_cq.addr(), Relaxed);
+        extra.anchor.cqs[RECEIVE].store(wanted.recv_cq.addr(), Relaxed);
         // SAFETY: The core allocated `size_ib_qp` bytes, has not yet shown them to anyone, and
         // calls `destroy_qp` before it frees them.
         unsafe {

@@ -72,6 +72,7 @@ pub struct AlternatePath {
 /// Each value fits the width given for it, ports exist, and table indices are within the longest
 /// table of the device.
 #[non_exhaustive]
+#[doc(alias = "ib_qp_attr_mask")]
 pub struct QpModify {
     /// The state to move to.
     pub state: Option<QpState>,
@@ -143,7 +144,7 @@ impl QpModify {
     /// # Safety
     ///
     /// The paths in `mask` are valid as [`AddressVector::load`] requires.
-    #[inline(always)]
+    #[inline]
     pub(crate) unsafe fn load(
         device: &Device,
         kind: QpType,
@@ -216,6 +217,7 @@ impl QpModify {
 
 /// A queue pair's present attributes. [`QpModify`] describes those that it shares.
 #[derive(Clone, Copy, Default)]
+#[doc(alias = "ib_qp_attr")]
 pub struct QpAttributes {
     /// The state.
     pub state: QpState,

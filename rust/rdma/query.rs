@@ -93,6 +93,7 @@ c_enum! {
 
 /// A device's identity and limits.
 #[derive(Clone, Copy, Default)]
+#[doc(alias = "ib_device_attr")]
 pub struct DeviceAttributes {
     /// The firmware's version, in the form that the user-space provider expects.
     pub firmware_version: u64,
@@ -191,6 +192,7 @@ impl DeviceAttributes {
 ///
 /// The lengths of the tables are not here: they are those that the port was registered with.
 #[derive(Clone, Copy, Default)]
+#[doc(alias = "ib_port_attr")]
 pub struct PortAttributes {
     /// The logical state. The core takes an iWARP port's from its network device.
     pub state: PortState,
@@ -259,6 +261,7 @@ impl PortAttributes {
 /// The changes that a client asks of a port.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
+#[doc(alias = "ib_port_modify")]
 pub struct PortModify {
     /// Bits to set in the capability mask.
     pub set_capabilities: u32,

@@ -43,6 +43,7 @@ mod anchor;
 mod bindings;
 mod calls;
 mod completion;
+mod counters;
 mod cq;
 mod device;
 mod event;
@@ -68,15 +69,17 @@ mod sysfs;
 mod tombstone;
 mod user;
 mod verbs;
+mod work_queue;
 
-pub use address::{AddressVector, GlobalRoute, Rate};
+pub use address::{AddressVector, Rate};
 pub use completion::{Completion, CompletionOpcode, CompletionStatus, Completions, Received};
+pub use counters::Counter;
 pub use cq::{CqHandle, CqInit, Notify};
 pub use device::Device;
 pub use event::{EventHandle, Events, PortEvent};
 pub use identity::Identity;
 pub use iwarp::{Attempt, Connection, ConnectionParameters, IwarpCm, Listener};
-pub use mad::{Gid, Grh, Guid, Lid, Mad, Pkey, PortNumber, Qkey, Qpn};
+pub use mad::{Gid, GlobalRoute, Grh, Guid, Lid, Mad, Pkey, PortNumber, Qkey, Qpn};
 pub use management::{
     MadDestination, MadOrigin, MadOutcome, MadProcessing, MadRequest, ResponseHandler,
 };
@@ -102,6 +105,7 @@ pub use srq::{SharedReceiveQueues, SrqAttributes, SrqEvent, SrqHandle, SrqInit, 
 pub use sysfs::Attribute;
 pub use user::{DriverId, User, UserData, UserMapping, UserVerbs};
 pub use verbs::Verbs;
+pub use work_queue::{WqHead, WqTail};
 
 /// The prefix of this crate's own log messages.
 const __LOG_PREFIX: &[u8] = b"rdma\0";

@@ -18,6 +18,7 @@ use crate::{
 };
 use core::ptr::{self, NonNull};
 use kernel::{
+    alloc::flags::__GFP_ZERO,
     debugfs, device,
     error::to_result,
     prelude::*,
@@ -48,6 +49,7 @@ const MAX_PORTS: usize = 254;
 /// }
 /// ```
 #[must_use]
+#[doc(alias = "ib_alloc_device")]
 pub struct Builder<T> {
     module: &'static ThisModule,
     name: &'static CStr,
@@ -333,6 +335,36 @@ impl<T: Provider> Builder<T> {
         Ok((first.node_type(), ports))
     }
 
+    /// Collects the operations that the device and its ports ask for.
+    ///
+    /// `#[vtable]` would fix them for each type, but they depend on what probe finds: one driver
+    /// has SRQs on one card and none on the next.
+    #[inline(never)]
+    fn operations(&self, state: &State) -> Result<KBox<bindings::ib_device_ops>> {
+        let ops = KBox::<bindings::ib_device_ops>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
+        // SAFETY: The table is zeroed, which stands for no operations.
+        let mut ops = unsafe { ops.assume_init() };
+        ops.owner = self.module.as_ptr();
+        provider::install::<T>(&mut ops);
+        state.sysfs.install::<T>(&mut ops);
+        let of_ports = self.ports.iter().flat_map(|port| {
+            [
+                Some(port.install),
+                port.netdev.as_ref().map(|netdev| netdev.install),
+            ]
+        });
+        let of_device = [
+            self.mad_processing,
+            self.multicast,
+            self.shared_receive_queues,
+            self.user_verbs,
+        ];
+        for install in Iterator::chain(of_ports, of_device).flatten() {
+            install(&mut ops);
+        }
+        Ok(ops)
+    }
+
     /// Allocates the core's device and fills it in.
     ///
     /// # Safety
@@ -347,6 +379,7 @@ impl<T: Provider> Builder<T> {
         provider: &T,
         state: &State,
     ) -> Result<Allocation> {
+        let ops = self.operations(state)?;
         let namespace = place.map_or(ptr::null_mut(), Place::namespace);
         // SAFETY: The size is at least that of the core's device, and `place` holds the namespace
         // until the device is registered.
@@ -354,7 +387,7 @@ impl<T: Provider> Builder<T> {
         let device = NonNull::new(raw.cast::<Device>()).ok_or(ENOMEM)?;
         // SAFETY: The allocation is zeroed, of the right size, and known to nobody else. It does
         // not move, and the inventory has nothing to drop.
-        let ops = unsafe {
+        unsafe {
             pin_init::raw_init(&raw mut (*device.as_ptr()).inventory, Inventory::new());
             (*device.as_ptr()).provider = ptr::from_ref(provider).cast();
             (*device.as_ptr()).state = state;
@@ -365,27 +398,9 @@ impl<T: Provider> Builder<T> {
             (*raw).num_comp_vectors = self.vectors.into();
             (*raw).phys_port_cnt = self.ports.len() as u32;
             (*raw).set_is_switch((node_type == NodeType::Switch).into());
-            &mut (*raw).ops
-        };
-
-        ops.owner = self.module.as_ptr();
-        provider::install::<T>(ops);
-        state.sysfs.install::<T>(ops);
-        let of_ports = self.ports.iter().flat_map(|port| {
-            [
-                Some(port.install),
-                port.netdev.as_ref().map(|netdev| netdev.install),
-            ]
-        });
-        let of_device = [
-            self.mad_processing,
-            self.multicast,
-            self.shared_receive_queues,
-            self.user_verbs,
-        ];
-        for install in Iterator::chain(of_ports, of_device).flatten() {
-            install(ops);
+            bindings::ib_set_device_ops(raw, &*ops);
         }
+
         // INVARIANT: The device is complete, and by the caller's guarantee stays so.
         Ok(Allocation(device))
     }
@@ -501,7 +516,11 @@ impl PortFlags {
 ///
 /// A client may still use what it has leaked, even once the module is gone. A post is accepted and
 /// never completes, destruction succeeds, and every other verb fails.
+///
+/// It shares its provider, where `fwctl`'s borrows its data for the time that a driver is bound: a
+/// driver that recovers from a fatal error makes a new provider from a work item, at any time.
 #[must_use]
+#[doc(alias = "ib_register_device")]
 pub struct Registration<T> {
     // The fields are dropped in this order, after the device has been unregistered.
     claim: Option<Claim>,

@@ -14,6 +14,7 @@ use kernel::prelude::*;
 
 c_enum! {
     /// What a send request asks for.
+    #[doc(alias = "ib_wr_opcode")]
     pub enum Opcode {
         /// RDMA write.
         Write = IB_WR_RDMA_WRITE,
@@ -52,6 +53,7 @@ c_flags! {
 /// A piece of local memory: an entry of a scatter or gather list.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
+#[doc(alias = "ib_sge")]
 pub struct Segment {
     /// Where it starts, in the address space of the region.
     pub address: u64,
@@ -63,6 +65,7 @@ pub struct Segment {
 
 /// Memory at the other end of a connection.
 #[derive(Clone, Copy, Debug)]
+#[doc(alias = "ib_rdma_wr")]
 pub struct Remote {
     /// Where it starts, in the address space of the region.
     pub address: u64,
@@ -72,6 +75,7 @@ pub struct Remote {
 
 /// The target and operands of an atomic operation.
 #[derive(Clone, Copy, Debug)]
+#[doc(alias = "ib_atomic_wr")]
 pub struct Atomic {
     /// The word to change.
     pub remote: Remote,
@@ -82,6 +86,7 @@ pub struct Atomic {
 }
 
 /// The destination of a datagram.
+#[doc(alias = "ib_ud_wr")]
 pub struct Datagram<'a, T: Verbs> {
     /// The path.
     pub ah: &'a Ah<T>,
@@ -241,7 +246,7 @@ impl<W: Link, T> Requests<'_, W, T> {
 
     /// Lends the list to a rare path that is not inlined. Passing `self` there would keep its
     /// fields out of registers on the common path too.
-    #[inline(always)]
+    #[inline]
     pub fn aside<R>(&mut self, rare: impl FnOnce(&mut Requests<'_, W, T>) -> R) -> R {
         // INVARIANT: Only one of the two is in use at a time.
         let mut copy = Requests { ..*self };
@@ -294,6 +299,7 @@ unsafe fn segments<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Segm
 
 /// A receive request.
 #[derive(Clone, Copy)]
+#[doc(alias = "ib_recv_wr")]
 pub struct ReceiveRequest<'a>(&'a bindings::ib_recv_wr);
 
 impl<'a> ReceiveRequest<'a> {
@@ -315,6 +321,7 @@ impl<'a> ReceiveRequest<'a> {
 /// `raw` is valid for `'a`, and was posted to a QP of exactly `T`, which sends datagrams if
 /// `datagram`. A send on such a QP is part of an `ib_ud_wr`. On any other QP, a request is part of
 /// the structure that its opcode calls for.
+#[doc(alias = "ib_send_wr")]
 pub struct SendRequest<'a, T> {
     raw: *const bindings::ib_send_wr,
     datagram: bool,

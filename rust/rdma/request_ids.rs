@@ -8,15 +8,28 @@
 //! queue's own CQ. What the request asked for goes with it, to hold the completion against.
 
 use crate::{anchor::Anchor, bindings, Opcode};
-use core::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic},
+        Arc,
+    },
+};
+use support::inline::InlineAtomic;
 
 /// Identifies a work queue by the address of its element of [`Anchor::cqs`].
-pub(crate) type QueueKey = *const AtomicPtr<bindings::ib_cq>;
+pub(crate) type QueueKey = *const Atomic<usize>;
 
 /// Marks a free slot. As a pointer it is an error code, and as an index absurd; a request that
 /// bore it anyway would merely never complete.
 const VACANT: u64 = -4093_i64 as u64;
+/// Marks a request of the driver's own, in the same way.
+const OWN: u64 = VACANT + 1;
+
+#[inline]
+fn is_consumers(id: u64) -> bool {
+    !matches!(id, VACANT | OWN)
+}
 
 /// What a request asked for, in one word: from the top, 32 bits of length, 16 of send flags and
 /// 16 of opcode.
@@ -68,8 +81,8 @@ impl Posted {
 }
 
 struct Slot {
-    id: AtomicU64,
-    posted: AtomicU64,
+    id: Atomic<u64>,
+    posted: Atomic<u64>,
 }
 
 /// The identifiers of the requests that are outstanding on one work queue.
@@ -92,8 +105,8 @@ struct Slot {
 ///
 /// # Invariants
 ///
-/// `queue` points into `anchor`, and `owner` is that anchor's object. Each slot holds `VACANT` or
-/// the identifier of a request that was accepted for that queue.
+/// `queue` points into `anchor`, and `owner` is that anchor's object. Each slot holds `VACANT`,
+/// `OWN`, or the identifier of a request that was accepted for that queue.
 ///
 /// [`Completion`]: crate::Completion
 /// [`QpHandle::send_ids`]: crate::QpHandle::send_ids
@@ -117,8 +130,8 @@ impl RequestIds {
         let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
             slots.push_within_capacity(Slot {
-                id: AtomicU64::new(VACANT),
-                posted: AtomicU64::new(0),
+                id: Atomic::new(VACANT),
+                posted: Atomic::new(0),
             })?;
         }
         Ok(Self {
@@ -135,59 +148,76 @@ impl RequestIds {
             return Err(EINVAL);
         }
         let slot = self.slots.get(index).ok_or(EINVAL)?;
-        slot.posted.store(posted.0, Ordering::Relaxed);
-        slot.id.store(id, Ordering::Release);
+        slot.posted.write_once(posted.0);
+        slot.id.store_release(id);
         Ok(())
+    }
+
+    pub(crate) fn store_own(&self, index: usize) {
+        if let Some(slot) = self.slots.get(index) {
+            slot.id.store_release(OWN);
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.slots.len()
     }
 
     /// Empties slot `index`, and returns what it held.
     ///
     /// Any index will do, even one from a confused adapter. The slot of an unsignaled request
-    /// stays full until it is used again, so check that a send is still outstanding.
+    /// stays full until it is used again; [`Self::in_order`] keeps track of those.
     #[inline]
     pub fn take(&self, index: usize) -> Option<WrId<'_>> {
         let slot = self.slots.get(index)?;
-        let id = slot.id.swap(VACANT, Ordering::Acquire);
-        (id != VACANT).then(|| WrId {
+        let id = slot.id.xchg(VACANT, Acquire);
+        let posted = Posted(slot.posted.read_once());
+        is_consumers(id).then_some(WrId {
             id,
-            posted: Posted(slot.posted.load(Ordering::Relaxed)),
+            posted,
             ids: self,
         })
     }
 
-    /// Empties slot `index`, which is cheaper than taking what it holds.
+    /// [`Self::take`] for the only caller that empties slots. Calls `emptied` if this one was full.
     #[inline]
-    pub fn forget(&self, index: usize) {
-        if let Some(slot) = self.slots.get(index) {
-            slot.id.store(VACANT, Ordering::Relaxed);
-        }
-    }
-
-    /// Returns whether slot `index` holds an identifier.
-    #[inline]
-    pub fn holds(&self, index: usize) -> bool {
-        let slot = self.slots.get(index);
-        slot.is_some_and(|slot| slot.id.load(Ordering::Relaxed) != VACANT)
-    }
-
-    /// Returns whether slot `index` holds a request whose consumer waits for its completion: a
-    /// receive or a signaled send. Do not pass over one, whatever the adapter does.
-    #[inline]
-    pub fn is_awaited(&self, index: usize) -> bool {
-        self.slots.get(index).is_some_and(|slot| {
-            slot.id.load(Ordering::Acquire) != VACANT
-                && Posted(slot.posted.load(Ordering::Relaxed)).is_signaled(&self.anchor)
+    pub(crate) fn take_alone(&self, index: usize, emptied: impl FnOnce()) -> Option<WrId<'_>> {
+        let slot = self.slots.get(index)?;
+        let id = Some(slot.id.load_acquire()).filter(|&id| id != VACANT)?;
+        let posted = Posted(slot.posted.read_once());
+        slot.id.write_once(VACANT);
+        emptied();
+        (id != OWN).then_some(WrId {
+            id,
+            posted,
+            ids: self,
         })
     }
 
-    /// Empties every slot, as a move to the Reset state calls for.
-    pub fn clear(&self) {
-        (0..self.slots.len()).for_each(|index| self.forget(index));
+    pub(crate) fn forget(&self, index: usize) {
+        if let Some(slot) = self.slots.get(index) {
+            slot.id.write_once(VACANT);
+        }
+    }
+
+    pub(crate) fn holds(&self, index: usize) -> bool {
+        self.slots
+            .get(index)
+            .is_some_and(|slot| slot.id.read_once() != VACANT)
+    }
+
+    /// Returns whether slot `index` holds a receive or a signaled send.
+    pub(crate) fn is_awaited(&self, index: usize) -> bool {
+        self.slots.get(index).is_some_and(|slot| {
+            is_consumers(slot.id.load_acquire())
+                && Posted(slot.posted.read_once()).is_signaled(&self.anchor)
+        })
     }
 }
 
 /// The right to complete one request. It can be neither made up nor copied; dropping it is
 /// harmless.
+#[doc(alias = "wr_id")]
 pub struct WrId<'a> {
     pub(crate) id: u64,
     pub(crate) posted: Posted,

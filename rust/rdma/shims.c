@@ -117,6 +117,11 @@ unsigned long rust_rdma_umem_best_page_size(struct ib_umem *umem, unsigned long 
 	return ib_umem_find_best_pgsz(umem, sizes, iova);
 }
 
+struct scatterlist *rust_rdma_sg_next(struct scatterlist *entry)
+{
+	return sg_next(entry);
+}
+
 void rust_rdma_umem_release(struct ib_umem *umem)
 {
 	ib_umem_release(umem);

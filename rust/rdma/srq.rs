@@ -33,11 +33,13 @@ pub trait SharedReceiveQueues: Verbs {
     fn destroy_srq(&self, _srq: Self::Srq) {}
 
     /// Posts receive requests, in the manner of [`Verbs::post_send`]. Must not sleep.
+    #[doc(alias = "post_srq_recv")]
     fn post_srq_receive(&self, srq: &Srq<Self>, requests: &mut ReceiveRequests<'_>) -> Result;
 }
 
 /// The sizes and the limit of a shared receive queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[doc(alias = "ib_srq_attr")]
 pub struct SrqAttributes {
     /// Outstanding requests.
     pub requests: u32,
@@ -59,6 +61,7 @@ impl SrqAttributes {
 
 /// What a new shared receive queue is to be like.
 #[non_exhaustive]
+#[doc(alias = "ib_srq_init_attr")]
 pub struct SrqInit<'a, T: Verbs> {
     /// The protection domain, which outlives it.
     pub pd: &'a Pd<T>,

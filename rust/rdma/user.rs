@@ -55,6 +55,7 @@ pub trait UserVerbs: Verbs {
     const BIND_BY_DRIVER_ID: bool = true;
 
     /// Lets a process use the device.
+    #[doc(alias = "alloc_ucontext")]
     fn create_context(&self, data: UserData<'_>) -> Result<Self::Context>;
 
     /// Ends a process's use of the device. Its objects and mappings are already gone.
@@ -64,6 +65,7 @@ pub trait UserVerbs: Verbs {
     fn mmap(&self, context: &Context<Self>, mapping: UserMapping<'_>) -> Result;
 
     /// Creates a region over a process's memory.
+    #[doc(alias = "reg_user_mr")]
     fn create_user_mr(
         &self,
         pd: &Pd<Self>,
@@ -136,6 +138,7 @@ impl<T: Verbs> User<'_, T> {
 ///
 /// The pointer is valid for `'a`, and its buffers are in the current process.
 #[derive(Clone, Copy)]
+#[doc(alias = "ib_udata")]
 pub struct UserData<'a>(*mut bindings::ib_udata, PhantomData<&'a ()>);
 
 impl UserData<'_> {

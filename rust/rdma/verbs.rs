@@ -16,8 +16,16 @@ use crate::{
     user::User,
     Provider,
 };
-use core::sync::atomic::{AtomicBool, AtomicI32, Ordering};
-use kernel::{alloc::Flags, error::from_result, prelude::*, sync::Arc};
+
+use kernel::{
+    alloc::Flags,
+    error::from_result,
+    prelude::*,
+    sync::{
+        atomic::{atomic_load, Atomic, Relaxed},
+        Arc,
+    },
+};
 
 /// Protection domains, completion queues, queue pairs, address handles and memory regions.
 ///
@@ -48,9 +56,11 @@ pub trait Verbs: Provider {
     type Context: Send + Sync + 'static;
 
     /// Creates a protection domain.
+    #[doc(alias = "alloc_pd")]
     fn create_pd(&self, user: Option<User<'_, Self>>) -> Result<Self::Pd>;
 
     /// Destroys a protection domain.
+    #[doc(alias = "dealloc_pd")]
     fn destroy_pd(&self, _pd: Self::Pd) {}
 
     /// Creates a completion queue, and says how many entries it really holds.
@@ -73,6 +83,7 @@ pub trait Verbs: Provider {
     /// Asks for one call of [`CqHandle::completed`](crate::CqHandle::completed). Must not sleep.
     ///
     /// Returns whether completions may be waiting for which no such call will be made.
+    #[doc(alias = "req_notify_cq")]
     fn arm_cq(&self, cq: &Cq<Self>, notify: Notify) -> Result<bool>;
 
     /// Creates a queue pair in the Reset state.
@@ -97,6 +108,7 @@ pub trait Verbs: Provider {
     fn post_send(&self, qp: &Qp<Self>, requests: &mut SendRequests<'_, Self>) -> Result;
 
     /// Posts receive requests, in the manner of [`Self::post_send`]. Must not sleep.
+    #[doc(alias = "post_recv")]
     fn post_receive(&self, qp: &Qp<Self>, requests: &mut ReceiveRequests<'_>) -> Result;
 
     /// Creates an address handle. Must not sleep, and allocates with `flags`.
@@ -110,9 +122,11 @@ pub trait Verbs: Provider {
     fn destroy_ah(&self, _ah: Self::Ah) {}
 
     /// Creates a region that covers every DMA address.
+    #[doc(alias = "get_dma_mr")]
     fn create_dma_mr(&self, pd: &Pd<Self>, access: AccessFlags) -> Result<(Self::Mr, Keys)>;
 
     /// Destroys a region. A process's pages are released once this has returned.
+    #[doc(alias = "dereg_mr")]
     fn destroy_mr(&self, _mr: Self::Mr) {}
 }
 
@@ -137,7 +151,7 @@ unsafe extern "C" fn create_pd<T: Verbs>(
     from_result(|| {
         // SAFETY: The PD and the request are for a device of `T`.
         let (provider, user) = unsafe { (Call::<T>::enter(pd)?, User::from_raw(udata)?) };
-        let writable = Arc::new(AtomicBool::new(false), GFP_KERNEL)?;
+        let writable = Arc::new(Atomic::new(false), GFP_KERNEL)?;
         let data = provider.create_pd(user)?;
         // SAFETY: The core allocated `size_ib_pd` bytes, has not yet shown them to anyone, and
         // calls `dealloc_pd` before it frees them.
@@ -157,8 +171,7 @@ unsafe extern "C" fn destroy_pd<T: Verbs>(
     udata: *mut bindings::ib_udata,
 ) -> c_int {
     // SAFETY: The domain is live, and the core accesses this counter only atomically.
-    let users = unsafe { AtomicI32::from_ptr(&raw mut (*pd).usecnt.counter) };
-    if users.load(Ordering::Relaxed) != 0 {
+    if unsafe { atomic_load(&raw mut (*pd).usecnt.counter, Relaxed) } != 0 {
         return EBUSY.to_errno();
     }
     // SAFETY: By the caller's guarantee.

@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Interrupt handlers that own their line, and have names made at run time.
+//!
+//! The kernel crate's `irq::Registration` takes a static name and borrows its line, so it cannot
+//! name its device in `/proc/interrupts`, or be replaced at a reset.
 
 use crate::bindings;
 use core::ptr::NonNull;
@@ -41,11 +44,6 @@ impl Line {
             mapping: None,
         }
     }
-
-    /// The Linux interrupt number.
-    pub fn number(&self) -> u32 {
-        self.number
-    }
 }
 
 /// Runs `action`, which must not sleep, and only then the soft interrupts that it has raised.
@@ -61,7 +59,7 @@ pub fn without_softirqs(action: impl FnOnce()) {
 
 /// What the C side points to. The name also gives each registration an address of its own.
 struct Action<H> {
-    name: CString,
+    _name: CString,
     handler: H,
 }
 
@@ -111,7 +109,13 @@ impl<H: 'static> Registration<H> {
         } else {
             0
         };
-        let action = NonNull::from(KBox::leak(KBox::new(Action { name, handler }, GFP_KERNEL)?));
+        let action = NonNull::from(KBox::leak(KBox::new(
+            Action {
+                _name: name,
+                handler,
+            },
+            GFP_KERNEL,
+        )?));
         let cookie = action.as_ptr().cast();
         // SAFETY: The line is ours. Both callers pass functions that expect an `Action<H>`, and
         // the action, with the name in it, is freed only after `free_irq()`.
@@ -122,27 +126,6 @@ impl<H: 'static> Registration<H> {
         .inspect_err(|_| drop(unsafe { KBox::from_raw(action.as_ptr()) }))?;
         // INVARIANT: The request has succeeded.
         Ok(Self { line, action })
-    }
-
-    fn action(&self) -> &Action<H> {
-        // SAFETY: By the type invariant the action is live, and it is only ever shared.
-        unsafe { self.action.as_ref() }
-    }
-
-    /// The handler.
-    pub fn handler(&self) -> &H {
-        &self.action().handler
-    }
-
-    /// The name that `/proc/interrupts` shows.
-    pub fn name(&self) -> &CStr {
-        &self.action().name
-    }
-
-    /// Sleeps until the calls of the handler that are under way have returned.
-    pub fn synchronize(&self) {
-        // SAFETY: The line is ours.
-        unsafe { bindings::synchronize_irq(self.line.number) };
     }
 }
 

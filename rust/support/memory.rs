@@ -24,7 +24,7 @@ macro_rules! impl_int {
         impl sealed::Sealed for $int {}
 
         impl Int for $int {
-            #[inline(always)]
+            #[inline]
             fn swap_be(self) -> Self {
                 self.to_be()
             }
@@ -35,7 +35,7 @@ macro_rules! impl_int {
 impl_int!(u8, u16, u32, u64);
 
 /// Whether `size` bytes at `offset` lie within `len` bytes.
-#[inline(always)]
+#[inline]
 pub(crate) const fn fits(offset: usize, size: usize, len: usize) -> bool {
     size <= len && offset <= len - size
 }
@@ -68,7 +68,7 @@ impl<'a> Window<'a> {
     ///
     /// The bytes must be initialised and valid for reads and writes during `'a`, and no reference
     /// to them may exist during `'a`.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn from_raw(base: NonNull<u8>, len: usize) -> Self {
         // INVARIANT: The caller guarantees it.
         Self {
@@ -79,18 +79,18 @@ impl<'a> Window<'a> {
     }
 
     /// The size in bytes.
-    #[inline(always)]
+    #[inline]
     pub fn size(self) -> usize {
         self.len
     }
 
     /// The address of the first byte.
-    #[inline(always)]
+    #[inline]
     pub fn as_ptr(self) -> *mut u8 {
         self.base.as_ptr()
     }
 
-    #[inline(always)]
+    #[inline]
     fn locate(self, offset: usize, size: usize, align: usize) -> Result<NonNull<u8>> {
         if !fits(offset, size, self.len) {
             return Err(EINVAL);
@@ -104,7 +104,7 @@ impl<'a> Window<'a> {
     }
 
     /// The `len` bytes at `offset`.
-    #[inline(always)]
+    #[inline]
     pub fn window(self, offset: usize, len: usize) -> Result<Window<'a>> {
         let base = self.locate(offset, len, 1)?;
         // INVARIANT: The range is part of `self`.
@@ -112,7 +112,7 @@ impl<'a> Window<'a> {
     }
 
     /// The `N` bytes at `offset`, which must be aligned to 8 bytes, or to `N` if that is less.
-    #[inline(always)]
+    #[inline]
     pub fn block<const N: usize>(self, offset: usize) -> Result<Block<'a, N>> {
         // INVARIANT: The range is part of `self`, and `locate` checks its alignment.
         Ok(Block {
@@ -122,7 +122,7 @@ impl<'a> Window<'a> {
     }
 
     /// Reads the big-endian integer at `offset`.
-    #[inline(always)]
+    #[inline]
     pub fn read<T: Int>(self, offset: usize) -> Result<T> {
         let field = self.locate(offset, size_of::<T>(), size_of::<T>())?;
         // SAFETY: `field` is in bounds and aligned, and any bytes are a valid integer.
@@ -130,7 +130,7 @@ impl<'a> Window<'a> {
     }
 
     /// Writes `value` at `offset`, big-endian.
-    #[inline(always)]
+    #[inline]
     pub fn write<T: Int>(self, offset: usize, value: T) -> Result {
         let field = self.locate(offset, size_of::<T>(), size_of::<T>())?;
         // SAFETY: `field` is in bounds and aligned.
@@ -188,7 +188,8 @@ impl<'a> Window<'a> {
 
 /// `N` bytes shared with a device, such as one queue entry.
 ///
-/// The build fails unless the compiler can prove each offset aligned and in bounds.
+/// The build fails unless the compiler can prove each offset aligned and in bounds. For that,
+/// each function that passes an offset on is `#[inline(always)]`.
 ///
 /// # Invariants
 ///
@@ -208,7 +209,7 @@ impl<'a, const N: usize> Block<'a, N> {
     /// # Safety
     ///
     /// As for [`Window::from_raw`], and `base` must be aligned to 8 bytes.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn from_raw(base: NonNull<u8>) -> Self {
         // INVARIANT: By the safety requirements.
         Self {
@@ -239,7 +240,7 @@ impl<'a, const N: usize> Block<'a, N> {
     }
 
     /// The same bytes, for offsets that are known only at run time.
-    #[inline(always)]
+    #[inline]
     pub fn window(self) -> Window<'a> {
         // SAFETY: The type invariant is what `from_raw` requires.
         unsafe { Window::from_raw(self.base, N) }

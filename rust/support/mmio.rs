@@ -4,8 +4,11 @@
 //!
 //! Accesses are ordered as `readl()` and `writel()` are: a write reaches the device after the
 //! CPU's earlier writes to memory, so a doorbell needs no barrier in front of it.
+//!
+//! The kernel crate's `Bar` and `register!` are little-endian, and `Bar` maps a whole BAR for as
+//! long as the driver is bound. These cards need parts of a BAR, from one reset to the next.
 
-use crate::{bindings, memory::fits};
+use crate::{bindings, inline, memory::fits};
 use core::ptr::NonNull;
 use kernel::prelude::*;
 
@@ -54,19 +57,13 @@ impl<const SIZE: usize> Mmio<SIZE> {
         })
     }
 
-    /// The size of the mapping in bytes.
-    #[inline]
-    pub fn size(&self) -> usize {
-        self.len
-    }
-
     #[inline(always)]
     fn register<T>(&self, offset: usize) -> *mut T {
         build_assert!(fits(offset, size_of::<T>(), SIZE) && offset % size_of::<T>() == 0);
         self.base.as_ptr().wrapping_add(offset).cast()
     }
 
-    #[inline(always)]
+    #[inline]
     fn try_register<T>(&self, offset: usize) -> Result<*mut T> {
         let register = self.base.as_ptr().wrapping_add(offset).cast::<T>();
         if fits(offset, size_of::<T>(), self.len) && register.is_aligned() {
@@ -100,19 +97,8 @@ impl<const SIZE: usize> Mmio<SIZE> {
         }
         for (index, value) in (0..bytes.len() / size_of::<u64>()).zip(values) {
             // SAFETY: `first` is aligned, and `bytes` lie within the mapping.
-            unsafe { write_be64(first.add(index), value) };
+            unsafe { inline::writeq(value.swap_bytes(), first.add(index)) };
         }
-        Ok(())
-    }
-
-    /// Fills `bytes` from the device's memory at `offset`, in accesses of any width.
-    pub fn read_bytes(&self, offset: usize, bytes: &mut [u8]) -> Result {
-        if !fits(offset, bytes.len(), self.len) {
-            return Err(EINVAL);
-        }
-        let source = self.base.as_ptr().wrapping_add(offset);
-        // SAFETY: The range is within the mapping.
-        unsafe { bindings::memcpy_fromio(bytes.as_mut_ptr().cast(), source.cast(), bytes.len()) };
         Ok(())
     }
 }
@@ -124,85 +110,43 @@ impl<const SIZE: usize> Drop for Mmio<SIZE> {
     }
 }
 
-/// Defines the accessors for one register width. The C functions are little-endian, as x86 is;
-/// there the access is inline, because a call would cost more than the doorbell's own code.
+/// Defines the accessors for one register width. The C functions are little-endian.
 macro_rules! accessors {
-    ($int:ty, $read:ident, $try_read:ident, $write:ident, $try_write:ident,
-     $c_read:ident, $c_write:ident, $load:literal, $store:literal) => {
-        /// # Safety
-        ///
-        /// `register` must be aligned and within a live mapping.
-        #[inline(always)]
-        unsafe fn $read(register: *mut $int) -> $int {
-            let value: $int;
-            // SAFETY: The caller guarantees that the register can be read.
-            unsafe {
-                #[cfg(CONFIG_X86_64)]
-                core::arch::asm!($load, out(reg) value, in(reg) register,
-                                 options(nostack, preserves_flags));
-                #[cfg(not(CONFIG_X86_64))]
-                {
-                    value = bindings::$c_read(register.cast());
-                }
-            }
-            value.swap_bytes()
-        }
-
-        /// # Safety
-        ///
-        /// `register` must be aligned and within a live mapping.
-        #[inline(always)]
-        unsafe fn $write(register: *mut $int, value: $int) {
-            // SAFETY: The caller guarantees that the register can be written.
-            unsafe {
-                #[cfg(CONFIG_X86_64)]
-                core::arch::asm!($store, in(reg) value.swap_bytes(), in(reg) register,
-                                 options(nostack, preserves_flags));
-                #[cfg(not(CONFIG_X86_64))]
-                bindings::$c_write(value.swap_bytes(), register.cast());
-            }
-        }
-
+    ($int:ty, $read:ident, $try_read:ident, $write:ident, $try_write:ident, $c_read:ident, $c_write:ident) => {
         impl<const SIZE: usize> Mmio<SIZE> {
             /// Reads the register at a constant `offset`.
             #[inline(always)]
             pub fn $read(&self, offset: usize) -> $int {
                 // SAFETY: `register` checks bounds and alignment.
-                unsafe { $read(self.register(offset)) }
+                unsafe { bindings::$c_read(self.register::<$int>(offset).cast()) }.swap_bytes()
             }
 
             /// Reads the register at any `offset`.
-            #[inline(always)]
+            #[inline]
             pub fn $try_read(&self, offset: usize) -> Result<$int> {
-                let register = self.try_register(offset)?;
+                let register = self.try_register::<$int>(offset)?;
                 // SAFETY: `try_register` checks bounds and alignment.
-                Ok(unsafe { $read(register) })
+                Ok(unsafe { bindings::$c_read(register.cast()) }.swap_bytes())
             }
 
             /// Writes the register at a constant `offset`, in one access.
             #[inline(always)]
             pub fn $write(&self, offset: usize, value: $int) {
                 // SAFETY: `register` checks bounds and alignment.
-                unsafe { $write(self.register(offset), value) }
+                unsafe { inline::$c_write(value.swap_bytes(), self.register(offset)) }
             }
 
             /// Writes the register at any `offset`, in one access.
-            #[inline(always)]
+            #[inline]
             pub fn $try_write(&self, offset: usize, value: $int) -> Result {
                 let register = self.try_register(offset)?;
                 // SAFETY: `try_register` checks bounds and alignment.
-                unsafe { $write(register, value) };
+                unsafe { inline::$c_write(value.swap_bytes(), register) };
                 Ok(())
             }
         }
     };
 }
 
-accessors! {
-    u32, read_be32, try_read_be32, write_be32, try_write_be32,
-    readl, writel, "mov {0:e}, dword ptr [{1}]", "mov dword ptr [{1}], {0:e}"
-}
-accessors! {
-    u64, read_be64, try_read_be64, write_be64, try_write_be64,
-    readq, writeq, "mov {0}, qword ptr [{1}]", "mov qword ptr [{1}], {0}"
-}
+accessors! { u32, read_be32, try_read_be32, write_be32, try_write_be32, readl, writel }
+accessors! { u64, read_be64, try_read_be64, write_be64, try_write_be64, readq, writeq }

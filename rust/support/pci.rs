@@ -7,7 +7,7 @@ mod driver;
 mod vectors;
 
 pub use config::{Capability, Config};
-pub use driver::{Adapter, ChannelState, Recovery, Verdict};
+pub use driver::{Adapter, Recovery, Verdict};
 pub use vectors::{VectorKind, Vectors};
 
 use crate::{bindings, mmio::Mmio};

@@ -33,7 +33,7 @@ impl<V> Default for RecentMap<V> {
 
 impl<V> RecentMap<V> {
     /// The value for `key`.
-    #[inline(always)]
+    #[inline]
     pub fn get_mut(&mut self, key: u32) -> Option<&mut V> {
         let mut value = match self.recent {
             (recent, value) if recent == key.into() => value,

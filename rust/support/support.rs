@@ -7,10 +7,11 @@
 #[cfg(not(CONFIG_64BIT))]
 compile_error!("doorbells are single 64-bit writes, which needs a 64-bit kernel");
 
-pub mod barrier;
 pub mod dma;
+pub mod history;
 #[cfg(CONFIG_IBMEBUS)]
 pub mod ibmebus;
+pub mod inline;
 pub mod irq;
 pub mod log;
 pub mod memory;

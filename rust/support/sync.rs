@@ -4,8 +4,6 @@
 
 mod irq_lock;
 mod wait;
-mod word;
 
 pub use irq_lock::{lock_irqsave, new_irq_lock, IrqLock};
-pub use wait::{Completion, Permit, Semaphore, WaitQueue};
-pub use word::Word;
+pub use wait::{Completion, Permit, Semaphore};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Deferred and periodic work that can be stopped.
+//! Deferred and periodic work that can be stopped, which the kernel crate's cannot.
 
 use crate::{bindings, jiffies};
 use core::cell::UnsafeCell;
@@ -154,12 +154,6 @@ impl Work {
     pub fn queue_after(&self, delay: Delta) {
         // SAFETY: `raw` is initialised, and the destructor withdraws the request.
         unsafe { bindings::support_queue_delayed_work(self.raw.get(), jiffies(delay)) };
-    }
-
-    /// Withdraws any request and waits for a running action. Later requests are accepted.
-    pub fn cancel(&self) {
-        // SAFETY: `raw` is initialised.
-        unsafe { bindings::cancel_delayed_work_sync(self.raw.get()) };
     }
 
     /// Runs a waiting request now, and sleeps until the action has returned.

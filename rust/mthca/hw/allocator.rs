@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Allocators for object numbers and for ranges of translation segments.
+//! Allocators for object numbers and for ranges of MTT segments.
 //!
 //! Both hand out the lowest free place, which keeps the context memory in use dense. Their
 //! storage is the caller's: zeroed words, as many as `words()` says.
@@ -18,7 +18,7 @@ fn position(index: u32) -> (usize, u64) {
 /// The bits above the index change with every release, so that a late event, packet or key that
 /// names a destroyed object does not match its successor. They are never all zero, so a bare index
 /// is never the number of an earlier object.
-pub(crate) struct Numbers<S> {
+pub(crate) struct NumberAllocator<S> {
     used: S,
     /// No word before this one has a free bit.
     hint: usize,
@@ -27,7 +27,7 @@ pub(crate) struct Numbers<S> {
     generation_mask: u32,
 }
 
-impl<S: DerefMut<Target = [u64]>> Numbers<S> {
+impl<S: DerefMut<Target = [u64]>> NumberAllocator<S> {
     /// The one number that is never handed out: as a QP number it means multicast.
     const FORBIDDEN: u32 = 0xff_ffff;
 
@@ -51,7 +51,6 @@ impl<S: DerefMut<Target = [u64]>> Numbers<S> {
         }
     }
 
-    #[inline]
     pub(crate) fn take(&mut self) -> Option<u32> {
         let word = loop {
             match self.used.get_mut(self.hint)? {
@@ -71,7 +70,6 @@ impl<S: DerefMut<Target = [u64]>> Numbers<S> {
         })
     }
 
-    #[inline]
     pub(crate) fn release(&mut self, number: u32) {
         let (word, bit) = position(number & self.count.wrapping_sub(1));
         if let Some(used) = self.used.get_mut(word) {
@@ -95,7 +93,6 @@ struct Level {
 
 impl Level {
     /// The word of the whole bitmap that has `block`, and its bit there.
-    #[inline]
     fn position(&self, block: u32) -> (usize, u64) {
         let (word, bit) = position(block);
         ((self.start as usize).wrapping_add(word), bit)
@@ -138,7 +135,6 @@ impl<S: DerefMut<Target = [u64]>> Buddy<S> {
         buddy
     }
 
-    #[inline]
     fn insert(&mut self, order: u32, block: u32) {
         let level = &mut self.levels[order as usize % ORDERS];
         let (word, bit) = level.position(block);
@@ -149,7 +145,6 @@ impl<S: DerefMut<Target = [u64]>> Buddy<S> {
     }
 
     /// Removes `block` if it is free.
-    #[inline]
     fn remove(&mut self, order: u32, block: u32) -> bool {
         let level = &mut self.levels[order as usize % ORDERS];
         let (word, bit) = level.position(block);

@@ -14,7 +14,7 @@ pub(crate) enum Mode {
 }
 
 impl Mode {
-    /// The number of entries of a work queue that is to hold `wanted` requests.
+    /// The number of entries of a work queue that is to hold `wanted` WQEs.
     pub(crate) fn queue_entries(self, wanted: u32) -> Option<u32> {
         match self {
             Self::MemFree if wanted > 0 => wanted.checked_next_power_of_two(),
@@ -22,11 +22,11 @@ impl Mode {
         }
     }
 
-    /// The key by which work requests name the region whose entry holds `tag`.
-    pub(crate) fn key(self, tag: u32) -> u32 {
+    /// The key by which WQEs name the MR whose entry holds `hw_key`.
+    pub(crate) fn key(self, hw_key: u32) -> u32 {
         match self {
-            Self::Tavor => tag,
-            Self::MemFree => tag.rotate_left(8),
+            Self::Tavor => hw_key,
+            Self::MemFree => hw_key.rotate_left(8),
         }
     }
 }
@@ -73,7 +73,7 @@ impl Chip {
     }
 }
 
-/// The tag for region `number` on a Sinai that runs with fast keys: bit 23 repeats bit 3.
-pub(crate) fn fast_key_tag(number: u32) -> u32 {
+/// The key in MPT entry `number` on a Sinai that runs with fast keys: bit 23 repeats bit 3.
+pub(crate) fn sinai_key(number: u32) -> u32 {
     (number & ((1 << 23) - 1)) | (((number >> 3) & 1) << 23)
 }

@@ -2,28 +2,10 @@
 
 //! The firmware's commands and their outcomes.
 
-use super::block::{fields, split, Field};
+use mad::{fields, split};
 
-macro_rules! opcodes {
-    ($($variant:ident = $code:literal $name:literal,)*) => {
-        /// A firmware command.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum Opcode {
-            $(#[doc = $name] $variant = $code,)*
-        }
-
-        impl Opcode {
-            /// The vendor's name for the command.
-            pub(crate) fn name(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $name,)*
-                }
-            }
-        }
-    };
-}
-
-opcodes! {
+mad::opcodes! {
+    /// The firmware's commands, with the vendor's names for them.
     SysEn = 0x001 "SYS_EN",
     SysDis = 0x002 "SYS_DIS",
     QueryDevLim = 0x003 "QUERY_DEV_LIM",
@@ -83,15 +65,15 @@ pub(crate) struct Status(pub(crate) u8);
 
 /// What a [`Status`] means to the caller of a verb.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Blame {
+pub(crate) enum ErrorClass {
     /// The request was wrong.
-    Request,
+    Invalid,
     /// The card has run out of something.
-    Exhausted,
+    NoResources,
     /// The object is in use.
     Busy,
     /// The card is at fault, or it and the driver disagree.
-    Card,
+    Internal,
 }
 
 impl Status {
@@ -101,27 +83,30 @@ impl Status {
     /// The firmware dropped a management packet, for instance for a wrong M_Key.
     pub(crate) const BAD_PACKET: Self = Self(0x30);
 
-    /// A description for the log, and who is to blame.
-    pub(crate) fn explain(self) -> (&'static str, Blame) {
+    /// A description for the log, and the kind of error.
+    pub(crate) fn explain(self) -> (&'static str, ErrorClass) {
         match self.0 {
-            0x01 => ("internal error", Blame::Card),
-            0x02 => ("unsupported operation", Blame::Card),
-            0x03 => ("bad parameter", Blame::Request),
-            0x04 => ("bad system state", Blame::Card),
-            0x05 => ("reserved or unallocated resource", Blame::Card),
-            0x06 => ("resource busy", Blame::Busy),
-            0x07 => ("card memory error", Blame::Exhausted),
-            0x08 => ("limit exceeded", Blame::Exhausted),
-            0x09 => ("bad resource state", Blame::Card),
-            0x0a => ("index out of range", Blame::Card),
-            0x0b => ("corrupt firmware image", Blame::Card),
-            0x10 => ("QP in another state", Blame::Request),
-            0x20 => ("bad segment", Blame::Request),
-            0x21 => ("region has windows bound", Blame::Busy),
-            0x22 => ("no memory on the card", Blame::Card),
-            0x30 => ("bad management packet", Blame::Request),
-            0x40 => ("more completions than the new size", Blame::Exhausted),
-            _ => ("unknown status", Blame::Card),
+            0x01 => ("internal error", ErrorClass::Internal),
+            0x02 => ("unsupported operation", ErrorClass::Internal),
+            0x03 => ("bad parameter", ErrorClass::Invalid),
+            0x04 => ("bad system state", ErrorClass::Internal),
+            0x05 => ("reserved or unallocated resource", ErrorClass::Internal),
+            0x06 => ("resource busy", ErrorClass::Busy),
+            0x07 => ("card memory error", ErrorClass::NoResources),
+            0x08 => ("limit exceeded", ErrorClass::NoResources),
+            0x09 => ("bad resource state", ErrorClass::Internal),
+            0x0a => ("index out of range", ErrorClass::Internal),
+            0x0b => ("corrupt firmware image", ErrorClass::Internal),
+            0x10 => ("QP in another state", ErrorClass::Invalid),
+            0x20 => ("bad segment", ErrorClass::Invalid),
+            0x21 => ("region has windows bound", ErrorClass::Busy),
+            0x22 => ("no memory on the card", ErrorClass::Internal),
+            0x30 => ("bad management packet", ErrorClass::Invalid),
+            0x40 => (
+                "more completions than the new size",
+                ErrorClass::NoResources,
+            ),
+            _ => ("unknown status", ErrorClass::Internal),
         }
     }
 }
@@ -130,11 +115,11 @@ fields! {
     TOKEN = 0x14[31:16];
     /// Valid once [`GO`] has cleared.
     pub(crate) STATUS = 0x18[31:24];
-    /// The firmware owns the command register.
+    /// The firmware owns the HCR.
     pub(crate) GO = 0x18[23:23];
     /// Report the outcome as an event.
     EVENT = 0x18[22:22];
-    VARIANT = 0x18[15:12];
+    OP_MODIFIER = 0x18[15:12];
     OPCODE = 0x18[11:0];
 }
 
@@ -143,18 +128,18 @@ fields! {
 pub(crate) struct Command {
     pub(crate) opcode: Opcode,
     /// The opcode modifier.
-    pub(crate) variant: u8,
+    pub(crate) op_modifier: u8,
     /// The input modifier: mostly the number of an object.
-    pub(crate) subject: u32,
+    pub(crate) in_modifier: u32,
 }
 
 impl Opcode {
-    /// This command, applied to `subject`.
-    pub(crate) const fn on(self, subject: u32) -> Command {
+    /// This command, applied to `in_modifier`.
+    pub(crate) const fn on(self, in_modifier: u32) -> Command {
         Command {
             opcode: self,
-            variant: 0,
-            subject,
+            op_modifier: 0,
+            in_modifier,
         }
     }
 }
@@ -166,25 +151,27 @@ impl From<Opcode> for Command {
 }
 
 impl Command {
-    pub(crate) const fn variant(self, variant: u8) -> Self {
-        Self { variant, ..self }
+    pub(crate) const fn op_modifier(self, op_modifier: u8) -> Self {
+        Self {
+            op_modifier,
+            ..self
+        }
     }
 
-    /// The words of the command register. Without a `token` the caller polls for the outcome.
-    #[inline]
+    /// The words of the HCR. Without a `token` the caller polls for the outcome.
     pub(crate) fn words(self, input: u64, output: u64, token: Option<u16>) -> [u32; 7] {
         let [input_high, input_low] = split(input);
         let [output_high, output_low] = split(output);
         [
             input_high,
             input_low,
-            self.subject,
+            self.in_modifier,
             output_high,
             output_low,
             TOKEN.place(token.unwrap_or(u16::MAX).into()),
             GO.place(1)
                 | EVENT.place(token.is_some().into())
-                | VARIANT.place(self.variant.into())
+                | OP_MODIFIER.place(self.op_modifier.into())
                 | OPCODE.place(self.opcode as u32),
         ]
     }

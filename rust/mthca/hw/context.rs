@@ -1,105 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The mailboxes that describe regions, EQs, CQs, SRQs and ports to the firmware.
+//! The mailboxes that describe EQs, CQs, SRQs and ports to the firmware.
 
 use super::{
-    block::{fields, Block, Field, Words},
     chip::Mode,
     firmware::Limits,
-    geometry::{Shape, SEGMENT},
+    wq::{WqLayout, SEGMENT},
 };
+use mad::{fields, Block, Field, Words};
 
 /// Any of these contexts.
 pub(crate) type Context = Block<0x40>;
 
-/// What a region allows besides local reads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Rights {
-    pub(crate) local_write: bool,
-    pub(crate) remote_read: bool,
-    pub(crate) remote_write: bool,
-    pub(crate) atomic: bool,
-}
-
-impl Rights {
-    /// Lets the card write, but no peer.
-    pub(crate) const LOCAL: Self = Self {
-        local_write: true,
-        remote_read: false,
-        remote_write: false,
-        atomic: false,
-    };
-}
-
-/// The addresses that a region covers, and how they map to the bus.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Span {
-    pub(crate) start: u64,
-    pub(crate) length: u64,
-    pub(crate) log_page: u32,
-}
-
-impl Span {
-    /// The card's least and largest page.
-    pub(crate) const LOG_PAGES: core::ops::RangeInclusive<u32> = 12..=31;
-
-    /// Every bus address.
-    pub(crate) const EVERYTHING: Self = Self {
-        start: 0,
-        length: u64::MAX,
-        log_page: 12,
-    };
-}
-
-/// An entry of the memory protection table. Without `translations`, addresses are bus addresses.
-#[inline]
-pub(crate) fn region(
-    tag: u32,
-    pd: u32,
-    rights: Rights,
-    span: Span,
-    translations: Option<u64>,
-) -> Context {
-    fields! {
-        SOFTWARE_OWNED = 0x00[31:28];
-        MEMORY_IO = 0x00[17:17];
-        ATOMIC = 0x00[14:14];
-        REMOTE_WRITE = 0x00[13:13];
-        REMOTE_READ = 0x00[12:12];
-        LOCAL_WRITE = 0x00[11:11];
-        LOCAL_READ = 0x00[10:10];
-        PHYSICAL = 0x00[9:9];
-        /// As opposed to a memory window.
-        REGION = 0x00[8:8];
-        LOG_PAGE = 0x04[4:0];
-        TAG = 0x08[31:0];
-        PD = 0x0c[23:0];
-    }
-    *Context::default()
-        .set(SOFTWARE_OWNED, 0xfu32)
-        .set(MEMORY_IO, true)
-        .set(REGION, true)
-        .set(LOCAL_READ, true)
-        .set(LOCAL_WRITE, rights.local_write)
-        .set(REMOTE_READ, rights.remote_read)
-        .set(REMOTE_WRITE, rights.remote_write)
-        .set(ATOMIC, rights.atomic)
-        .set(PHYSICAL, translations.is_none())
-        .set(
-            LOG_PAGE,
-            span.log_page.saturating_sub(*Span::LOG_PAGES.start()),
-        )
-        .set(TAG, tag)
-        .set(PD, pd)
-        .set64(0x10, span.start)
-        .set64(0x18, span.length)
-        .set64(0x2c, translations.unwrap_or(0))
-}
-
 /// Where a queue's entries are and who may ring its doorbell. The entries start at address zero
-/// of the region that `lkey` names.
+/// of the MR that `lkey` names.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Home {
+pub(crate) struct QueueBuffer {
     pub(crate) pd: u32,
     pub(crate) lkey: u32,
     pub(crate) uar: u32,
@@ -107,7 +23,7 @@ pub(crate) struct Home {
 
 // EQ and CQ contexts begin alike.
 fields! {
-    /// The queue's address goes through its region's translations.
+    /// The queue's address goes through its MR's MTT entries.
     TRANSLATED = 0x00[18:18];
     LOG_ENTRIES = 0x0c[28:24];
     UAR = 0x0c[23:0];
@@ -120,7 +36,7 @@ pub(crate) fn msix_interrupt(index: u8) -> u8 {
 }
 
 /// The context of an armed EQ that raises `interrupt`.
-pub(crate) fn eq(mode: Mode, home: Home, entries: u32, interrupt: u8) -> Context {
+pub(crate) fn eq(mode: Mode, queue_buffer: QueueBuffer, entries: u32, interrupt: u8) -> Context {
     fields! {
         HARDWARE_OWNED = 0x00[24:24];
         MEM_FREE = 0x00[11:11];
@@ -136,10 +52,14 @@ pub(crate) fn eq(mode: Mode, home: Home, entries: u32, interrupt: u8) -> Context
         .set(ARMED, true)
         .set(LOG_ENTRIES, entries.trailing_zeros())
         .set(INTERRUPT, interrupt)
-        .set(LKEY, home.lkey);
+        .set(LKEY, queue_buffer.lkey);
     *match mode {
-        Mode::Tavor => context.set(UAR, home.uar).set(TAVOR_PD, home.pd),
-        Mode::MemFree => context.set(MEM_FREE, true).set(MEM_FREE_PD, home.pd),
+        Mode::Tavor => context
+            .set(UAR, queue_buffer.uar)
+            .set(TAVOR_PD, queue_buffer.pd),
+        Mode::MemFree => context
+            .set(MEM_FREE, true)
+            .set(MEM_FREE_PD, queue_buffer.pd),
     }
 }
 
@@ -147,7 +67,7 @@ pub(crate) fn eq(mode: Mode, home: Home, entries: u32, interrupt: u8) -> Context
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cq {
     pub(crate) number: u32,
-    pub(crate) home: Home,
+    pub(crate) queue_buffer: QueueBuffer,
     pub(crate) entries: u32,
     pub(crate) completion_eq: u32,
     pub(crate) error_eq: u32,
@@ -166,12 +86,12 @@ impl Cq {
             CONSUMER_RECORD = 0x34[31:0];
             ARM_RECORD = 0x38[31:0];
         }
-        *cq_buffer(self.home.lkey, self.entries)
+        *cq_buffer(self.queue_buffer.lkey, self.entries)
             .set(TRANSLATED, true)
-            .set(UAR, self.home.uar)
+            .set(UAR, self.queue_buffer.uar)
             .set(ERROR_EQ, self.error_eq)
             .set(COMPLETION_EQ, self.completion_eq)
-            .set(PD, self.home.pd)
+            .set(PD, self.queue_buffer.pd)
             .set(NUMBER, self.number)
             .set(CONSUMER_RECORD, self.consumer_record)
             .set(ARM_RECORD, self.arm_record)
@@ -186,8 +106,14 @@ pub(crate) fn cq_buffer(lkey: u32, entries: u32) -> Context {
 }
 
 /// The context of a new SRQ.
-pub(crate) fn srq(mode: Mode, number: u32, home: Home, shape: &Shape, record: u32) -> Context {
-    let log_segments = shape.log_stride - SEGMENT.trailing_zeros();
+pub(crate) fn srq(
+    mode: Mode,
+    number: u32,
+    queue_buffer: QueueBuffer,
+    layout: &WqLayout,
+    record: u32,
+) -> Context {
+    let log_segments = layout.log_stride - SEGMENT.trailing_zeros();
     match mode {
         Mode::Tavor => {
             fields! {
@@ -198,9 +124,9 @@ pub(crate) fn srq(mode: Mode, number: u32, home: Home, shape: &Shape, record: u3
             }
             *Context::default()
                 .set(SEGMENTS, 1u32 << log_segments)
-                .set(PD, home.pd)
-                .set(LKEY, home.lkey)
-                .set(UAR, home.uar)
+                .set(PD, queue_buffer.pd)
+                .set(LKEY, queue_buffer.lkey)
+                .set(UAR, queue_buffer.uar)
         }
         Mode::MemFree => {
             fields! {
@@ -214,16 +140,16 @@ pub(crate) fn srq(mode: Mode, number: u32, home: Home, shape: &Shape, record: u3
                 PD = 0x18[23:0];
             }
             *Context::default()
-                .set(LOG_ENTRIES, shape.entries.trailing_zeros())
+                .set(LOG_ENTRIES, layout.entries.trailing_zeros())
                 .set(NUMBER, number)
-                .set(LKEY, home.lkey)
+                .set(LKEY, queue_buffer.lkey)
                 .set(RECORD, record)
                 .set(LOG_SEGMENTS, log_segments)
-                .set(UAR, home.uar)
+                .set(UAR, queue_buffer.uar)
                 // The only value that cards are known to work with. Every EQ of this driver
                 // handles every event, so it does not matter which one that is.
                 .set(EQ, 1u32)
-                .set(PD, home.pd)
+                .set(PD, queue_buffer.pd)
         }
     }
 }

@@ -3,17 +3,17 @@
 //! What the firmware says about itself and the card, checked for sense.
 
 use super::{
-    block::{Block, Field, Words},
     chip::{Chip, Mode},
-    geometry::{MAX_DESCRIPTOR, SEGMENT, UD_SEGMENTS},
+    wq::{MAX_DESCRIPTOR, SEGMENT, UD_SEGMENTS},
 };
+use mad::{Block, Field, Words};
 
 /// The reply to any of the QUERY commands here.
 pub(crate) type Reply = Block<0x100>;
 
 /// Names a value in a reply that no working card reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Nonsense(pub(crate) &'static str);
+pub(crate) struct BadReply(pub(crate) &'static str);
 
 /// The size of BAR0.
 pub(crate) const REGISTER_SPACE: usize = 1 << 20;
@@ -33,7 +33,7 @@ impl Version {
     }
 }
 
-/// Where in BAR2 commands can be posted without waiting for the command register.
+/// Where in BAR2 commands can be posted without waiting for the HCR.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CommandDoorbell {
     /// An address on the card's side of the bus; only its low bits mean anything to the host.
@@ -94,7 +94,7 @@ pub(crate) fn local_memory_start(reply: &Reply) -> u64 {
 }
 
 /// What the first word of the error buffer says has happened.
-pub(crate) fn catastrophe(first_word: u32) -> &'static str {
+pub(crate) fn catastrophic_error(first_word: u32) -> &'static str {
     match first_word >> 24 {
         0 => "internal error",
         3 => "uplink bus error",
@@ -163,9 +163,9 @@ pub(crate) struct Reserved {
     pub(crate) srqs: u32,
     pub(crate) cqs: u32,
     pub(crate) eqs: u32,
-    pub(crate) regions: u32,
+    pub(crate) mpts: u32,
     /// Segments in Tavor mode, single entries on a mem-free card.
-    pub(crate) translations: u32,
+    pub(crate) mtts: u32,
     pub(crate) pds: u32,
     pub(crate) uars: u32,
 }
@@ -174,11 +174,11 @@ pub(crate) struct Reserved {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct EntrySizes {
     pub(crate) qp: u32,
-    pub(crate) extended_qp: u32,
+    pub(crate) eqp: u32,
     pub(crate) srq: u32,
     pub(crate) cq: u32,
     pub(crate) eq: u32,
-    pub(crate) region: u32,
+    pub(crate) mpt: u32,
     pub(crate) uar_scratch: u32,
 }
 
@@ -194,7 +194,7 @@ pub(crate) struct Limits {
     pub(crate) max_cqe: u32,
     pub(crate) max_sge: u32,
     pub(crate) max_srq_sge: u32,
-    /// The largest work request, in bytes.
+    /// The largest WQE, in bytes.
     pub(crate) max_descriptor: u32,
     /// RDMA reads and atomics that one QP may have outstanding as the requester.
     pub(crate) max_initiator_depth: u32,
@@ -218,7 +218,7 @@ pub(crate) struct Limits {
 }
 
 impl Limits {
-    pub(crate) fn parse(reply: &Reply, chip: Chip) -> Result<Self, Nonsense> {
+    pub(crate) fn parse(reply: &Reply, chip: Chip) -> Result<Self, BadReply> {
         let byte = |offset: usize| reply.0[offset];
         let half = |offset| u32::from(u16::from_be_bytes(reply.bytes(offset)));
         let low = |offset| 1u32 << (byte(offset) & 0xf);
@@ -235,7 +235,7 @@ impl Limits {
         let mut max_srq_wr = power(byte(0x10), 16, "SRQ size")?;
         let mut max_sge = u32::from(byte(0x51));
         let mut max_descriptor = half(0x52).min(MAX_DESCRIPTOR);
-        let mut region = 64;
+        let mut mpt = 64;
         match chip.mode() {
             Mode::Tavor => {
                 max_wr -= 1;
@@ -245,7 +245,7 @@ impl Limits {
             Mode::MemFree => {
                 max_sge = max_sge.min(byte(0x55).into());
                 max_descriptor = max_descriptor.min(half(0x56));
-                region = entry(0x92, "MPT entry size")?;
+                mpt = entry(0x92, "MPT entry size")?;
             }
         }
 
@@ -269,14 +269,14 @@ impl Limits {
                 srqs: high(0x14),
                 cqs: low(0x1a),
                 eqs: low(0x1e),
-                regions: low(0x22),
-                translations: high(0x20),
+                mpts: low(0x22),
+                mtts: high(0x20),
                 pds: (byte(0x64) >> 4).into(),
                 uars: (byte(0x48) >> 4).into(),
             },
             entry: EntrySizes {
                 qp: entry(0x82, "QP context size")?,
-                extended_qp: half(0x86),
+                eqp: half(0x86),
                 srq: if has_srqs {
                     entry(0x8c, "SRQ context size")?
                 } else {
@@ -284,7 +284,7 @@ impl Limits {
                 },
                 cq: entry(0x8a, "CQ context size")?,
                 eq: entry(0x88, "EQ context size")?,
-                region,
+                mpt,
                 uar_scratch: half(0x8e),
             },
             srqs: if has_srqs {
@@ -327,6 +327,6 @@ impl Limits {
     }
 }
 
-fn require(sensible: bool, what: &'static str) -> Result<(), Nonsense> {
-    sensible.then_some(()).ok_or(Nonsense(what))
+fn require(sensible: bool, what: &'static str) -> Result<(), BadReply> {
+    sensible.then_some(()).ok_or(BadReply(what))
 }

@@ -3,62 +3,62 @@
 //! Dividing the card's context memory among its tables.
 
 use super::{
-    block::{Block, Field},
     chip::{Chip, Mode},
     firmware::{Feature, Limits, ICM_PAGE},
 };
 use core::{cmp::Reverse, ops::Range};
+use mad::{Block, Field};
 
 /// EQs that the driver asks for: as many as one word of the arm register covers.
 pub(crate) const EQS: u32 = 32;
 /// Protection domains. They take no memory.
 pub(crate) const PDS: u32 = 1 << 15;
 /// The bytes of doorbell records that each UAR has on a mem-free card.
-pub(crate) const RECORD_BYTES: u32 = 1 << 18;
-/// The bytes of one translation entry.
-pub(crate) const TRANSLATION: u32 = 8;
+pub(crate) const UARC_BYTES: u32 = 1 << 18;
+/// The bytes of one MTT entry.
+pub(crate) const MTT_BYTES: u32 = 8;
 
-const RESPONSE_BYTES: u32 = 32;
-const GROUP_BYTES: u32 = 256;
-const ADDRESS_BYTES: u32 = 32;
+const RDB_BYTES: u32 = 32;
+const MGM_BYTES: u32 = 256;
+const UDAV_BYTES: u32 = 32;
 
 /// A table in context memory. Tables of equal size are laid out in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Table {
     Qp,
     /// End-to-end contexts, for the reliable datagram service that Linux does not offer.
-    Ee,
+    Eec,
     Srq,
     Cq,
-    ExtendedQp,
-    ExtendedEe,
+    Eqp,
+    Eeec,
     Eq,
     /// The state of incoming RDMA reads and atomics (RDB), with one entry for each QP.
-    Responses,
+    Rdb,
     /// Multicast groups: a hash table, then as many overflow entries.
-    Groups,
+    Mgm,
     /// Memory regions (MPT).
-    Regions,
+    Mpt,
     /// Segments of page addresses (MTT).
-    Translations,
+    Mtt,
     UarScratch,
     /// Address vectors, in Tavor mode.
-    Addresses,
+    Udav,
     /// Doorbell records, on a mem-free card.
-    Records,
+    Uarc,
 }
 
-const TABLES: usize = Table::Records as usize + 1;
+const TABLES: usize = Table::Uarc as usize + 1;
 
 /// The tables whose size the administrator chooses, and by which module parameter.
 const PARAMETERS: [(Table, &str); 7] = [
-    (Table::Responses, "rdb_per_qp or num_qp"),
-    (Table::Addresses, "num_udav"),
-    (Table::Groups, "num_mcg"),
+    (Table::Rdb, "rdb_per_qp or num_qp"),
+    (Table::Udav, "num_udav"),
+    (Table::Mgm, "num_mcg"),
     (Table::Cq, "num_cq"),
-    (Table::Regions, "num_mpt"),
+    (Table::Mpt, "num_mpt"),
     (Table::Qp, "num_qp"),
-    (Table::Translations, "num_mtt"),
+    (Table::Mtt, "num_mtt"),
 ];
 
 impl Table {
@@ -71,14 +71,14 @@ impl Table {
 
 /// The sizes that the administrator asks for. The counts are powers of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Request {
+pub(crate) struct TableSizes {
     pub(crate) qps: u32,
-    pub(crate) responses_per_qp: u32,
+    pub(crate) rdb_per_qp: u32,
     pub(crate) cqs: u32,
-    pub(crate) groups: u32,
-    pub(crate) regions: u32,
-    pub(crate) segments: u32,
-    pub(crate) addresses: u32,
+    pub(crate) mgms: u32,
+    pub(crate) mpts: u32,
+    pub(crate) mtt_segments: u32,
+    pub(crate) udavs: u32,
     pub(crate) log_segment_entries: u32,
 }
 
@@ -90,9 +90,9 @@ pub(crate) fn round_count(value: i32, default: i32) -> i32 {
     }
 }
 
-/// Why a [`Request`] cannot be met.
+/// Why a [`TableSizes`] cannot be met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Unfit {
+pub(crate) enum ProfileError {
     /// This count leaves nothing beside what the firmware reserves, or cannot be expressed.
     Count(&'static str),
     /// The tables are larger than the card's context memory. The parameter `largest` takes most.
@@ -103,7 +103,7 @@ pub(crate) enum Unfit {
     },
 }
 
-/// The place and shape of one table.
+/// The place and layout of one table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Extent {
     pub(crate) base: u64,
@@ -114,7 +114,6 @@ pub(crate) struct Extent {
 
 impl Extent {
     /// The address of entry `index`.
-    #[inline]
     pub(crate) fn address(&self, index: u32) -> u64 {
         self.base
             .wrapping_add(u64::from(index) * u64::from(self.entry))
@@ -133,8 +132,8 @@ pub(crate) struct Profile {
     page: u32,
     /// The sum of the tables' sizes.
     pub(crate) bytes: u64,
-    pub(crate) responses_per_qp: u32,
-    /// Translation segments at the start of their table that belong to the firmware.
+    pub(crate) rdb_per_qp: u32,
+    /// MTT segments at the start of their table that belong to the firmware.
     pub(crate) reserved_segments: u32,
     /// The first of the four QPs that serve as QP0 and QP1 of the two ports.
     pub(crate) first_special_qp: u32,
@@ -145,7 +144,6 @@ pub(crate) struct Profile {
 impl core::ops::Index<Table> for Profile {
     type Output = Extent;
 
-    #[inline]
     fn index(&self, table: Table) -> &Extent {
         &self.extents[table as usize]
     }
@@ -162,64 +160,60 @@ impl Profile {
     pub(crate) fn plan(
         chip: Chip,
         limits: &Limits,
-        request: &Request,
+        wanted: &TableSizes,
         memory: Range<u64>,
         page: u32,
-    ) -> Result<Self, Unfit> {
+    ) -> Result<Self, ProfileError> {
         let mode = chip.mode();
         let reserved = &limits.reserved;
         let uars = (limits.uar_bytes / u64::from(page)) as u32;
         let first_special_qp = reserved.qps.next_multiple_of(2);
 
-        let segment = TRANSLATION << request.log_segment_entries;
-        let (segment, reserved_segments, addresses, records) = match mode {
+        let segment = MTT_BYTES << wanted.log_segment_entries;
+        let (segment, reserved_segments, udavs, records) = match mode {
             // INIT_HCA has no way to say that a segment is smaller than 64 bytes.
-            Mode::Tavor => (segment.max(64), reserved.translations, request.addresses, 0),
+            Mode::Tavor => (segment.max(64), reserved.mtts, wanted.udavs, 0),
             Mode::MemFree => {
                 // The firmware's entries and the driver's must not share a cache line.
-                let bytes = (reserved.translations * TRANSLATION).next_multiple_of(64);
+                let bytes = (reserved.mtts * MTT_BYTES).next_multiple_of(64);
                 (
                     segment,
                     ((bytes - 1) >> segment.trailing_zeros()) + 1,
                     0,
-                    RECORD_BYTES,
+                    UARC_BYTES,
                 )
             }
         };
 
         let check = |name, count: u32, above, most| {
             let fits = count > above && count <= most && count.is_power_of_two();
-            fits.then_some(()).ok_or(Unfit::Count(name))
+            fits.then_some(()).ok_or(ProfileError::Count(name))
         };
         let firmwares_segments = reserved_segments.next_power_of_two();
-        check("num_qp", request.qps, first_special_qp + 4, 1 << 24)?;
-        check("rdb_per_qp", request.responses_per_qp, 0, 128)?;
-        check("num_cq", request.cqs, reserved.cqs, 1 << 24)?;
-        check("num_mcg", request.groups, 1, 1 << 16)?;
-        check("num_mpt", request.regions, reserved.regions, 1 << 24)?;
-        check("num_mtt", request.segments, firmwares_segments, 1 << 26)?;
+        check("num_qp", wanted.qps, first_special_qp + 4, 1 << 24)?;
+        check("rdb_per_qp", wanted.rdb_per_qp, 0, 128)?;
+        check("num_cq", wanted.cqs, reserved.cqs, 1 << 24)?;
+        check("num_mcg", wanted.mgms, 1, 1 << 16)?;
+        check("num_mpt", wanted.mpts, reserved.mpts, 1 << 24)?;
+        check("num_mtt", wanted.mtt_segments, firmwares_segments, 1 << 26)?;
         check("the number of UARs", uars, reserved.uars + 1, 1 << 24)?;
         check("the number of EQs", EQS, reserved.eqs + 2, EQS)?;
 
         let sizes = &limits.entry;
         let mut extents = [Extent::default(); TABLES];
         for (table, count, entry) in [
-            (Table::Qp, request.qps, sizes.qp),
+            (Table::Qp, wanted.qps, sizes.qp),
             (Table::Srq, limits.srqs, sizes.srq),
-            (Table::Cq, request.cqs, sizes.cq),
-            (Table::ExtendedQp, request.qps, sizes.extended_qp),
+            (Table::Cq, wanted.cqs, sizes.cq),
+            (Table::Eqp, wanted.qps, sizes.eqp),
             (Table::Eq, EQS, sizes.eq),
-            (
-                Table::Responses,
-                request.qps,
-                request.responses_per_qp * RESPONSE_BYTES,
-            ),
-            (Table::Groups, request.groups, GROUP_BYTES),
-            (Table::Regions, request.regions, sizes.region),
-            (Table::Translations, request.segments, segment),
+            (Table::Rdb, wanted.qps, wanted.rdb_per_qp * RDB_BYTES),
+            (Table::Mgm, wanted.mgms, MGM_BYTES),
+            (Table::Mpt, wanted.mpts, sizes.mpt),
+            (Table::Mtt, wanted.mtt_segments, segment),
             (Table::UarScratch, uars, sizes.uar_scratch),
-            (Table::Addresses, addresses, ADDRESS_BYTES),
-            (Table::Records, uars, records),
+            (Table::Udav, udavs, UDAV_BYTES),
+            (Table::Uarc, uars, records),
         ] {
             let bytes = u64::from(count) * u64::from(entry);
             extents[table as usize] = Extent {
@@ -241,7 +235,7 @@ impl Profile {
         let needed = extents.iter().map(|extent| extent.bytes).sum();
         let available = memory.end.saturating_sub(memory.start);
         if needed > available {
-            return Err(Unfit::Memory {
+            return Err(ProfileError::Memory {
                 needed,
                 available,
                 largest: largest_parameter(&extents),
@@ -260,10 +254,10 @@ impl Profile {
             mode,
             page,
             bytes: needed,
-            responses_per_qp: request.responses_per_qp,
+            rdb_per_qp: wanted.rdb_per_qp,
             reserved_segments,
             first_special_qp,
-            fast_keys: chip == Chip::Sinai && request.regions <= 1 << 23,
+            fast_keys: chip == Chip::Sinai && wanted.mpts <= 1 << 23,
         })
     }
 
@@ -289,16 +283,16 @@ impl Profile {
 
         for (table, offset) in [
             (Table::Qp, 0x30),
-            (Table::Ee, 0x40),
+            (Table::Eec, 0x40),
             (Table::Srq, 0x48),
             (Table::Cq, 0x50),
-            (Table::ExtendedQp, 0x60),
-            (Table::ExtendedEe, 0x70),
+            (Table::Eqp, 0x60),
+            (Table::Eeec, 0x70),
             (Table::Eq, 0x80),
-            (Table::Responses, 0x90),
-            (Table::Groups, 0xc0),
-            (Table::Regions, 0xf0),
-            (Table::Translations, 0x100),
+            (Table::Rdb, 0x90),
+            (Table::Mgm, 0xc0),
+            (Table::Mpt, 0xf0),
+            (Table::Mtt, 0x100),
             (Table::UarScratch, 0x130),
         ] {
             mailbox.set64(offset, self[table].base);
@@ -309,13 +303,13 @@ impl Profile {
             (Table::Srq, 0x4c),
             (Table::Cq, 0x54),
             (Table::Eq, 0x84),
-            (Table::Groups, 0xd8),
-            (Table::Regions, 0xf8),
+            (Table::Mgm, 0xd8),
+            (Table::Mpt, 0xf8),
         ] {
             mailbox.set(Field::bits(offset, 7, 0), self[table].log_count());
         }
         mailbox
-            .set(Field::bits(0xd0, 15, 0), GROUP_BYTES.trailing_zeros())
+            .set(Field::bits(0xd0, 15, 0), MGM_BYTES.trailing_zeros())
             .set(Field::bits(0xd4, 15, 0), self.group_buckets())
             .set(
                 Field::bits(0x128, 7, 0),
@@ -324,16 +318,16 @@ impl Profile {
 
         match self.mode {
             Mode::Tavor => {
-                let segment = self[Table::Translations].entry;
+                let segment = self[Table::Mtt].entry;
                 mailbox.set(Field::bits(0xf8, 23, 16), (segment / 64).trailing_zeros())
             }
             Mode::MemFree => mailbox
                 .set(
                     Field::bits(0x128, 23, 16),
-                    (RECORD_BYTES / ICM_PAGE as u32).trailing_zeros(),
+                    (UARC_BYTES / ICM_PAGE as u32).trailing_zeros(),
                 )
-                .set(Field::bits(0x128, 15, 8), self[Table::Records].log_count())
-                .set64(0x138, self[Table::Records].base),
+                .set(Field::bits(0x128, 15, 8), self[Table::Uarc].log_count())
+                .set64(0x138, self[Table::Uarc].base),
         };
     }
 
@@ -344,7 +338,7 @@ impl Profile {
 
     /// The size of the multicast hash table.
     pub(crate) fn group_buckets(&self) -> u32 {
-        self[Table::Groups].count / 2
+        self[Table::Mgm].count / 2
     }
 
     /// The card's number for QP0 or QP1 of `port`.

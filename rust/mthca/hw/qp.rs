@@ -2,10 +2,8 @@
 
 //! QP states, the commands that change them, and the QP context.
 
-use super::{
-    block::{fields, Block, Field},
-    command::Opcode,
-};
+use super::command::Opcode;
+use mad::{fields, Block};
 
 /// The transport service of a QP, by the card's code for it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,7 +12,7 @@ pub(crate) enum Service {
     Uc = 1,
     Ud = 3,
     /// QP0 and QP1: the driver builds the packets' headers.
-    Management = 7,
+    Mlx = 7,
 }
 
 /// The state of a QP, by the card's code for it.
@@ -131,7 +129,7 @@ fields! {
     pub(crate) STATE = 0x08[31:28];
     pub(crate) SERVICE = 0x08[18:16];
     pub(crate) MIGRATION = 0x08[12:11];
-    /// Lets a work request ask for an event of its own.
+    /// Lets a WQE ask for an event of its own.
     pub(crate) DESCRIPTOR_EVENTS = 0x08[8:8];
     pub(crate) TAVOR_SCHEDULE_QUEUE = 0x0c[3:0];
     pub(crate) MTU = 0x10[31:29];
@@ -169,7 +167,7 @@ fields! {
     pub(crate) SIGNAL_ALL_RECVS = 0x98[3:3];
     pub(crate) RNR_TIMER = 0x9c[28:24];
     pub(crate) RECV_PSN = 0x9c[23:0];
-    pub(crate) RESPONSES = 0xa0[31:0];
+    pub(crate) RDB_BASE = 0xa0[31:0];
     pub(crate) RECV_CQ = 0xa4[23:0];
     pub(crate) RECV_RECORD = 0xac[31:0];
     pub(crate) QKEY = 0xb0[31:0];

@@ -4,11 +4,14 @@
 
 use super::{hca::Hca, pd::Pd, port::Ports};
 use crate::{
-    hw::address::{Global, Path, Rates},
+    hw::av::{Path, Rates},
     transport::family::Family,
 };
-use kernel::{prelude::*, sync::Arc};
-use rdma::{AddressVector, Gid, GlobalRoute, Lid, PortNumber, Rate};
+use kernel::{
+    prelude::*,
+    sync::{atomic::Relaxed, Arc},
+};
+use rdma::{AddressVector, Lid, PortNumber, Rate};
 
 /// Converts the paths of one adapter, whose links' rates matter to that.
 pub(crate) struct Paths<'a, F: Family> {
@@ -34,13 +37,7 @@ impl<F: Family> Paths<'_, F> {
             sl: address.sl,
             path_bits: address.path_bits,
             rate: self.rates(address.port)?.encode(wanted),
-            global: address.global.map(|route| Global {
-                dgid: route.destination.0,
-                flow_label: route.flow_label,
-                sgid_index: route.source_index,
-                hop_limit: route.hop_limit,
-                traffic_class: route.traffic_class,
-            }),
+            global: address.global,
         };
         path.is_valid(self.hca.limits.gids)
             .then_some(path)
@@ -54,14 +51,7 @@ impl<F: Family> Paths<'_, F> {
             path_bits: path.path_bits,
             sl: path.sl,
             rate: Rate::from_multiple(self.rates(port)?.decode(path.rate)),
-            global: path.global.map(|global| GlobalRoute {
-                destination: Gid(global.dgid),
-                source: Gid::default(),
-                source_index: global.sgid_index,
-                flow_label: global.flow_label,
-                hop_limit: global.hop_limit,
-                traffic_class: global.traffic_class,
-            }),
+            global: path.global,
             ..AddressVector::default()
         })
     }
@@ -69,27 +59,21 @@ impl<F: Family> Paths<'_, F> {
 
 /// Where the kernel's datagrams go. libmthca makes its own. Nothing here sleeps.
 pub(crate) struct Ah<F: Family> {
-    pub(super) destination: F::Destination,
+    pub(super) destination: F::AvRef,
     pub(super) path: Path,
-    pub(super) sgid: [u8; 16],
+
     port: PortNumber,
 }
 
 impl<F: Family> Ah<F> {
     pub(crate) fn new(paths: &Paths<'_, F>, pd: &Pd<F>, address: &AddressVector) -> Result<Self> {
         let path = paths.encode(address)?;
-        let vector = path.vector(pd.number(), address.port.0, paths.hca.limits.gids);
-        let on_card = pd.for_management.load() == 0;
+        let av = path.av(pd.number(), address.port.0, paths.hca.limits.gids);
+        let on_card = !pd.for_management.load(Relaxed);
         Ok(Self {
-            destination: paths
-                .hca
-                .family
-                .destination(&vector, pd.bus_key()?, on_card)?,
+            destination: paths.hca.family.destination(&av, pd.bus_key()?, on_card)?,
             path,
-            sgid: address
-                .global
-                .map(|route| route.source.0)
-                .unwrap_or_default(),
+
             port: address.port,
         })
     }

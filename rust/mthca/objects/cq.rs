@@ -1,103 +1,47 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues.
-
-mod poll;
-
-pub(super) use poll::{Member, Poller, Receives};
+//! Completion queues (CQs).
 
 use super::{
-    directory::Directory,
     eq::EventQueue,
-    hca::{Hca, Kind, Number},
+    hca::{Hca, Number, ObjectType},
     interrupts::Interrupts,
-    process::{Process, UserRecord},
-    region::Region,
+    kernel_cq::{CqListener, KernelCq},
+    mr::Mr,
+    table::ObjectTable,
+    ucontext::{Ucontext, UserDbRecord},
 };
 use crate::{
     hw::{
         command::Opcode,
-        completion,
-        context::{self, Home},
+        context::{self, QueueBuffer},
+        cqe,
     },
-    transport::{command::Output, family::Family, records::Purpose, ring::Cursor},
+    transport::{command::Output, family::Family},
 };
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{atomic::Atomic, Arc, Mutex},
 };
-use rdma::{Completions, CqHandle, CqInit, QpEvent};
-use support::{
-    new_irq_lock,
-    sync::{lock_irqsave, IrqLock, Word},
-};
-
-/// What the EQs know of a CQ.
-pub(crate) struct Signal<F: Family> {
-    pub(super) handle: CqHandle,
-    /// Completion events so far. Only the CQ's one EQ writes it.
-    events: Word,
-    queue: Option<Arc<KernelQueue<F>>>,
-}
-
-impl<F: Family> Signal<F> {
-    /// Passes a completion event on.
-    #[inline(always)]
-    pub(super) fn raise(&self) {
-        self.events.store(self.events.load().wrapping_add(1));
-        self.handle.completed();
-    }
-
-    /// Stands in for a card that has failed: from now on, polling a kernel CQ flushes its
-    /// outstanding requests. Tells the consumer if there are any, and returns whether there are.
-    pub(super) fn stand_in(&self) -> bool {
-        let Some(queue) = &self.queue else {
-            return false;
-        };
-        let next_drained = || queue.poller.lock().next_drained();
-        while let Some(qp) = next_drained() {
-            qp.report(QpEvent::LastWqeReached);
-        }
-        let waiting = queue.poller.lock().abandon();
-        if waiting {
-            self.handle.completed();
-        }
-        waiting
-    }
-
-    /// Whether a kernel QP has a send, or a receive to be flushed, that is to complete here.
-    pub(super) fn is_owed(&self) -> bool {
-        self.queue
-            .as_ref()
-            .is_some_and(|queue| queue.poller.lock().is_owed())
-    }
-}
-
-/// The part of a CQ that libmthca keeps for those of a process.
-#[pin_data]
-pub(super) struct KernelQueue<F: Family> {
-    #[pin]
-    pub(super) poller: IrqLock<Poller<F>>,
-    pub(super) outlet: poll::Outlet<F>,
-    arm_record: F::Record,
-}
+use rdma::{Completions, CqInit};
+use support::{inline::InlineAtomic, sync::lock_irqsave};
 
 /// Where a process has put the buffer and the doorbell records of a new CQ.
 pub(crate) struct UserCq<'a, F: Family> {
-    pub(crate) process: &'a Process<F>,
+    pub(crate) ucontext: &'a Ucontext<F>,
     pub(crate) pd: u32,
     pub(crate) lkey: u32,
-    pub(crate) consumer_record: UserRecord,
-    pub(crate) arm_record: UserRecord,
+    pub(crate) consumer_record: UserDbRecord,
+    pub(crate) arm_record: UserDbRecord,
 }
 
 enum Buffer<F: Family> {
     Kernel {
-        _region: Region<F>,
+        _mr: Mr<F>,
     },
     User {
-        /// The domain that the card checks the buffer's key against.
+        /// The PD that the card checks the buffer's key against.
         _pd: Arc<Number<F>>,
         entries: Pin<KBox<Mutex<u32>>>,
     },
@@ -106,8 +50,8 @@ enum Buffer<F: Family> {
 /// A CQ. The fields are in the order of teardown.
 pub(crate) struct Cq<F: Family> {
     buffer: Buffer<F>,
-    pub(super) queue: Option<Arc<KernelQueue<F>>>,
-    signal: Arc<Signal<F>>,
+    pub(super) queue: Option<Arc<KernelCq<F>>>,
+    listener: Arc<CqListener<F>>,
     eq: Arc<EventQueue<F>>,
     number: Number<F>,
     /// Whether the card knows the queue.
@@ -123,7 +67,7 @@ fn ring_size<F: Family>(hca: &Hca<F>, wanted: u32) -> Result<u32> {
 }
 
 impl<F: Family> Cq<F> {
-    /// Makes a CQ for `user`, or one for the kernel with its buffer in domain `kernel_pd`. Returns
+    /// Makes a CQ for `user`, or one for the kernel with its buffer in PD `kernel_pd`. Returns
     /// how many completions it holds.
     pub(crate) fn new(
         hca: &Arc<Hca<F>>,
@@ -134,67 +78,66 @@ impl<F: Family> Cq<F> {
     ) -> Result<(Self, u32)> {
         let entries = ring_size(hca, init.entries)?;
         let eq = interrupts.completion_queue(init.vector)?.clone();
-        let number = Number::new(hca, Kind::Cq)?;
+        let number = Number::new(hca, ObjectType::Cq)?;
         let cqn = number.get();
 
-        let (queue, buffer, home, [consumer_record, arm_record]) = match user {
+        let (queue, buffer, queue_buffer, [consumer_record, arm_record]) = match user {
             Some(user) => {
                 let buffer = Buffer::User {
-                    _pd: user.process.pd(user.pd)?,
+                    _pd: user.ucontext.pd(user.pd)?,
                     entries: KBox::pin_init(new_mutex!(entries), GFP_KERNEL)?,
                 };
-                let home = Home {
+                let queue_buffer = QueueBuffer {
                     pd: user.pd,
                     lkey: user.lkey,
-                    uar: user.process.uar(),
+                    uar: user.ucontext.uar(),
                 };
                 (
                     None,
                     buffer,
-                    home,
-                    user.process
-                        .adopt([user.consumer_record, user.arm_record])?,
+                    queue_buffer,
+                    user.ucontext
+                        .map_user_db([user.consumer_record, user.arm_record])?,
                 )
             }
             None => {
-                let queue = KernelQueue::new(hca, cqn, entries)?;
+                let queue = KernelCq::new(hca, cqn, entries)?;
                 let memory = queue.poller.lock().memory();
-                let bytes = (entries * completion::ENTRY) as usize;
-                let region = Region::for_queue(hca, kernel_pd, &memory, bytes, true)?;
-                let home = Home {
+                let bytes = (entries * cqe::SIZE) as usize;
+                let mr = Mr::for_queue(hca, kernel_pd, &memory, bytes, true)?;
+                let queue_buffer = QueueBuffer {
                     pd: kernel_pd,
-                    lkey: region.key(),
+                    lkey: mr.key(),
                     uar: hca.kernel_uar,
                 };
-                let records = [&queue.outlet.record, &queue.arm_record].map(F::record_index);
+                let records = [&queue.doorbell.record, &queue.arm_record].map(F::record_index);
                 (
                     Some(queue),
-                    Buffer::Kernel { _region: region },
-                    home,
+                    Buffer::Kernel { _mr: mr },
+                    queue_buffer,
                     records,
                 )
             }
         };
 
-        let signal = Signal {
-            handle: init.handle,
-            events: Word::new(0),
+        let listener = CqListener {
+            handle: init.handle.clone(),
+            events: Atomic::new(0),
             queue: queue.clone(),
         };
         let mut cq = Self {
             buffer,
             queue,
-            signal: Arc::new(signal, GFP_KERNEL)?,
+            listener: Arc::new(listener, GFP_KERNEL)?,
             eq,
             number,
             live: false,
         };
-        cq.eq.subscribe(cqn, &cq.signal)?;
-        Directory::insert(&hca.listeners, |all| &mut all.cqs, cqn, cq.signal.clone())?;
-
+        cq.eq.subscribe(cqn, &cq.listener)?;
+        ObjectTable::insert(&hca.listeners, |all| &mut all.cqs, cqn, init.handle)?;
         let description = context::Cq {
             number: cqn,
-            home,
+            queue_buffer,
             entries,
             completion_eq: cq.eq.number(),
             error_eq: interrupts.asynchronous_queue(),
@@ -207,7 +150,6 @@ impl<F: Family> Cq<F> {
         Ok((cq, entries - 1))
     }
 
-    #[inline]
     pub(crate) fn number(&self) -> u32 {
         self.number.get()
     }
@@ -221,7 +163,7 @@ impl<F: Family> Cq<F> {
         let size = ring_size(hca, wanted)?;
         let mut entries = entries.lock();
         if size != *entries {
-            let command = Opcode::ResizeCq.on(self.number()).variant(1);
+            let command = Opcode::ResizeCq.on(self.number()).op_modifier(1);
             hca.card
                 .submit(command, &context::cq_buffer(lkey, size).0)?;
             *entries = size;
@@ -229,21 +171,19 @@ impl<F: Family> Cq<F> {
         Ok(size - 1)
     }
 
-    #[inline(always)]
     pub(crate) fn poll(&self, completions: &mut Completions<'_>) -> Result {
         let queue = self.queue.as_deref().ok_or(EOPNOTSUPP)?;
         // SAFETY: Each guard that is created under this one is dropped in its own scope.
-        unsafe { lock_irqsave(&queue.poller) }.poll(&queue.outlet, completions);
+        unsafe { lock_irqsave(&queue.poller) }.poll(&queue.doorbell, completions);
         Ok(())
     }
 
-    #[inline(always)]
     pub(crate) fn arm(&self, solicited_only: bool) -> Result {
         let queue = self.queue.as_deref().ok_or(EOPNOTSUPP)?;
-        let (doorbells, events) = (&self.number.hca.doorbells, self.signal.events.load());
+        let (doorbells, events) = (&self.number.hca.doorbells, self.listener.events.read_once());
         F::arm_cq(
             doorbells,
-            &queue.outlet.record,
+            &queue.doorbell.record,
             &queue.arm_record,
             self.number(),
             events,
@@ -261,20 +201,6 @@ impl<F: Family> Drop for Cq<F> {
                 .reclaim(Opcode::Hw2SwCq.on(number), 0, Output::Mailbox);
         }
         self.eq.unsubscribe(number);
-        let _signal = hca.listeners.lock().cqs.remove(number);
-    }
-}
-
-impl<F: Family> KernelQueue<F> {
-    fn new(hca: &Arc<Hca<F>>, number: u32, entries: u32) -> Result<Arc<Self>> {
-        let record = hca.family.record(Purpose::CqConsumer, number)?;
-        let arm_record = hca.family.record(Purpose::CqArm, number)?;
-        let poller = Poller::new(Cursor::reports(hca.card.device(), entries)?);
-        let queue = pin_init!(Self {
-            poller <- new_irq_lock!(poller, "mthca::Cq"),
-            outlet: poll::Outlet { hca: hca.clone(), number, record },
-            arm_record,
-        });
-        Arc::pin_init(queue, GFP_KERNEL)
+        let _handle = hca.listeners.lock().cqs.remove(number);
     }
 }

@@ -3,24 +3,23 @@
 //! Event queues, and what each event leads to.
 
 use super::{
-    cq::Signal,
-    directory::Directory,
-    hca::{Hca, Kind, Number},
+    hca::{Hca, Number, ObjectType},
+    kernel_cq::CqListener,
+    mr::Mr,
     port::Ports,
-    region::Region,
+    table::ObjectTable,
 };
 use crate::{
-    counters::Counter,
     hw::{
         command::Opcode,
-        context::{self, Home},
-        event::{self, Event, QpChange},
+        context::{self, QueueBuffer},
+        eqe::{self, Event, QpChange},
     },
     transport::{
         card::trace,
         command::{Outcome, Output},
         family::Family,
-        ring::{give_back, is_filled, Cursor, Report},
+        ring::{Cursor, Eqe},
     },
 };
 use kernel::{
@@ -29,11 +28,14 @@ use kernel::{
     sync::{Arc, UniqueArc},
 };
 use rdma::{PortNumber, QpEvent, SrqEvent};
-use support::{new_irq_lock, ratelimited, sync::IrqLock};
+use support::{
+    new_irq_lock, ratelimited,
+    sync::{lock_irqsave, IrqLock},
+};
 
-/// The card hears of consumed entries at least this often.
+/// The card hears of consumed EQEs at least this often.
 const REPORT_INTERVAL: u32 = 32;
-/// Entries that an EQ needs beyond its events, for those that the card has not yet heard of.
+/// EQEs that an EQ needs beyond its events, for those that the card has not yet heard of.
 pub(super) const SPARE_ENTRIES: u32 = 2 * REPORT_INTERVAL;
 
 struct Reader<F: Family> {
@@ -41,8 +43,8 @@ struct Reader<F: Family> {
     consumed: u32,
     completions: u64,
     /// The CQs that report their completions here.
-    cqs: Directory<Arc<Signal<F>>>,
-    /// `consumed`, if an entry was waiting when the watchdog last looked.
+    cqs: ObjectTable<Arc<CqListener<F>>>,
+    /// `consumed`, if an EQE was waiting when the watchdog last looked.
     waiting_at: Option<u32>,
 }
 
@@ -52,15 +54,15 @@ pub(crate) struct EventQueue<F: Family> {
     pub(super) name: &'static str,
     entries: u32,
     ports: Arc<Ports>,
-    // The region goes before the memory that it leads to.
-    _region: Region<F>,
+    // The MR goes before the memory that it leads to.
+    _mr: Mr<F>,
     #[pin]
     reader: IrqLock<Reader<F>>,
     number: Number<F>,
 }
 
 /// What an [`EventQueue`] is to be like.
-pub(super) struct Design {
+pub(super) struct EqParams {
     pub(super) name: &'static str,
     pub(super) entries: u32,
     /// The size of the table of CQs, if they are to report here.
@@ -75,15 +77,15 @@ impl<F: Family> EventQueue<F> {
         hca: &Arc<Hca<F>>,
         ports: &Arc<Ports>,
         pd: u32,
-        design: Design,
+        params: EqParams,
     ) -> Result<Arc<Self>> {
-        let Design {
+        let EqParams {
             name,
             entries,
             cqs,
             interrupt,
-        } = design;
-        let number = Number::new(hca, Kind::Eq)?;
+        } = params;
+        let number = Number::new(hca, ObjectType::Eq)?;
         let too_large = |error| {
             if cqs != 0 && !hca.card.has_failed() {
                 dev_err!(
@@ -93,18 +95,18 @@ impl<F: Family> EventQueue<F> {
             }
             error
         };
-        let cqs = Directory::new(cqs).map_err(too_large)?;
-        let cursor = Cursor::reports(hca.card.device(), entries).map_err(too_large)?;
-        let bytes = (entries * event::ENTRY) as usize;
-        let region = Region::for_queue(hca, pd, &cursor.ring().memory, bytes, true)?;
+        let cqs = ObjectTable::new(cqs).map_err(too_large)?;
+        let cursor = Cursor::hw_owned(hca.card.device(), entries).map_err(too_large)?;
+        let bytes = (entries * eqe::SIZE) as usize;
+        let mr = Mr::for_queue(hca, pd, &cursor.ring().memory, bytes, true)?;
         let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
 
-        let home = Home {
+        let queue_buffer = QueueBuffer {
             pd,
-            lkey: region.key(),
+            lkey: mr.key(),
             uar: hca.kernel_uar,
         };
-        let context = context::eq(F::MODE, home, entries, interrupt);
+        let context = context::eq(F::MODE, queue_buffer, entries, interrupt);
         hca.card
             .submit(Opcode::Sw2HwEq.on(number.get()), &context.0)
             .map_err(too_large)?;
@@ -120,55 +122,54 @@ impl<F: Family> EventQueue<F> {
             name,
             entries,
             ports: ports.clone(),
-            _region: region,
+            _mr: mr,
             reader <- new_irq_lock!(reader, "mthca::EventQueue"),
             number,
         }));
         Ok(queue.into())
     }
 
-    #[inline(always)]
     pub(super) fn number(&self) -> u32 {
         self.number.get()
     }
 
-    /// Has the completion events of CQ `number` go to `signal`.
-    pub(super) fn subscribe(&self, number: u32, signal: &Arc<Signal<F>>) -> Result {
-        Directory::insert(
+    /// Has the completion events of CQ `number` go to `listener`.
+    pub(super) fn subscribe(&self, number: u32, listener: &Arc<CqListener<F>>) -> Result {
+        ObjectTable::insert(
             &self.reader,
             |reader| &mut reader.cqs,
             number,
-            signal.clone(),
+            listener.clone(),
         )
     }
 
     /// Undoes [`Self::subscribe`]. No handler for the CQ is running on return.
     pub(super) fn unsubscribe(&self, number: u32) {
-        let _signal = self.reader.lock().cqs.remove(number);
+        let _listener = self.reader.lock().cqs.remove(number);
     }
 
     /// Handles the waiting events, and returns whether there were any.
-    #[inline(always)]
     pub(super) fn drain(&self) -> bool {
         let (hca, number) = (&*self.number.hca, self.number());
-        let mut guard = self.reader.lock();
+        // SAFETY: Each guard that is created under this one is dropped in its own scope.
+        let mut guard = unsafe { lock_irqsave(&self.reader) };
         let reader = &mut *guard;
         let start = reader.consumed;
 
-        while is_filled(reader.cursor.current()) {
-            let entry = reader.cursor.current();
-            match event::completion(&entry) {
+        while reader.cursor.current().is_sw_owned() {
+            let eqe = reader.cursor.current();
+            match eqe::completion(&eqe) {
                 Some(cqn) => {
-                    F::confirm_completion(&hca.doorbells, number, cqn);
+                    F::disarm_cq(&hca.doorbells, number, cqn);
                     reader.completions = reader.completions.wrapping_add(1);
                     match reader.cqs.get(cqn) {
-                        Some(signal) => signal.raise(),
-                        None => self.stray(entry),
+                        Some(listener) => listener.raise(),
+                        None => self.stray(eqe),
                     }
                 }
-                None => self.dispatch(entry),
+                None => self.dispatch(eqe),
             }
-            give_back(entry);
+            eqe.set_hw_owned();
             reader.cursor.advance();
             reader.consumed = reader.consumed.wrapping_add(1);
 
@@ -178,20 +179,19 @@ impl<F: Family> EventQueue<F> {
                     break;
                 }
                 hca.family
-                    .free_events(&hca.doorbells, number, reader.consumed, self.entries);
+                    .set_eq_ci(&hca.doorbells, number, reader.consumed, self.entries);
             }
         }
 
         let found = reader.consumed != start;
         if found {
             hca.family
-                .free_events(&hca.doorbells, number, reader.consumed, self.entries);
+                .set_eq_ci(&hca.doorbells, number, reader.consumed, self.entries);
         }
         found
     }
 
     /// Handles the waiting events, and asks for an interrupt for the next.
-    #[inline(always)]
     pub(super) fn serve(&self) {
         self.drain();
         let hca = &self.number.hca;
@@ -201,31 +201,32 @@ impl<F: Family> EventQueue<F> {
     /// Whether an event has been waiting since the last call.
     pub(super) fn is_stalled(&self) -> bool {
         let mut reader = self.reader.lock();
-        let waiting_at = is_filled(reader.cursor.current()).then_some(reader.consumed);
+        let waiting_at = reader
+            .cursor
+            .current()
+            .is_sw_owned()
+            .then_some(reader.consumed);
         core::mem::replace(&mut reader.waiting_at, waiting_at) == waiting_at && waiting_at.is_some()
     }
 
     /// Handles any event but a completion. A command's, which is the commonest, has a short way.
     #[inline(never)]
-    fn dispatch(&self, entry: Report<'_>) {
-        let Some((token, status, output)) = event::command(&entry) else {
-            return self.dispatch_rare(entry);
+    fn dispatch(&self, eqe: Eqe<'_>) {
+        let Some((token, status, output)) = eqe::command(&eqe) else {
+            return self.dispatch_rare(eqe);
         };
         let card = &self.number.hca.card;
-        card.counters.count_event(event::Kind::Command);
+        card.counters.event_command.bump();
         if !card.complete(token, Outcome { status, output }) {
-            self.stray(entry);
+            self.stray(eqe);
         }
     }
 
     #[inline(never)]
-    fn dispatch_rare(&self, entry: Report<'_>) {
+    fn dispatch_rare(&self, eqe: Eqe<'_>) {
         let hca = &*self.number.hca;
         let (card, dev) = (&hca.card, hca.card.device());
-        match event::Kind::of(&entry) {
-            Some(kind) => card.counters.count_event(kind),
-            None => card.counters.count(Counter::UnknownEvents),
-        }
+        card.counters.of_event(eqe::EventType::of(&eqe)).bump();
 
         let tell_srq = |srqn, event| {
             hca.listeners
@@ -235,8 +236,8 @@ impl<F: Family> EventQueue<F> {
                 .map(|srq| srq.report(event))
                 .is_some()
         };
-        let delivered = match Event::decode(&entry) {
-            // These get here only if the card has rewritten the entry meanwhile.
+        let delivered = match Event::decode(&eqe) {
+            // These get here only if the card has rewritten the EQE meanwhile.
             Event::Command { .. } | Event::Completion { .. } => false,
             Event::Qp { qpn, change } => hca
                 .listeners
@@ -256,14 +257,15 @@ impl<F: Family> EventQueue<F> {
                     .lock()
                     .cqs
                     .get(cqn)
-                    .map(|cq| cq.handle.failed())
+                    .map(|cq| cq.failed())
                     .is_some()
             }
             Event::SrqLimit { srqn } => tell_srq(srqn, SrqEvent::LimitReached),
             Event::SrqFatal { srqn } => tell_srq(srqn, SrqEvent::Error),
             Event::Port { port, active } => self.ports.link_changed(PortNumber(port), active),
+            // Event 0x16, client reregister.
             Event::Reregister { port } => self.ports.reregister_event(PortNumber(port)),
-            Event::Catastrophe => {
+            Event::Catastrophic => {
                 card.check_health();
                 card.fail(fmt!("catastrophic error event"));
                 true
@@ -291,31 +293,31 @@ impl<F: Family> EventQueue<F> {
             }
         };
         if !delivered {
-            self.stray(entry);
+            self.stray(eqe);
         }
     }
 
     /// Notes an event that names nothing. Destroying a busy object causes these.
     #[cold]
-    fn stray(&self, entry: Report<'_>) {
+    fn stray(&self, eqe: Eqe<'_>) {
         let card = &self.number.hca.card;
-        card.counters.count(Counter::StrayEvents);
+        card.counters.stray_events.bump();
         trace!(
             card,
             "EQ {}: dropped {:x?}\n",
             self.number(),
-            Event::decode(&entry)
+            Event::decode(&eqe)
         );
     }
 
     /// Calls `visit` for each CQ that reports here, never beside a handler of its completions.
     /// Returns whether any call has returned true.
-    pub(super) fn visit_cqs(&self, visit: fn(&Signal<F>) -> bool) -> bool {
+    pub(super) fn visit_cqs(&self, visit: fn(&CqListener<F>) -> bool) -> bool {
         self.reader
             .lock()
             .cqs
             .iter()
-            .fold(false, |any, signal| visit(signal) | any)
+            .fold(false, |any, listener| visit(listener) | any)
     }
 
     /// How many completion events have come.
@@ -327,7 +329,7 @@ impl<F: Family> EventQueue<F> {
     pub(super) fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (consumed, waiting) = {
             let reader = self.reader.lock();
-            (reader.consumed, is_filled(reader.cursor.current()))
+            (reader.consumed, reader.cursor.current().is_sw_owned())
         };
         let (number, name, entries) = (self.number(), self.name, self.entries);
         writeln!(

@@ -2,10 +2,10 @@
 
 //! The running adapter, and the numbers of its objects.
 
-use super::{cq::Signal, directory::Directory};
+use super::table::ObjectTable;
 use crate::{
     hw::{
-        allocator::{Buddy, Numbers},
+        allocator::{Buddy, NumberAllocator},
         command::Opcode,
         firmware::{Board, Limits, Version},
         profile::{Profile, Table, EQS, PDS},
@@ -13,8 +13,8 @@ use crate::{
     transport::{
         card::{Card, UAR_BAR},
         command::Undo,
-        evidence::Query,
-        family::{Claim, Doorbells, Family, Setup},
+        dump::Query,
+        family::{Doorbells, Family, IcmRange, Setup},
         numbers, Bitmap,
     },
 };
@@ -24,39 +24,39 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex, UniqueArc},
 };
-use rdma::{QpHandle, SrqHandle};
+use rdma::{CqHandle, QpHandle, SrqHandle};
 use support::{new_irq_lock, ratelimited, sync::IrqLock};
 
 /// What a [`Number`] names.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum ObjectType {
     Pd,
     Uar,
     Eq,
     Cq,
     Qp,
     Srq,
-    Region,
+    Mpt,
     /// An overflow entry of the multicast table.
-    Group,
+    Mgm,
 }
 
-impl Kind {
+impl ObjectType {
     /// The table with an entry for each number, if the administrator chooses its size.
     fn table(self) -> Option<Table> {
         match self {
             Self::Cq => Some(Table::Cq),
             Self::Qp => Some(Table::Qp),
-            Self::Region => Some(Table::Regions),
-            Self::Group => Some(Table::Groups),
+            Self::Mpt => Some(Table::Mpt),
+            Self::Mgm => Some(Table::Mgm),
             Self::Pd | Self::Uar | Self::Eq | Self::Srq => None,
         }
     }
 }
 
 struct Allocators {
-    /// In the order of [`Kind`].
-    numbers: [Numbers<Bitmap>; 8],
+    /// In the order of [`ObjectType`].
+    numbers: [NumberAllocator<Bitmap>; 8],
     /// A bit for each of the four special QPs that exists.
     special_qps: u32,
     segments: Buddy<VVec<u64>>,
@@ -74,11 +74,11 @@ impl Allocators {
             (count(Table::Cq), reserved.cqs, 24),
             (count(Table::Qp), profile.first_special_qp + 4, 24),
             (count(Table::Srq), reserved.srqs, 0),
-            (count(Table::Regions), reserved.regions, 32),
-            (count(Table::Groups), profile.group_buckets(), 0),
+            (count(Table::Mpt), reserved.mpts, 32),
+            (count(Table::Mgm), profile.group_buckets(), 0),
         ];
         // The bitmap is just over a power of two, which kmalloc would double.
-        let words = Buddy::<VVec<u64>>::words(count(Table::Translations));
+        let words = Buddy::<VVec<u64>>::words(count(Table::Mtt));
         let bitmap = VVec::from_elem(0, words, GFP_KERNEL | __GFP_NOWARN)?;
         let allocators = try_init!(Self {
             numbers <- pin_init::init_array_from_fn(|kind| {
@@ -86,7 +86,7 @@ impl Allocators {
                 numbers(count, reserved, bits)
             }),
             special_qps: 0,
-            segments: Buddy::new(bitmap, count(Table::Translations)),
+            segments: Buddy::new(bitmap, count(Table::Mtt)),
         });
         let mut allocators = KBox::init(allocators, GFP_KERNEL)?;
         let order = profile
@@ -99,10 +99,10 @@ impl Allocators {
 }
 
 /// Who wants to hear of asynchronous events.
-pub(super) struct Listeners<F: Family> {
-    pub(super) cqs: Directory<Arc<Signal<F>>>,
-    pub(super) qps: Directory<QpHandle>,
-    pub(super) srqs: Directory<SrqHandle>,
+pub(super) struct Listeners {
+    pub(super) cqs: ObjectTable<CqHandle>,
+    pub(super) qps: ObjectTable<QpHandle>,
+    pub(super) srqs: ObjectTable<SrqHandle>,
 }
 
 /// A card whose firmware has its tables and is ready for objects.
@@ -116,7 +116,7 @@ pub(crate) struct Hca<F: Family> {
     pub(super) kernel_uar: u32,
     pub(super) doorbells: Doorbells,
     #[pin]
-    pub(super) listeners: IrqLock<Listeners<F>>,
+    pub(super) listeners: IrqLock<Listeners>,
     #[pin]
     allocators: Mutex<KBox<Allocators>>,
     // The card closes before `family` takes its tables away.
@@ -131,10 +131,10 @@ impl<F: Family> Hca<F> {
         let (family, setup) = F::start(card)?;
         card.log_capabilities(&setup.limits);
         {
-            let mut session = card.session()?;
-            let mut mailbox = session.staging();
+            let mut cmd = card.command_slot()?;
+            let mut mailbox = cmd.staging();
             setup.profile.describe(&setup.limits, &mut mailbox);
-            session.submit(Opcode::InitHca.into(), &mailbox.0)?;
+            cmd.submit(Opcode::InitHca.into(), &mailbox.0)?;
         }
         card.watch_error_buffer();
         Self::assemble(card, family, setup)
@@ -144,7 +144,7 @@ impl<F: Family> Hca<F> {
     #[inline(never)]
     fn assemble(card: &Arc<Card>, family: KBox<F>, setup: KBox<Setup>) -> Result<Arc<Self>> {
         let open = Undo::new(card, Opcode::CloseHca, 0);
-        let too_large = |error| card.blame_profile(error, &setup.profile);
+        let too_large = |error| card.report_no_memory(error, &setup.profile);
 
         let board = card.ask(Query::Adapter, Board::parse)?;
         let allocators = Allocators::new(&setup).map_err(too_large)?;
@@ -153,9 +153,9 @@ impl<F: Family> Hca<F> {
             card.function
                 .map(UAR_BAR, u64::from(kernel_uar) * PAGE_SIZE as u64, PAGE_SIZE)?;
         let listeners = Listeners {
-            cqs: Directory::new(setup.profile[Table::Cq].count).map_err(too_large)?,
-            qps: Directory::new(setup.profile[Table::Qp].count).map_err(too_large)?,
-            srqs: Directory::new(setup.profile[Table::Srq].count)?,
+            cqs: ObjectTable::new(setup.profile[Table::Cq].count).map_err(too_large)?,
+            qps: ObjectTable::new(setup.profile[Table::Qp].count).map_err(too_large)?,
+            srqs: ObjectTable::new(setup.profile[Table::Srq].count)?,
         };
 
         // Nothing between here and the move can fail, so `open` is dropped before `family`.
@@ -187,7 +187,7 @@ impl<F: Family> Hca<F> {
             let command = |qpn| {
                 Opcode::ConfSpecialQp
                     .on(qpn)
-                    .variant(general_services.into())
+                    .op_modifier(general_services.into())
             };
             self.card
                 .run(command(self.profile.special_qp(general_services, 1)), 0)?;
@@ -196,13 +196,12 @@ impl<F: Family> Hca<F> {
         Ok([configure(false)?, configure(true)?])
     }
 
-    /// Takes 2^`order` translation segments, and returns the first.
-    #[inline(always)]
-    pub(super) fn take_segments(&self, order: u32) -> Result<u32> {
+    /// Takes 2^`order` MTT segments, and returns the first.
+    pub(super) fn alloc_mtt(&self, order: u32) -> Result<u32> {
         let first = self.allocators.lock().segments.take(order);
-        let first = first.ok_or_else(|| self.exhausted(Some(Table::Translations)))?;
+        let first = first.ok_or_else(|| self.exhausted(Some(Table::Mtt)))?;
         self.family
-            .hold(&[(Table::Translations, first..first + (1 << order))])
+            .get_icm(&[(Table::Mtt, first..first + (1 << order))])
             .inspect_err(|_| self.allocators.lock().segments.release(first, order))?;
         Ok(first)
     }
@@ -220,52 +219,45 @@ impl<F: Family> Hca<F> {
         ENOMEM
     }
 
-    pub(super) fn release_segments(&self, first: u32, order: u32) {
+    pub(super) fn free_mtt(&self, first: u32, order: u32) {
         self.family
-            .release(&[(Table::Translations, first..first + (1 << order))]);
+            .put_icm(&[(Table::Mtt, first..first + (1 << order))]);
         self.allocators.lock().segments.release(first, order);
     }
 
     /// Calls `visit` with the table entries that the object with this number occupies.
-    #[inline(always)]
-    fn with_claims<R>(
+    fn with_icm_ranges<R>(
         &self,
-        kind: Kind,
+        kind: ObjectType,
         number: u32,
-        visit: impl FnOnce(&[Claim]) -> R,
+        visit: impl FnOnce(&[IcmRange]) -> R,
     ) -> Option<R> {
-        let claim = |table| {
+        let range = |table| {
             let index = self.index(table, number);
             (table, index..index + 1)
         };
         let table = match kind {
-            Kind::Pd | Kind::Uar | Kind::Eq | Kind::Group => return None,
-            Kind::Qp => {
-                return Some(visit(
-                    &[Table::Qp, Table::ExtendedQp, Table::Responses].map(claim),
-                ))
-            }
-            Kind::Cq => Table::Cq,
-            Kind::Srq => Table::Srq,
-            Kind::Region => Table::Regions,
+            ObjectType::Pd | ObjectType::Uar | ObjectType::Eq | ObjectType::Mgm => return None,
+            ObjectType::Qp => return Some(visit(&[Table::Qp, Table::Eqp, Table::Rdb].map(range))),
+            ObjectType::Cq => Table::Cq,
+            ObjectType::Srq => Table::Srq,
+            ObjectType::Mpt => Table::Mpt,
         };
-        Some(visit(&[claim(table)]))
+        Some(visit(&[range(table)]))
     }
 
     /// The entry of `table` that belongs to the object with this number.
-    #[inline(always)]
     pub(super) fn index(&self, table: Table, number: u32) -> u32 {
         number & self.profile[table].count.wrapping_sub(1)
     }
 
     /// The bit of [`Allocators::special_qps`] for this number, if it has one.
-    #[inline(always)]
-    fn special_bit(&self, kind: Kind, number: u32) -> Option<u32> {
+    fn special_bit(&self, kind: ObjectType, number: u32) -> Option<u32> {
         let rank = number.wrapping_sub(self.profile.first_special_qp);
-        (kind == Kind::Qp && rank < 4).then(|| 1 << rank)
+        (kind == ObjectType::Qp && rank < 4).then(|| 1 << rank)
     }
 
-    fn release_number(&self, kind: Kind, number: u32) {
+    fn release_number(&self, kind: ObjectType, number: u32) {
         let mut allocators = self.allocators.lock();
         match self.special_bit(kind, number) {
             Some(bit) => allocators.special_qps &= !bit,
@@ -278,12 +270,11 @@ impl<F: Family> Hca<F> {
 pub(crate) struct Number<F: Family> {
     pub(super) hca: Arc<Hca<F>>,
     value: u32,
-    kind: Kind,
+    kind: ObjectType,
 }
 
 impl<F: Family> Number<F> {
-    #[inline(always)]
-    pub(super) fn new(hca: &Arc<Hca<F>>, kind: Kind) -> Result<Self> {
+    pub(super) fn new(hca: &Arc<Hca<F>>, kind: ObjectType) -> Result<Self> {
         let value = hca.allocators.lock().numbers[kind as usize].take();
         let value = value.ok_or_else(|| hca.exhausted(kind.table()))?;
         Self::backed(hca, kind, value)
@@ -292,19 +283,20 @@ impl<F: Family> Number<F> {
     /// The number of QP0 or QP1 of `port`, unless that QP exists.
     pub(super) fn special(hca: &Arc<Hca<F>>, general_services: bool, port: u8) -> Result<Self> {
         let value = hca.profile.special_qp(general_services, port);
-        let bit = hca.special_bit(Kind::Qp, value).ok_or(EINVAL)?;
+        let bit = hca.special_bit(ObjectType::Qp, value).ok_or(EINVAL)?;
         let mut allocators = hca.allocators.lock();
         if allocators.special_qps & bit != 0 {
             return Err(EBUSY);
         }
         allocators.special_qps |= bit;
         drop(allocators);
-        Self::backed(hca, Kind::Qp, value)
+        Self::backed(hca, ObjectType::Qp, value)
     }
 
-    #[inline(always)]
-    fn backed(hca: &Arc<Hca<F>>, kind: Kind, value: u32) -> Result<Self> {
-        if let Some(Err(error)) = hca.with_claims(kind, value, |claims| hca.family.hold(claims)) {
+    fn backed(hca: &Arc<Hca<F>>, kind: ObjectType, value: u32) -> Result<Self> {
+        if let Some(Err(error)) =
+            hca.with_icm_ranges(kind, value, |ranges| hca.family.get_icm(ranges))
+        {
             hca.release_number(kind, value);
             return Err(error);
         }
@@ -315,7 +307,6 @@ impl<F: Family> Number<F> {
         })
     }
 
-    #[inline(always)]
     pub(crate) fn get(&self) -> u32 {
         self.value
     }
@@ -324,7 +315,7 @@ impl<F: Family> Number<F> {
 impl<F: Family> Drop for Number<F> {
     fn drop(&mut self) {
         let hca = &self.hca;
-        hca.with_claims(self.kind, self.value, |claims| hca.family.release(claims));
+        hca.with_icm_ranges(self.kind, self.value, |ranges| hca.family.put_icm(ranges));
         hca.release_number(self.kind, self.value);
     }
 }

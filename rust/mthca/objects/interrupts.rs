@@ -3,17 +3,16 @@
 //! The adapter's set of EQs, and the interrupts that serve them.
 
 use super::{
-    cq::Signal,
-    eq::{Design, EventQueue, SPARE_ENTRIES},
+    eq::{EqParams, EventQueue, SPARE_ENTRIES},
     hca::Hca,
+    kernel_cq::CqListener,
     port::Ports,
 };
 use crate::{
-    counters::Counter,
     hw::{
         command::{Opcode, Status},
         context::msix_interrupt,
-        event::{asynchronous_mask, Kind},
+        eqe::{asynchronous_mask, EventType},
         firmware::Feature,
         profile::{Table, EQS},
     },
@@ -51,7 +50,6 @@ type Queues<F> = KVec<Arc<EventQueue<F>>>;
 struct Vector<F: Family>(Arc<EventQueue<F>>);
 
 impl<F: Family> Handler for Vector<F> {
-    #[inline]
     fn handle(&self) -> IrqReturn {
         self.0.serve();
         IrqReturn::Handled
@@ -102,7 +100,7 @@ pub(crate) struct Interrupts<F: Family> {
 }
 
 impl<F: Family> Interrupts<F> {
-    /// Sets up MSI-X if it is wanted and works, else INTx. The queues belong to domain `pd`.
+    /// Sets up MSI-X if it is wanted and works, else INTx. The queues belong to PD `pd`.
     pub(crate) fn new(hca: &Arc<Hca<F>>, ports: &Arc<Ports>, pd: u32) -> Result<Self> {
         let card = &hca.card;
         let is_silent =
@@ -171,7 +169,7 @@ impl<F: Family> Interrupts<F> {
                 hca,
                 ports,
                 pd,
-                Design {
+                EqParams {
                     name,
                     entries,
                     cqs,
@@ -184,11 +182,11 @@ impl<F: Family> Interrupts<F> {
 
         // Only some firmware knows the reregister event, and the rest may refuse its bit.
         let mask = asynchronous_mask(hca.limits.has(Feature::Srq));
-        if !this.try_subscribe(ASYNCHRONOUS, mask | Kind::Reregister.mask())? {
+        if !this.try_subscribe(ASYNCHRONOUS, mask | EventType::Reregister.mask())? {
             trace!(hca.card, "the firmware has no client reregister event\n");
             this.subscribe(ASYNCHRONOUS, mask)?;
         }
-        this.subscribe(COMMANDS, Kind::Command.mask())?;
+        this.subscribe(COMMANDS, EventType::Command.mask())?;
         for queue in &this.queues {
             hca.family.arm_eq(&hca.doorbells, queue.number());
         }
@@ -249,10 +247,10 @@ impl<F: Family> Interrupts<F> {
     /// Like [`Self::subscribe`], but a refusal is only an answer.
     fn try_subscribe(&mut self, position: usize, mask: u64) -> Result<bool> {
         let command = Opcode::MapEq.on(self.queues[position].number());
-        let outcome = self
-            .card
-            .session()?
-            .exchange(command, Input::Value(mask), Output::Value)?;
+        let outcome =
+            self.card
+                .command_slot()?
+                .exchange(command, Input::Value(mask), Output::Value)?;
         match outcome.status {
             Status::OK => self.remember(position, mask).map(|()| true),
             _ => Ok(false),
@@ -286,10 +284,10 @@ impl<F: Family> Interrupts<F> {
 
     /// Serves each queue in which an event has been waiting since the last call. Returns whether
     /// there was one.
-    pub(crate) fn rescue(&self) -> bool {
+    pub(crate) fn poll_stalled(&self) -> bool {
         let mut any = false;
         for queue in self.queues.iter().filter(|queue| queue.is_stalled()) {
-            self.card.counters.count(Counter::LostInterrupts);
+            self.card.counters.lost_interrupts.bump();
             ratelimited!(dev_warn!(
                 self.card.device(),
                 "EQ {}: an interrupt was lost\n",
@@ -302,17 +300,17 @@ impl<F: Family> Interrupts<F> {
     }
 
     /// Does for the kernel's CQs what a failed card no longer does. Returns whether any has work.
-    pub(crate) fn stand_in(&self) -> bool {
-        self.queues
-            .iter()
-            .fold(false, |any, queue| queue.visit_cqs(Signal::stand_in) | any)
+    pub(crate) fn flush_in_software(&self) -> bool {
+        self.queues.iter().fold(false, |any, queue| {
+            queue.visit_cqs(CqListener::flush_in_software) | any
+        })
     }
 
     /// Whether any kernel QP has a send outstanding, or a receive that the card should flush.
-    pub(crate) fn is_owed(&self) -> bool {
+    pub(crate) fn has_pending(&self) -> bool {
         self.queues
             .iter()
-            .any(|queue| queue.visit_cqs(Signal::is_owed))
+            .any(|queue| queue.visit_cqs(CqListener::has_pending))
     }
 
     /// How many completion events have come.

@@ -2,12 +2,12 @@
 
 //! Multicast groups.
 
-use super::hca::{Hca, Kind, Number};
+use super::hca::{Hca, Number, ObjectType};
 use crate::{
     hw::{
         command::Opcode,
-        firmware::Nonsense,
-        group::{self, Entry, Refusal, Store},
+        firmware::BadReply,
+        mgm::{self, Mgm, MgmTable, Refusal},
     },
     transport::family::Family,
 };
@@ -46,7 +46,7 @@ struct Table<F: Family> {
     hca: Arc<Hca<F>>,
 }
 
-impl<F: Family> Store for Table<F> {
+impl<F: Family> MgmTable for Table<F> {
     type Error = Failure;
 
     fn buckets(&self) -> u32 {
@@ -57,15 +57,15 @@ impl<F: Family> Store for Table<F> {
         Ok((self.hca.card.submit(Opcode::MgidHash.into(), gid)? & 0xffff) as u32)
     }
 
-    fn read(&mut self, index: u32) -> Result<Entry, Failure> {
+    fn read(&mut self, index: u32) -> Result<Mgm, Failure> {
         // No sound chain leads to an entry that is not in use.
         if index >= self.buckets() && self.overflow.get(&index).is_none() {
             return Err(Refusal::Corrupt.into());
         }
-        Ok(Entry(self.hca.card.query(Opcode::ReadMgm.on(index))?))
+        Ok(Mgm(self.hca.card.query(Opcode::ReadMgm.on(index))?))
     }
 
-    fn write(&mut self, index: u32, entry: &Entry) -> Result<(), Failure> {
+    fn write(&mut self, index: u32, entry: &Mgm) -> Result<(), Failure> {
         self.hca
             .card
             .submit(Opcode::WriteMgm.on(index), &entry.0 .0)?;
@@ -73,7 +73,7 @@ impl<F: Family> Store for Table<F> {
     }
 
     fn take_overflow(&mut self) -> Result<u32, Failure> {
-        let number = Number::new(&self.hca, Kind::Group)?;
+        let number = Number::new(&self.hca, ObjectType::Mgm)?;
         let index = number.get();
         self.overflow
             .try_create_and_insert(index, number, GFP_KERNEL)?;
@@ -86,9 +86,9 @@ impl<F: Family> Store for Table<F> {
 }
 
 /// The card's multicast table.
-pub(crate) struct Groups<F: Family>(Pin<KBox<Mutex<Table<F>>>>);
+pub(crate) struct MulticastTable<F: Family>(Pin<KBox<Mutex<Table<F>>>>);
 
-impl<F: Family> Groups<F> {
+impl<F: Family> MulticastTable<F> {
     pub(crate) fn new(hca: &Arc<Hca<F>>) -> Result<Self> {
         let table = Table {
             overflow: RBTree::new(),
@@ -108,10 +108,10 @@ impl<F: Family> Groups<F> {
             return Ok(());
         }
         let record = RBTreeNode::new((*gid, qpn), 1, GFP_KERNEL)?;
-        group::attach(&mut *table, gid, qpn).map_err(|failure| match failure {
+        mgm::attach(&mut *table, gid, qpn).map_err(|failure| match failure {
             Failure::Refused(Refusal::Full) => ENOMEM,
             Failure::Refused(Refusal::Corrupt) => {
-                table.hca.card.nonsense(Nonsense("multicast table"))
+                table.hca.card.bad_reply(BadReply("multicast table"))
             }
             Failure::Refused(Refusal::ZeroGid | Refusal::NotMember) => EINVAL,
             Failure::Failed(error) => error,
@@ -128,7 +128,7 @@ impl<F: Family> Groups<F> {
         *joins -= 1;
         if *joins == 0 {
             table.joins.remove(&(*gid, qpn));
-            if group::detach(&mut *table, gid, qpn).is_err() && !table.hca.card.has_failed() {
+            if mgm::detach(&mut *table, gid, qpn).is_err() && !table.hca.card.has_failed() {
                 ratelimited!(dev_warn!(
                     table.hca.card.device(),
                     "QP {qpn:#x} cannot leave a multicast group\n"

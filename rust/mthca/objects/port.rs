@@ -3,17 +3,15 @@
 //! The ports: their management agents in firmware, a cache of their tables, and their events.
 
 use crate::{
-    counters::Counter,
     hw::{
-        block::{fields, Block, Field},
         command::{Command, Opcode, Status},
         context,
-        firmware::{Limits, Nonsense, MAX_PORTS},
+        firmware::{BadReply, Limits, MAX_PORTS},
         reregister::Credits,
     },
     transport::{
         card::Card,
-        command::{Input, Output, Session, Undo},
+        command::{CommandSlot, Input, Output, Undo},
         now_ms,
     },
 };
@@ -21,18 +19,17 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full},
+        atomic::{Acquire, Atomic, Full, Relaxed},
         Arc, Mutex,
     },
 };
-use mad::{AttributeId, Gid, Lid, Mad, Method, NodeInfo, Pkey, PortInfo, PortNumber};
-use rdma::{MadOrigin, MadRequest, PortEvent, PortModify};
-use support::{
-    new_irq_lock, ratelimited,
-    sync::{IrqLock, Word},
+use mad::{
+    fields, AttributeId, Block, Gid, Lid, Mad, Method, NodeInfo, Pkey, PortInfo, PortNumber,
 };
+use rdma::{MadOrigin, MadRequest, PortEvent, PortModify};
+use support::{new_irq_lock, ratelimited, sync::IrqLock};
 
-// Bits of the variant of MAD_IFC.
+// Bits of the opcode modifier of MAD_IFC.
 const IGNORE_MKEY: u8 = 1 << 0;
 const IGNORE_BKEY: u8 = 1 << 1;
 const HAS_ORIGIN: u8 = 1 << 2;
@@ -81,21 +78,21 @@ struct Cache {
 }
 
 /// What posting and trap forwarding need to know about a port without sleeping.
-struct Facts {
+struct LinkState {
     /// In multiples of 2.5 Gb/s.
-    rate: Word,
+    rate: Atomic<u32>,
     /// The subnet manager's service level, above its LID.
-    manager: Word,
-    /// Nonzero if the core has been given empty entries for a block that the agent refused.
-    has_gaps: Atomic<u32>,
+    manager: Atomic<u32>,
+    /// Set if the core has been given empty entries for a block that the agent refused.
+    has_gaps: Atomic<bool>,
 }
 
-impl Facts {
+impl LinkState {
     const fn new() -> Self {
         Self {
-            rate: Word::new(0),
-            manager: Word::new(0),
-            has_gaps: Atomic::new(0),
+            rate: Atomic::new(0),
+            manager: Atomic::new(0),
+            has_gaps: Atomic::new(false),
         }
     }
 }
@@ -106,11 +103,11 @@ pub(crate) struct Ports {
     card: Arc<Card>,
     count: u8,
     pub(crate) events: rdma::Events,
-    facts: [Facts; MAX_PORTS],
+    link_states: [LinkState; MAX_PORTS],
     /// Goes up whenever a table may have changed, which empties the caches.
     generation: Atomic<u32>,
     /// Set once the card's failure has been announced.
-    announced: Atomic<u32>,
+    announced: Atomic<bool>,
     /// Also held across each subnet management Set, so that no cache is filled during one.
     #[pin]
     caches: Mutex<KBox<[Cache; MAX_PORTS]>>,
@@ -135,16 +132,15 @@ impl Ports {
             card: card.clone(),
             count,
             events,
-            facts: [const { Facts::new() }; MAX_PORTS],
+            link_states: [const { LinkState::new() }; MAX_PORTS],
             generation: Atomic::new(0),
-            announced: Atomic::new(0),
+            announced: Atomic::new(false),
             caches <- new_mutex!(caches, "mthca::Ports::caches"),
             credits <- new_irq_lock!(<[Credits; MAX_PORTS]>::default(), "mthca::Ports::credits"),
         });
         Arc::pin_init(ports, GFP_KERNEL)
     }
 
-    #[inline]
     fn index(&self, port: PortNumber) -> Result<usize> {
         port.index(self.count)
             .filter(|&index| index < MAX_PORTS)
@@ -157,14 +153,13 @@ impl Ports {
     }
 
     /// The rate of the port's link, in multiples of 2.5 Gb/s.
-    #[inline]
     pub(super) fn rate(&self, port: PortNumber) -> Result<u32> {
-        Ok(self.facts[self.index(port)?].rate.load())
+        Ok(self.link_states[self.index(port)?].rate.load(Relaxed))
     }
 
     /// The LID and the service level of the port's subnet manager.
     pub(crate) fn manager(&self, port: PortNumber) -> Result<(Lid, u8)> {
-        let manager = self.facts[self.index(port)?].manager.load();
+        let manager = self.link_states[self.index(port)?].manager.load(Relaxed);
         Ok((Lid(manager as u16), (manager >> 16) as u8))
     }
 
@@ -176,27 +171,27 @@ impl Ports {
         origin: Option<&MadOrigin<'_>>,
         reply: &mut Mad,
     ) -> Result<bool> {
-        let mut session = self.card.session()?;
-        session.inbox.write_bytes(0, &mad.0)?;
+        let mut cmd = self.card.command_slot()?;
+        cmd.inbox.write_bytes(0, &mad.0)?;
         if let Some(origin) = origin {
-            session.inbox.write_bytes(Mad::SIZE, &describe(origin).0)?;
+            cmd.inbox.write_bytes(Mad::SIZE, &describe(origin).0)?;
         }
-        self.collect(&mut session, command, reply)
+        self.collect(&mut cmd, command, reply)
     }
 
-    /// Runs MAD_IFC on the mailbox of `session`. The result is that of [`Self::exchange`].
+    /// Runs MAD_IFC on the mailbox of `cmd`. The result is that of [`Self::exchange`].
     fn collect(
         &self,
-        session: &mut Session<'_>,
+        cmd: &mut CommandSlot<'_>,
         command: Command,
         reply: &mut Mad,
     ) -> Result<bool> {
-        let outcome = session.exchange(command, Input::Mailbox, Output::Mailbox)?;
+        let outcome = cmd.exchange(command, Input::Mailbox, Output::Mailbox)?;
         if outcome.status == Status::BAD_PACKET {
             return Ok(false);
         }
-        self.card.judge(command, outcome)?;
-        session.outbox.read_bytes(0, &mut reply.0)?;
+        self.card.check_status(command, outcome)?;
+        cmd.outbox.read_bytes(0, &mut reply.0)?;
         Ok(true)
     }
 
@@ -212,12 +207,12 @@ impl Ports {
     ) -> Result<bool> {
         let command = Opcode::MadIfc
             .on(port.0.into())
-            .variant(IGNORE_MKEY | IGNORE_BKEY);
-        let mut session = self.card.session()?;
-        write_get(&session, attribute, modifier)?;
-        if !self.collect(&mut session, command, reply)? {
-            let what = Nonsense("answer of its subnet management agent");
-            return Err(self.card.nonsense(what));
+            .op_modifier(IGNORE_MKEY | IGNORE_BKEY);
+        let mut cmd = self.card.command_slot()?;
+        write_get(&cmd, attribute, modifier)?;
+        if !self.collect(&mut cmd, command, reply)? {
+            let what = BadReply("answer of its subnet management agent");
+            return Err(self.card.bad_reply(what));
         }
         if !succeeded(reply) {
             self.report_status(port, attribute, modifier, reply.status());
@@ -281,13 +276,14 @@ impl Ports {
             8 => 12,
             _ => 0,
         };
-        let facts = &self.facts[self.index(port)?];
-        facts
+        let link_states = &self.link_states[self.index(port)?];
+        link_states
             .rate
-            .store(lanes * u32::from(info.link_speed_active()));
-        facts
-            .manager
-            .store((u32::from(info.sm_sl()) << 16) | u32::from(info.sm_lid().0));
+            .store(lanes * u32::from(info.link_speed_active()), Relaxed);
+        link_states.manager.store(
+            (u32::from(info.sm_sl()) << 16) | u32::from(info.sm_lid().0),
+            Relaxed,
+        );
         Ok(())
     }
 
@@ -314,7 +310,9 @@ impl Ports {
             kept.number = None;
             if !self.ask(port, table, block.into(), &mut kept.reply)? {
                 kept.reply.0.fill(0);
-                self.facts[self.index(port)?].has_gaps.xchg(1, Full);
+                self.link_states[self.index(port)?]
+                    .has_gaps
+                    .xchg(true, Full);
             }
             kept.number = Some(block);
         }
@@ -325,7 +323,7 @@ impl Ports {
     /// of a refused block until the subnet manager changed that table, so it is told to look again.
     fn renew(&self, port: PortNumber) {
         self.forget();
-        let has_gaps = |index: usize| self.facts[index].has_gaps.xchg(0, Full) != 0;
+        let has_gaps = |index: usize| self.link_states[index].has_gaps.xchg(false, Full);
         if self.index(port).is_ok_and(has_gaps) {
             self.events.port(port, PortEvent::GidChange);
             self.events.port(port, PortEvent::PkeyChange);
@@ -374,10 +372,10 @@ impl Ports {
 
     /// Passes a MAD on to the firmware, and raises the events that follow from it. Returns whether
     /// there is a reply.
-    pub(crate) fn pass(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<bool> {
+    pub(crate) fn process_mad(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<bool> {
         let (mad, origin) = (request.mad, request.origin.as_ref());
         // Without an origin the firmware could not say in a trap who has used a wrong key.
-        let variant = origin.map_or(IGNORE_MKEY | IGNORE_BKEY, |_| {
+        let op_modifier = origin.map_or(IGNORE_MKEY | IGNORE_BKEY, |_| {
             HAS_ORIGIN
                 | (u8::from(request.ignore_mkey) * IGNORE_MKEY)
                 | (u8::from(request.ignore_bkey) * IGNORE_BKEY)
@@ -385,7 +383,7 @@ impl Ports {
         let source = origin.map_or(0, |origin| u32::from(origin.source_lid.0));
         let command = Opcode::MadIfc
             .on((source << 16) | u32::from(request.port.0))
-            .variant(variant);
+            .op_modifier(op_modifier);
         if !mad.class().is_subnet_management() || mad.method() != Method::SET {
             return self.exchange(command, mad, origin, reply);
         }
@@ -437,12 +435,13 @@ impl Ports {
             self.learn(port, &reply.port_info())?;
         }
         if reregister && self.credits.lock()[index].end_set(done, now_ms()) {
+            let counters = &self.card.counters;
             self.reregister(
                 port,
                 if done {
-                    Counter::ReregisterByMad
+                    &counters.reregister_by_mad
                 } else {
-                    Counter::ReregisterByEvent
+                    &counters.reregister_by_event
                 },
             );
         }
@@ -464,8 +463,8 @@ impl Ports {
         answered
     }
 
-    fn reregister(&self, port: PortNumber, source: Counter) {
-        self.card.counters.count(source);
+    fn reregister(&self, port: PortNumber, source: &rdma::Counter) {
+        source.bump();
         self.events.port(port, PortEvent::ClientReregister);
     }
 
@@ -476,9 +475,9 @@ impl Ports {
         };
         if self.credits.lock()[index].event(now_ms()) {
             self.forget();
-            self.reregister(port, Counter::ReregisterByEvent);
+            self.reregister(port, &self.card.counters.reregister_by_event);
         } else {
-            self.card.counters.count(Counter::ReregisterEchoes);
+            self.card.counters.reregister_echoes.bump();
         }
         true
     }
@@ -488,7 +487,7 @@ impl Ports {
     /// The ports go down with it. Without that news the core would spend 15 seconds on asking the
     /// subnet administrator to let it out of its multicast groups.
     pub(crate) fn announce_failure(&self) -> bool {
-        let is_news = self.announced.xchg(1, Full) == 0;
+        let is_news = !self.announced.xchg(true, Full);
         if is_news {
             self.events.fatal();
             PortNumber::all(self.count).for_each(|port| self.events.port(port, PortEvent::Error));
@@ -516,9 +515,9 @@ impl Ports {
 
 /// Puts a Get in the mailbox. The MAD has left the stack by the time that the command runs.
 #[inline(never)]
-fn write_get(session: &Session<'_>, attribute: AttributeId, modifier: u32) -> Result {
+fn write_get(cmd: &CommandSlot<'_>, attribute: AttributeId, modifier: u32) -> Result {
     let request = Mad::subnet_get(attribute, modifier);
-    session.inbox.write_bytes(0, &request.0)
+    cmd.inbox.write_bytes(0, &request.0)
 }
 
 /// What follows a received MAD in the mailbox of MAD_IFC.

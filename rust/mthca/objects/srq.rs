@@ -3,24 +3,24 @@
 //! Shared receive queues.
 
 use super::{
-    directory::Directory,
-    hca::{Hca, Kind, Number},
-    process::{Process, UserRecord},
-    queue::{write_data, write_end_of_list},
-    region::Region,
+    hca::{Hca, Number, ObjectType},
+    mr::Mr,
+    sge::{write_invalid_sge, write_sge},
+    table::ObjectTable,
+    ucontext::{Ucontext, UserDbRecord},
 };
 use crate::{
     hw::{
         command::Opcode,
-        context::{self, Home},
-        geometry::{Shape, SEGMENT},
-        request::{LINK, NEXT_IS_RECV},
+        context::{self, QueueBuffer},
+        wq::{WqLayout, SEGMENT},
+        wqe::{NDA_OP, NEXT_IS_RECV},
     },
     transport::{
         command::Output,
+        db_record::DbType,
         family::{Batch, Family},
         filled,
-        records::Purpose,
         ring::{self, Ring},
     },
 };
@@ -31,47 +31,47 @@ use support::{
     sync::{lock_irqsave, IrqLock},
 };
 
-/// The free entries, in the order in which the card will use them. Requests complete in any order.
+/// The free WQEs, in the order in which the card will use them. Requests complete in any order.
 struct FreeList {
-    /// The entry after each free one.
+    /// The WQE after each free one.
     next: KVVec<u32>,
     first: u32,
     /// This one is never posted, so that the card always finds a link.
     last: u32,
-    /// The entry that was posted last.
+    /// The WQE that was posted last.
     previous: u32,
     posted: u32,
 }
 
 /// The part of an SRQ that libmthca keeps for those of a process.
 #[pin_data]
-pub(crate) struct SharedQueue<F: Family> {
+pub(crate) struct KernelSrq<F: Family> {
     #[pin]
     free: IrqLock<FreeList>,
     ids: RequestIds,
     ring: Ring,
-    record: F::Record,
+    record: F::DbRecord,
 }
 
-impl<F: Family> SharedQueue<F> {
-    fn new(hca: &Hca<F>, number: u32, shape: Shape, handle: &SrqHandle) -> Result<Arc<Self>> {
+impl<F: Family> KernelSrq<F> {
+    fn new(hca: &Hca<F>, number: u32, layout: WqLayout, handle: &SrqHandle) -> Result<Arc<Self>> {
         let ring = Ring {
-            memory: ring::allocate(hca.card.device(), shape.end())?,
-            shape,
+            memory: ring::allocate(hca.card.device(), layout.end())?,
+            layout,
         };
-        let last = shape.entries - 1;
-        for index in 0..shape.entries {
+        let last = layout.entries - 1;
+        for index in 0..layout.entries {
             let entry = ring.entry(index)?;
             if index < last {
-                entry.write(LINK, ring.offset(index + 1) | NEXT_IS_RECV)?;
+                entry.write(NDA_OP, ring.offset(index + 1) | NEXT_IS_RECV)?;
             }
             for offset in (0..entry.size()).step_by(SEGMENT as usize).skip(1) {
-                write_end_of_list(entry.block(offset)?);
+                write_invalid_sge(entry.block(offset)?);
             }
         }
 
         let mut successors = 1..;
-        let next = filled(shape.entries as usize, || successors.next().unwrap_or(0))?;
+        let next = filled(layout.entries as usize, || successors.next().unwrap_or(0))?;
         let free = FreeList {
             next,
             first: 0,
@@ -80,15 +80,15 @@ impl<F: Family> SharedQueue<F> {
             posted: 0,
         };
         // SAFETY: Slots are filled and emptied only under `free`, and emptied for the card's CQEs.
-        let ids = unsafe { handle.receive_ids(shape.entries as usize) }?;
-        let record = hca.family.record(Purpose::Srq, number)?;
+        let ids = unsafe { handle.receive_ids(layout.entries as usize) }?;
+        let record = hca.family.record(DbType::Srq, number)?;
         Arc::pin_init(
             pin_init!(Self { free <- new_irq_lock!(free, "mthca::Srq"), ids, ring, record }),
             GFP_KERNEL,
         )
     }
 
-    /// Frees the request at `offset`, provided that it is outstanding: `offset` is the card's word.
+    /// Frees the WQE at `offset`, provided that it is outstanding: `offset` is the card's word.
     #[inline(never)]
     pub(super) fn retire(&self, offset: u32) -> Option<WrId<'_>> {
         let index = self.ring.index(offset);
@@ -100,15 +100,14 @@ impl<F: Family> SharedQueue<F> {
         self.ring
             .head::<16>(last)
             .ok()?
-            .write(LINK, self.ring.offset(index) | NEXT_IS_RECV);
+            .write(NDA_OP, self.ring.offset(index) | NEXT_IS_RECV);
         Some(id)
     }
 
-    /// Writes the first of `requests` to the first free entry.
-    #[inline(always)]
+    /// Writes the first of `requests` to the first free WQE.
     fn append(&self, free: &mut FreeList, requests: &mut ReceiveRequests<'_>) -> Result {
         let data = requests.peek().ok_or(EINVAL)?.segments();
-        let (index, max_sge) = (free.first, self.ring.shape.max_sge as usize);
+        let (index, max_sge) = (free.first, self.ring.layout.max_sge as usize);
         if index == free.last {
             return Err(ENOMEM);
         }
@@ -121,10 +120,10 @@ impl<F: Family> SharedQueue<F> {
         );
         let segment = |position: usize| entry.block((1 + position) * SEGMENT as usize);
         for (position, data) in data.iter().enumerate() {
-            write_data(segment(position)?, data);
+            write_sge(segment(position)?, data);
         }
         if data.len() < max_sge {
-            write_end_of_list(segment(data.len())?);
+            write_invalid_sge(segment(data.len())?);
         }
         F::link_shared_recv(entry.block(0)?, &self.ring, free.previous)?;
         requests.accept(&self.ids, index as usize)?;
@@ -135,23 +134,23 @@ impl<F: Family> SharedQueue<F> {
 
 /// Where a process has put the buffer and the doorbell record of a new SRQ.
 pub(crate) struct UserSrq<'a, F: Family> {
-    pub(crate) process: &'a Process<F>,
+    pub(crate) ucontext: &'a Ucontext<F>,
     pub(crate) lkey: u32,
-    pub(crate) record: UserRecord,
+    pub(crate) record: UserDbRecord,
 }
 
 /// An SRQ. The fields are in the order of teardown.
 pub(crate) struct Srq<F: Family> {
-    _region: Option<Region<F>>,
-    pub(super) queue: Option<Arc<SharedQueue<F>>>,
-    shape: Shape,
+    _mr: Option<Mr<F>>,
+    pub(super) queue: Option<Arc<KernelSrq<F>>>,
+    layout: WqLayout,
     number: Number<F>,
     /// Whether the card knows the queue.
     live: bool,
 }
 
 impl<F: Family> Srq<F> {
-    /// Makes an SRQ in domain `pd`, for `user` or for the kernel.
+    /// Makes an SRQ in PD `pd`, for `user` or for the kernel.
     pub(crate) fn new(
         hca: &Arc<Hca<F>>,
         pd: u32,
@@ -159,51 +158,54 @@ impl<F: Family> Srq<F> {
         handle: SrqHandle,
         user: Option<UserSrq<'_, F>>,
     ) -> Result<Self> {
-        let shape =
-            Shape::shared(F::MODE, &hca.limits, wanted.requests, wanted.segments).ok_or(EINVAL)?;
-        let number = Number::new(hca, Kind::Srq)?;
+        let layout = WqLayout::shared(F::MODE, &hca.limits, wanted.requests, wanted.segments)
+            .ok_or(EINVAL)?;
+        let number = Number::new(hca, ObjectType::Srq)?;
         let srqn = number.get();
 
-        let (queue, region, home, [record]) = match user {
+        let (queue, mr, queue_buffer, [record]) = match user {
             Some(user) => {
-                let home = Home {
+                let queue_buffer = QueueBuffer {
                     pd,
                     lkey: user.lkey,
-                    uar: user.process.uar(),
+                    uar: user.ucontext.uar(),
                 };
-                (None, None, home, user.process.adopt([user.record])?)
+                (
+                    None,
+                    None,
+                    queue_buffer,
+                    user.ucontext.map_user_db([user.record])?,
+                )
             }
             None => {
-                let queue = SharedQueue::new(hca, srqn, shape, &handle)?;
-                let region =
-                    Region::for_queue(hca, pd, &queue.ring.memory, shape.end() as usize, true)?;
-                let home = Home {
+                let queue = KernelSrq::new(hca, srqn, layout, &handle)?;
+                let mr = Mr::for_queue(hca, pd, &queue.ring.memory, layout.end() as usize, true)?;
+                let queue_buffer = QueueBuffer {
                     pd,
-                    lkey: region.key(),
+                    lkey: mr.key(),
                     uar: hca.kernel_uar,
                 };
                 let record = F::record_index(&queue.record);
-                (Some(queue), Some(region), home, [record])
+                (Some(queue), Some(mr), queue_buffer, [record])
             }
         };
 
         let mut srq = Self {
-            _region: region,
+            _mr: mr,
             queue,
-            shape,
+            layout,
             number,
             live: false,
         };
-        Directory::insert(&hca.listeners, |all| &mut all.srqs, srqn, handle)?;
+        ObjectTable::insert(&hca.listeners, |all| &mut all.srqs, srqn, handle)?;
         hca.card.submit(
             Opcode::Sw2HwSrq.on(srqn),
-            &context::srq(F::MODE, srqn, home, &shape, record).0,
+            &context::srq(F::MODE, srqn, queue_buffer, &layout, record).0,
         )?;
         srq.live = true;
         Ok(srq)
     }
 
-    #[inline]
     pub(crate) fn number(&self) -> u32 {
         self.number.get()
     }
@@ -211,8 +213,8 @@ impl<F: Family> Srq<F> {
     /// The queue's sizes, with `limit`.
     pub(crate) fn attributes(&self, limit: u32) -> SrqAttributes {
         SrqAttributes {
-            requests: self.shape.entries - 1,
-            segments: self.shape.max_sge,
+            requests: self.layout.entries - 1,
+            segments: self.layout.max_sge,
             limit,
         }
     }
@@ -229,7 +231,7 @@ impl<F: Family> Srq<F> {
 
     /// Asks for an event when fewer than `limit` requests are left.
     pub(crate) fn arm(&self, limit: u32) -> Result {
-        if limit >= self.shape.entries {
+        if limit >= self.layout.entries {
             return Err(EINVAL);
         }
         self.number
@@ -239,7 +241,6 @@ impl<F: Family> Srq<F> {
             .map(drop)
     }
 
-    #[inline(always)]
     pub(crate) fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
         let queue = self.queue.as_deref().ok_or(EOPNOTSUPP)?;
         // SAFETY: Posting creates and drops no other guard.

@@ -4,15 +4,15 @@
 
 use super::{
     command::Commands,
-    evidence::{log_header, Query, Replies},
+    dump::{log_header, Query, Replies},
     reset::{mask_intx, reset},
 };
 use crate::{
-    counters::{Counter, Counters},
+    counters::Counters,
     hw::{
         chip::Chip,
-        firmware::{catastrophe, Firmware, Limits, Nonsense, REGISTER_SPACE},
-        profile::{Profile, Unfit},
+        firmware::{catastrophic_error, BadReply, Firmware, Limits, REGISTER_SPACE},
+        profile::{Profile, ProfileError},
     },
     params,
 };
@@ -23,14 +23,14 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::{
-        atomic::{Atomic, Full},
+        atomic::{Acquire, Atomic, Full, Release},
         Arc, Mutex, SetOnce,
     },
 };
 use support::{
+    inline::InlineAtomic,
     mmio::Mmio,
     pci::{Bar, Capability, Function},
-    sync::Word,
 };
 
 /// The BAR with the control registers.
@@ -71,12 +71,12 @@ pub(crate) struct Card {
     pub(super) replies: Mutex<KBox<Replies>>,
     /// The offsets of the error buffer's words.
     error_buffer: SetOnce<Range<usize>>,
-    /// Nonzero once the error buffer means something.
-    watched: Word,
+    /// Set once the error buffer means something.
+    watched: Atomic<bool>,
     /// Set by the first call of [`Self::fail`], which alone reports the failure.
-    condemned: Atomic<u32>,
-    /// Set once the card can no longer reach memory.
-    failed: Word,
+    failure_reported: Atomic<bool>,
+    /// Nonzero once the card can no longer reach memory.
+    failed: Atomic<u32>,
 }
 
 impl Card {
@@ -99,22 +99,20 @@ impl Card {
             commands <- Commands::new(dev),
             replies <- new_mutex!(replies, "mthca::Card::replies"),
             error_buffer: SetOnce::new(),
-            watched: Word::new(0),
-            condemned: Atomic::new(0),
-            failed: Word::new(0),
+            watched: Atomic::new(false),
+            failure_reported: Atomic::new(false),
+            failed: Atomic::new(0),
         });
         Arc::pin_init(card, GFP_KERNEL).inspect(|_| function.set_master())
     }
 
-    #[inline]
     pub(crate) fn device(&self) -> &Device<Bound> {
         self.function.device()
     }
 
     /// Whether the card has been given up.
-    #[inline]
     pub(crate) fn has_failed(&self) -> bool {
-        self.failed.load() != 0
+        self.failed.load_acquire() != 0
     }
 
     /// Gives the card up, and logs why. Works in any context.
@@ -126,9 +124,9 @@ impl Card {
         if self.has_failed() {
             return;
         }
-        if self.condemned.xchg(1, Full) == 0 {
+        if !self.failure_reported.xchg(true, Full) {
             dev_err!(self.device(), "fatal error: {cause}\n");
-            self.counters.count(Counter::FatalErrors);
+            self.counters.fatal_errors.bump();
         }
         self.stop();
     }
@@ -138,7 +136,7 @@ impl Card {
         self.function.clear_master();
         // No EQE arrives any more to explain an interrupt, and the line may be shared.
         mask_intx(self.function.config());
-        self.failed.store(1);
+        self.failed.store_release(1);
         self.commands.wake_all();
     }
 
@@ -149,7 +147,7 @@ impl Card {
 
     /// Starts to trust the error buffer. No driver has looked at it before INIT_HCA.
     pub(crate) fn watch_error_buffer(&self) {
-        self.watched.store(1);
+        self.watched.store(true, Release);
     }
 
     /// Fails the card if it has left the bus or filled its error buffer.
@@ -165,8 +163,8 @@ impl Card {
                 .step_by(4)
                 .filter_map(|offset| self.registers.try_read_be32(offset).ok())
         };
-        if self.watched.load() != 0 && words().any(|word| word != 0) {
-            let kind = catastrophe(words().next().unwrap_or(0));
+        if self.watched.load(Acquire) && words().any(|word| word != 0) {
+            let kind = catastrophic_error(words().next().unwrap_or(0));
             self.fail(fmt!("catastrophic error: {kind}"));
             for (index, word) in words().enumerate() {
                 dev_err!(self.device(), "  error buffer [{index:02x}]: {word:08x}\n");
@@ -205,7 +203,7 @@ impl Card {
     pub(super) fn query_limits(&self) -> Result<Limits> {
         let limits = self
             .ask(Query::Limits, |reply| Limits::parse(reply, self.chip))?
-            .map_err(|what| self.nonsense(what))?;
+            .map_err(|what| self.bad_reply(what))?;
         trace!(self, "{limits:?}\n");
 
         if limits.min_page as usize > PAGE_SIZE {
@@ -246,7 +244,7 @@ impl Card {
         match Profile::plan(
             self.chip,
             limits,
-            &params::request(),
+            &params::table_sizes(),
             memory,
             PAGE_SIZE as u32,
         ) {
@@ -258,14 +256,14 @@ impl Card {
                 );
                 Ok(place.write(profile))
             }
-            Err(Unfit::Count(name)) => {
+            Err(ProfileError::Count(name)) => {
                 dev_err!(
                     self.device(),
                     "{name} is too small or too large for this adapter\n"
                 );
                 Err(EINVAL)
             }
-            Err(Unfit::Memory {
+            Err(ProfileError::Memory {
                 needed,
                 available,
                 largest,
@@ -283,7 +281,7 @@ impl Card {
 
     /// Names the parameter to lower, if `error` says that the host is too small for `profile`.
     #[cold]
-    pub(crate) fn blame_profile(&self, error: Error, profile: &Profile) -> Error {
+    pub(crate) fn report_no_memory(&self, error: Error, profile: &Profile) -> Error {
         if error == ENOMEM {
             dev_err!(
                 self.device(),
@@ -296,7 +294,7 @@ impl Card {
     }
 
     /// Reports a reply that cannot be right.
-    pub(crate) fn nonsense(&self, Nonsense(what): Nonsense) -> Error {
+    pub(crate) fn bad_reply(&self, BadReply(what): BadReply) -> Error {
         support::ratelimited!(dev_err!(
             self.device(),
             "the firmware reports an impossible {what}\n"

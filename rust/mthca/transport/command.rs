@@ -6,18 +6,16 @@
 //! is freed while the firmware may still write it: a command that is not answered in time fails
 //! the card.
 //!
-//! Lock order: a slot's `staging`, `register`, then `ledger`.
+//! Lock order: a slot's `staging`, `hcr`, then `slots`.
 
+mod hcr;
 mod history;
-mod register;
 
 use self::history::{Entry, History};
 use super::card::{trace, Card};
 use crate::{
-    counters::Counter,
     hw::{
-        block::Block,
-        command::{Blame, Command, Opcode, Status},
+        command::{Command, ErrorClass, Opcode, Status},
         firmware::Firmware,
     },
     params,
@@ -26,16 +24,20 @@ use kernel::{
     device::{Bound, Device},
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex, MutexGuard, SetOnce},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, MutexGuard, SetOnce,
+    },
     time::{Delta, Instant, Monotonic},
 };
+use mad::Block;
 use pin_init::pin_init_array_from_fn;
 use support::{
     dma::Buffer,
     memory::Window,
     mmio::Mmio,
     new_irq_lock, ratelimited,
-    sync::{Completion, IrqLock, Permit, Semaphore, Word},
+    sync::{Completion, IrqLock, Permit, Semaphore},
 };
 
 /// The size and alignment of a mailbox.
@@ -68,8 +70,8 @@ enum Phase {
 }
 
 /// Who has which slot, and what has happened.
-struct Ledger {
-    /// A bit for each slot that a [`Session`] has.
+struct Slots {
+    /// A bit for each slot that a [`CommandSlot`] has.
     taken: u8,
     tokens: [u16; SLOTS],
     phases: [Phase; SLOTS],
@@ -81,11 +83,11 @@ struct Ledger {
 pub(super) struct Commands {
     /// Held while a command is written, and until it ends if it is polled for.
     #[pin]
-    register: Mutex<()>,
+    hcr: Mutex<()>,
     #[pin]
     permits: Semaphore,
     #[pin]
-    ledger: IrqLock<Ledger>,
+    slots: IrqLock<Slots>,
     #[pin]
     answered: [Completion; SLOTS],
     /// The input mailbox of each slot, followed by its output mailbox.
@@ -93,20 +95,20 @@ pub(super) struct Commands {
     #[pin]
     staging: [Mutex<Staging>; SLOTS],
     doorbell: SetOnce<(Mmio, [u16; 8])>,
-    /// Nonzero while outcomes arrive as events.
-    by_event: Word,
-    /// Nonzero once the driver has begun to let go of the card.
-    closing: Word,
-    /// Nonzero once the card has started. Until then every command is timed.
-    started: Word,
+    /// Set while outcomes arrive as events.
+    by_event: Atomic<bool>,
+    /// Set once the driver has begun to let go of the card.
+    closing: Atomic<bool>,
+    /// Set once the card has started. Until then every command is timed.
+    started: Atomic<bool>,
 }
 
 impl Commands {
     pub(super) fn new(dev: &Device<Bound>) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
-            register <- new_mutex!(()),
+            hcr <- new_mutex!(()),
             permits <- Semaphore::new(1),
-            ledger <- new_irq_lock!(Ledger {
+            slots <- new_irq_lock!(Slots {
                 taken: 0,
                 tokens: core::array::from_fn(|slot| slot as u16),
                 phases: [Phase::Idle; SLOTS],
@@ -116,9 +118,9 @@ impl Commands {
             mailboxes: Buffer::new(dev, SLOTS * 2 * MAILBOX)?,
             staging <- pin_init_array_from_fn(|_| new_mutex!(Staging::ZERO)),
             doorbell: SetOnce::new(),
-            by_event: Word::new(0),
-            closing: Word::new(0),
-            started: Word::new(0),
+            by_event: Atomic::new(false),
+            closing: Atomic::new(false),
+            started: Atomic::new(false),
         })
     }
 
@@ -129,7 +131,7 @@ impl Commands {
 }
 
 /// The use of one slot and its two mailboxes.
-pub(crate) struct Session<'a> {
+pub(crate) struct CommandSlot<'a> {
     card: &'a Card,
     slot: usize,
     /// Where the card finds `inbox`.
@@ -153,15 +155,13 @@ pub(crate) enum Output {
     Mailbox,
 }
 
-impl<'a> Session<'a> {
+impl<'a> CommandSlot<'a> {
     /// The slot's staging area, with whatever its last user has left there.
-    #[inline(always)]
     pub(crate) fn staging(&self) -> MutexGuard<'a, Staging> {
         self.card.commands.staging[self.slot % SLOTS].lock()
     }
 
     /// Runs a command that reads `mailbox`, and returns its result.
-    #[inline(always)]
     pub(crate) fn submit(&mut self, command: Command, mailbox: &[u8]) -> Result<u64> {
         self.inbox.write_bytes(0, mailbox)?;
         self.run(command, Input::Mailbox, Output::Value)
@@ -174,7 +174,6 @@ impl<'a> Session<'a> {
     }
 
     /// Runs `command`. Fails only with the card; the firmware's verdict is the caller's to judge.
-    #[inline(always)]
     pub(crate) fn exchange(
         &mut self,
         command: Command,
@@ -194,10 +193,9 @@ impl<'a> Session<'a> {
     }
 
     /// Runs `command`, and turns a refusal into an error and a line in the log.
-    #[inline(always)]
     pub(crate) fn run(&mut self, command: Command, input: Input, output: Output) -> Result<u64> {
         let outcome = self.exchange(command, input, output)?;
-        self.card.judge(command, outcome)
+        self.card.check_status(command, outcome)
     }
 }
 
@@ -206,7 +204,7 @@ impl Card {
         if self.has_failed() {
             return Err(EIO);
         }
-        let outcome = if self.commands.by_event.load() != 0 {
+        let outcome = if self.commands.by_event.load(Relaxed) {
             self.await_event(slot, command, [input, output], None)
         } else {
             self.await_poll(command, input, output)
@@ -222,25 +220,25 @@ impl Card {
 
     #[cold]
     fn trace_outcome(&self, command: Command, Status(status): Status) {
-        let (name, subject) = (command.opcode.name(), command.subject);
+        let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
         trace!(
             self,
-            "command {name} on {subject:#x}: status {status:#04x}\n"
+            "command {name} on {in_modifier:#x}: status {status:#04x}\n"
         );
     }
 
     #[cold]
     fn time_out(&self, command: Command) {
-        self.counters.count(Counter::CommandTimeouts);
-        let (name, subject) = (command.opcode.name(), command.subject);
-        self.fail(fmt!("command {name} on {subject:#x} timed out"));
+        self.counters.command_timeouts.bump();
+        let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
+        self.fail(fmt!("command {name} on {in_modifier:#x} timed out"));
     }
 
     #[cold]
     fn await_poll(&self, command: Command, input: u64, output: u64) -> Result<Outcome> {
         let start = Instant::<Monotonic>::now();
         let outcome = self.poll(command.words(input, output, None));
-        self.commands.ledger.lock().history.record(Entry {
+        self.commands.slots.lock().history.record(Entry {
             command,
             outcome: outcome.ok(),
             duration: Some(start.elapsed()),
@@ -248,7 +246,6 @@ impl Card {
         outcome
     }
 
-    #[inline(always)]
     fn await_event(
         &self,
         slot: usize,
@@ -258,14 +255,14 @@ impl Card {
     ) -> Result<Outcome> {
         let (commands, slot) = (&self.commands, slot % SLOTS);
         let token = {
-            let mut ledger = commands.ledger.lock();
-            ledger.phases[slot] = Phase::Waiting;
-            ledger.tokens[slot] = ledger.tokens[slot].wrapping_add(SLOTS as u16);
-            ledger.tokens[slot]
+            let mut slots = commands.slots.lock();
+            slots.phases[slot] = Phase::Waiting;
+            slots.tokens[slot] = slots.tokens[slot].wrapping_add(SLOTS as u16);
+            slots.tokens[slot]
         };
 
         // Reading the clock twice would be a large part of what a command costs the CPU.
-        let is_timed = commands.started.load() == 0 || params::DEBUG_LEVEL.get() != 0;
+        let is_timed = !commands.started.load(Relaxed) || params::DEBUG_LEVEL.get() != 0;
         let start = is_timed.then(Instant::<Monotonic>::now);
         let answered = &commands.answered[slot];
         let waited = self
@@ -275,12 +272,12 @@ impl Card {
                 soon.or_else(|_| self.await_late(answered, limit))
             });
 
-        let mut ledger = commands.ledger.lock();
-        let outcome = match core::mem::replace(&mut ledger.phases[slot], Phase::Idle) {
+        let mut slots = commands.slots.lock();
+        let outcome = match core::mem::replace(&mut slots.phases[slot], Phase::Idle) {
             Phase::Answered(outcome) => Ok(outcome),
             _ => waited.and(Err(EIO)),
         };
-        ledger.history.record(Entry {
+        slots.history.record(Entry {
             command,
             outcome: outcome.ok(),
             duration: start.map(|start| start.elapsed()),
@@ -306,26 +303,24 @@ impl Card {
     }
 }
 
-impl Drop for Session<'_> {
-    #[inline]
+impl Drop for CommandSlot<'_> {
     fn drop(&mut self) {
-        self.card.commands.ledger.lock().taken &= !(1 << (self.slot % SLOTS));
+        self.card.commands.slots.lock().taken &= !(1 << (self.slot % SLOTS));
     }
 }
 
 impl Card {
     /// Waits for a free slot. The wait is bounded, since every command is.
-    #[inline(always)]
-    pub(crate) fn session(&self) -> Result<Session<'_>> {
+    pub(crate) fn command_slot(&self) -> Result<CommandSlot<'_>> {
         let permit = self.commands.permits.acquire();
-        let mut ledger = self.commands.ledger.lock();
+        let mut slots = self.commands.slots.lock();
         // There are no more permits than slots, so one is free.
-        let slot = ledger.taken.trailing_ones() as usize % SLOTS;
+        let slot = slots.taken.trailing_ones() as usize % SLOTS;
         let (mailboxes, offset) = (&self.commands.mailboxes, slot * 2 * MAILBOX);
         let both = mailboxes.window().window(offset, 2 * MAILBOX)?;
         let (inbox, outbox) = (both.window(0, MAILBOX)?, both.window(MAILBOX, MAILBOX)?);
-        ledger.taken |= 1 << slot;
-        Ok(Session {
+        slots.taken |= 1 << slot;
+        Ok(CommandSlot {
             card: self,
             slot,
             address: mailboxes.dma_address().wrapping_add(offset as u64),
@@ -337,39 +332,37 @@ impl Card {
 
     /// Runs a command that uses no mailbox, and returns its result.
     pub(crate) fn run(&self, command: impl Into<Command>, value: u64) -> Result<u64> {
-        self.session()?
+        self.command_slot()?
             .run(command.into(), Input::Value(value), Output::Value)
     }
 
     /// Runs a command that reads `mailbox`, and returns its result.
     pub(crate) fn submit(&self, command: Command, mailbox: &[u8]) -> Result<u64> {
-        self.session()?.submit(command, mailbox)
+        self.command_slot()?.submit(command, mailbox)
     }
 
     /// Runs a command that fills a small mailbox.
-    #[inline]
     pub(crate) fn query<const N: usize>(&self, command: Command) -> Result<Block<N>> {
         let mut reply = Block::ZERO;
-        self.session()?.query(command, &mut reply.0)?;
+        self.command_slot()?.query(command, &mut reply.0)?;
         Ok(reply)
     }
 
     /// Runs a command that takes something away from the card. If the firmware refuses, the card
     /// fails: either way, it has let go on return.
     pub(crate) fn reclaim(&self, command: Command, value: u64, output: Output) {
-        let session = self.session();
-        if session
+        let cmd = self.command_slot();
+        if cmd
             .and_then(|mut it| it.run(command, Input::Value(value), output))
             .is_err()
         {
-            let (name, subject) = (command.opcode.name(), command.subject);
-            self.fail(fmt!("the firmware refused {name} on {subject:#x}"));
+            let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
+            self.fail(fmt!("the firmware refused {name} on {in_modifier:#x}"));
         }
     }
 
     /// Turns the `outcome` of `command` into its result.
-    #[inline]
-    pub(crate) fn judge(&self, command: Command, outcome: Outcome) -> Result<u64> {
+    pub(crate) fn check_status(&self, command: Command, outcome: Outcome) -> Result<u64> {
         match outcome.status {
             Status::OK => Ok(outcome.output),
             status => Err(self.refusal(command, status)),
@@ -378,20 +371,20 @@ impl Card {
 
     #[cold]
     fn refusal(&self, command: Command, status: Status) -> Error {
-        let (meaning, blame) = status.explain();
-        self.counters.count(Counter::CommandErrors);
+        let (meaning, class) = status.explain();
+        self.counters.command_errors.bump();
         ratelimited!(dev_warn!(
             self.device(),
             "command {} on {:#x} failed: {meaning} (status {:#04x})\n",
             command.opcode.name(),
-            command.subject,
+            command.in_modifier,
             status.0
         ));
-        match blame {
-            Blame::Request => EINVAL,
-            Blame::Exhausted => ENOMEM,
-            Blame::Busy => EBUSY,
-            Blame::Card => EIO,
+        match class {
+            ErrorClass::Invalid => EINVAL,
+            ErrorClass::NoResources => ENOMEM,
+            ErrorClass::Busy => EBUSY,
+            ErrorClass::Internal => EIO,
         }
     }
 
@@ -409,13 +402,12 @@ impl Card {
     }
 
     /// Hands the outcome in an event to the command with that `token`, if one is waiting.
-    #[inline]
     pub(crate) fn complete(&self, token: u16, outcome: Outcome) -> bool {
         let slot = usize::from(token) % SLOTS;
-        let mut ledger = self.commands.ledger.lock();
-        let awaited = ledger.tokens[slot] == token && matches!(ledger.phases[slot], Phase::Waiting);
+        let mut slots = self.commands.slots.lock();
+        let awaited = slots.tokens[slot] == token && matches!(slots.phases[slot], Phase::Waiting);
         if awaited {
-            ledger.phases[slot] = Phase::Answered(outcome);
+            slots.phases[slot] = Phase::Answered(outcome);
             self.commands.answered[slot].complete();
         }
         awaited
@@ -435,35 +427,35 @@ impl Card {
 
     /// Chooses between waiting for events and polling. No command may be in flight.
     pub(crate) fn use_events(&self, by_event: bool) {
-        self.commands.by_event.store(by_event.into());
+        self.commands.by_event.store(by_event, Relaxed);
     }
 
     /// Fails with `ETIMEDOUT`, and leaves the card alive, if a NOP causes no interrupt.
     pub(crate) fn test_interrupt(&self) -> Result {
         // The modifier asks for the outcome at once.
         let nop = Opcode::Nop.on(0x1f);
-        let session = self.session()?;
-        let outcome = self.await_event(session.slot, nop, [0, 0], Some(INTERRUPT_TIMEOUT))?;
-        self.judge(nop, outcome).map(drop)
+        let cmd = self.command_slot()?;
+        let outcome = self.await_event(cmd.slot, nop, [0, 0], Some(INTERRUPT_TIMEOUT))?;
+        self.check_status(nop, outcome).map(drop)
     }
 
     /// Notes that the card has come up. From now on, only `debug_level` has commands timed.
     pub(crate) fn finish_starting(&self) {
-        self.commands.started.store(1);
+        self.commands.started.store(true, Relaxed);
     }
 
     /// Notes that the driver is letting go of the card.
     pub(crate) fn begin_closing(&self) {
-        self.commands.closing.store(1);
+        self.commands.closing.store(true, Relaxed);
     }
 
     pub(crate) fn is_closing(&self) -> bool {
-        self.commands.closing.load() != 0
+        self.commands.closing.load(Relaxed)
     }
 
     /// Whether any command is in flight.
     pub(crate) fn is_busy(&self) -> bool {
-        self.commands.ledger.lock().taken != 0
+        self.commands.slots.lock().taken != 0
     }
 }
 

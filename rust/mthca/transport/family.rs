@@ -12,11 +12,11 @@ pub(crate) use self::{memfree::MemFree, tavor::Tavor};
 
 use super::{
     card::Card,
-    records::Purpose,
-    ring::{Request, Ring},
+    db_record::DbType,
+    ring::{Ring, Segment, Wqe},
 };
 use crate::hw::{
-    address::Vector,
+    av::Av,
     chip::Mode,
     firmware::{Firmware, Limits},
     profile::{Profile, Table},
@@ -33,11 +33,11 @@ const RECV_DOORBELL: usize = 0x18;
 const CQ_DOORBELL: usize = 0x20;
 const EQ_DOORBELL: usize = 0x28;
 
-/// Marks a translation entry as valid.
+/// Marks an MTT entry as valid.
 const PRESENT: u64 = 1;
 
 /// Entries of a table that are in use.
-pub(crate) type Claim = (Table, Range<u32>);
+pub(crate) type IcmRange = (Table, Range<u32>);
 
 /// What start-up has learnt and decided.
 pub(crate) struct Setup {
@@ -72,17 +72,17 @@ impl Setup {
     }
 }
 
-/// Requests that one doorbell announces.
+/// WQEs that one doorbell announces.
 #[derive(Clone, Copy)]
 pub(crate) struct Batch {
     /// The number of the QP or SRQ.
     pub(crate) queue: u32,
-    /// How many requests the queue had been given before.
+    /// How many WQEs the queue had been given before.
     pub(crate) before: u32,
     pub(crate) count: u32,
-    /// Where the first request is in its buffer.
+    /// Where the first WQE is in its buffer.
     pub(crate) offset: u32,
-    /// The first request's size in segments. Zero for an SRQ.
+    /// The first WQE's size in segments. Zero for an SRQ.
     pub(crate) size: u32,
     /// The first send's opcode and fence bit.
     pub(crate) operation: u32,
@@ -92,42 +92,42 @@ pub(crate) struct Batch {
 pub(crate) trait Family: DataPath + Send + Sync + Sized + 'static {
     const MODE: Mode;
     /// The size of a process's array of doorbell records, as libmthca wants to know it.
-    const USER_RECORD_BYTES: u32;
+    const UARC_SIZE: u32;
 
     /// What the family keeps for one process's doorbell records.
-    type UserRecords: Send + Sync;
+    type UserDbTable: Send + Sync;
 
     /// Takes the firmware from reset to where INIT_HCA is next. Dropping the result stops it.
     ///
     /// Probe's stack is short, so whatever is large is boxed, and each step has a frame of its own.
     fn start(card: &Arc<Card>) -> Result<(KBox<Self>, KBox<Setup>)>;
 
-    /// Makes sure that the claimed entries have memory behind them.
-    fn hold(&self, claims: &[Claim]) -> Result;
+    /// Makes sure that the entries in `ranges` have memory behind them.
+    fn get_icm(&self, ranges: &[IcmRange]) -> Result;
 
-    /// Undoes [`Self::hold`].
-    fn release(&self, claims: &[Claim]);
+    /// Undoes [`Self::get_icm`].
+    fn put_icm(&self, ranges: &[IcmRange]);
 
-    /// Stores the addresses of `pages` in those `bytes` of the translation table.
-    fn write_translations(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result;
+    /// Stores the addresses of `pages` in those `bytes` of the MTT.
+    fn write_mtt(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result;
 
-    /// Makes the doorbell record that the kernel's queue `number` needs for `purpose`.
-    fn record(&self, purpose: Purpose, number: u32) -> Result<Self::Record>;
+    /// Makes the doorbell record that the kernel's queue `number` needs for `db_type`.
+    fn record(&self, db_type: DbType, number: u32) -> Result<Self::DbRecord>;
 
     /// The value by which contexts name `record`.
-    fn record_index(record: &Self::Record) -> u32;
+    fn record_index(record: &Self::DbRecord) -> u32;
 
     /// Prepares for the doorbell records of the process that has `uar`.
-    fn user_records(&self, uar: u32) -> Result<Self::UserRecords>;
+    fn user_db_table(&self, uar: u32) -> Result<Self::UserDbTable>;
 
-    /// Adopts record `index` in the current process's `page`. Returns the value by which contexts
+    /// Maps record `index` in the current process's `page`. Returns the value by which contexts
     /// name it.
-    fn adopt(&self, records: &mut Self::UserRecords, index: u32, page: u64) -> Result<u32>;
+    fn map_user_db(&self, records: &mut Self::UserDbTable, index: u32, page: u64) -> Result<u32>;
 
-    /// Puts `vector` where a datagram's request can refer to it, without sleeping.
+    /// Puts `av` where a datagram's WQE can refer to it, without sleeping.
     ///
     /// `lkey` covers all memory. `on_card` asks for the card's own, if there is room.
-    fn destination(&self, vector: &Vector, lkey: u32, on_card: bool) -> Result<Self::Destination>;
+    fn destination(&self, av: &Av, lkey: u32, on_card: bool) -> Result<Self::AvRef>;
 
     /// Lowers INTx. Returns a bit for each EQ that has raised it, if the card can tell.
     fn acknowledge(&self, pin: u8) -> Option<u32>;
@@ -139,18 +139,18 @@ pub(crate) trait DataPath {
     const SENDS_PER_DOORBELL: u32;
     /// The most receives that one doorbell announces.
     const RECVS_PER_DOORBELL: u32;
-    /// Whether one completion reports a failed request and all that follow it.
+    /// Whether one completion reports a failed WQE and all that follow it.
     const CHAINS_ERRORS: bool;
     /// Whether the card can compute IP checksums, if its firmware says so.
     const CHECKSUMS: bool;
 
     /// A queue's doorbell record.
-    type Record: Send + Sync + Unpin;
-    /// An address vector, ready for use in requests.
-    type Destination: Send + Sync;
+    type DbRecord: Send + Sync + Unpin;
+    /// An address vector, ready for use in WQEs.
+    type AvRef: Send + Sync;
 
     /// Tells the card that `consumed` entries of EQ `number`, which has `entries`, are free again.
-    fn free_events(&self, doorbells: &Doorbells, number: u32, consumed: u32, entries: u32);
+    fn set_eq_ci(&self, doorbells: &Doorbells, number: u32, consumed: u32, entries: u32);
 
     /// Asks for an interrupt when EQ `number` has an event.
     fn arm_eq(&self, doorbells: &Doorbells, number: u32);
@@ -163,12 +163,12 @@ pub(crate) trait DataPath {
     }
 
     /// Confirms a completion event for CQ `cq` on EQ `eq`.
-    fn confirm_completion(doorbells: &Doorbells, eq: u32, cq: u32);
+    fn disarm_cq(doorbells: &Doorbells, eq: u32, cq: u32);
 
     /// Tells the card that `count` more entries of CQ `number` are free, `total` in all.
-    fn free_completions(
+    fn set_cq_ci(
         doorbells: &Doorbells,
-        record: &Self::Record,
+        record: &Self::DbRecord,
         number: u32,
         count: u32,
         total: u32,
@@ -177,8 +177,8 @@ pub(crate) trait DataPath {
     /// Asks for an event from CQ `number`, which has had `events` so far.
     fn arm_cq(
         doorbells: &Doorbells,
-        consumer: &Self::Record,
-        arm: &Self::Record,
+        consumer: &Self::DbRecord,
+        arm: &Self::DbRecord,
         number: u32,
         events: u32,
         solicited_only: bool,
@@ -187,35 +187,30 @@ pub(crate) trait DataPath {
     /// Gives the entries of a new QP's queues the contents that never change.
     fn format_queues(send: &Ring, recv: &Ring) -> Result;
 
-    /// Forgets the requests that `record` has counted.
-    fn rewind(record: &Self::Record);
+    /// Forgets the WQEs that `record` has counted.
+    fn rewind(record: &Self::DbRecord);
 
-    /// Fills the segments of a datagram's request that say where it goes.
-    fn write_destination(
-        request: Request<'_>,
-        destination: &Self::Destination,
-        qpn: u32,
-        qkey: u32,
-    );
+    /// Fills the segments of a datagram's WQE that say where it goes.
+    fn write_ud_segment(wqe: Wqe<'_>, destination: &Self::AvRef, qpn: u32, qkey: u32);
 
     /// Prepares a send's link, before its predecessor points to it. Returns the bits that the
     /// predecessor's link size needs.
-    fn open_send(request: Request<'_>, first_of_batch: bool) -> u32;
+    fn open_send(wqe: Wqe<'_>, first_of_batch: bool) -> u32;
 
     /// Adds a QP's receive of `size` segments to the chain.
-    fn link_recv(request: Request<'_>, previous: Request<'_>, size: u32);
+    fn link_recv(wqe: Wqe<'_>, previous: Wqe<'_>, size: u32);
 
     /// Whether a QP's receive with room to spare needs a segment that ends its list.
     const ENDS_SCATTER_LISTS: bool;
 
     /// Adds an SRQ's receive to the chain, after entry `previous` of `ring`.
-    fn link_shared_recv(request: Request<'_>, ring: &Ring, previous: u32) -> Result;
+    fn link_shared_recv(wqe: Segment<'_>, ring: &Ring, previous: u32) -> Result;
 
     /// Announces sends.
-    fn ring_send(doorbells: &Doorbells, record: &Self::Record, batch: Batch);
+    fn ring_send(doorbells: &Doorbells, record: &Self::DbRecord, batch: Batch);
 
     /// Announces receives, of a QP or of an SRQ.
-    fn ring_recv(doorbells: &Doorbells, record: &Self::Record, batch: Batch);
+    fn ring_recv(doorbells: &Doorbells, record: &Self::DbRecord, batch: Batch);
 }
 
 /// Writes the bit of INTx `pin` to the 64-bit register at `register`.

@@ -8,13 +8,13 @@
 use super::{
     card::Card,
     command::{Input, Output, Undo, MAILBOX},
-    family::Claim,
+    family::IcmRange,
     filled,
 };
 use crate::hw::{
     command::Opcode,
     firmware::ICM_PAGE,
-    profile::{Extent, Profile, Table, TRANSLATION},
+    profile::{Extent, Profile, Table, MTT_BYTES},
 };
 use core::ops::Range;
 use kernel::{
@@ -33,39 +33,42 @@ const LOG_CHUNK: u32 = 18;
 
 /// Contiguous memory, and its place in the card's address space if it has one.
 #[derive(Clone, Copy)]
-struct Piece {
-    place: Option<u64>,
+struct Mapping {
+    icm_address: Option<u64>,
     address: u64,
     bytes: u64,
 }
 
-/// Tells the card about `pieces`, with as few commands as their number allows. Their places are
+/// Tells the card about `mappings`, with as few commands as their number allows. Their places are
 /// one consecutive range: no driver has given a card several in one command.
-fn map(card: &Card, opcode: Opcode, pieces: &mut dyn Iterator<Item = Piece>) -> Result {
+fn map(card: &Card, opcode: Opcode, mappings: &mut dyn Iterator<Item = Mapping>) -> Result {
     const ENTRY: usize = 16;
 
     // The card takes pages of any size, each aligned to its size.
-    let mut entries = pieces
-        .flat_map(|piece| {
-            let log = (piece.address | piece.bytes | piece.place.unwrap_or(0)).trailing_zeros();
+    let mut entries = mappings
+        .flat_map(|mapping| {
+            let log = (mapping.address | mapping.bytes | mapping.icm_address.unwrap_or(0))
+                .trailing_zeros();
             let size = u64::from(log.saturating_sub(ICM_PAGE.trailing_zeros()));
-            (0..piece.bytes).step_by(1 << log).map(move |offset| {
-                let place = piece.place.map_or(0, |place| place + offset);
-                (place, (piece.address + offset) | size)
+            (0..mapping.bytes).step_by(1 << log).map(move |offset| {
+                let icm_address = mapping
+                    .icm_address
+                    .map_or(0, |icm_address| icm_address + offset);
+                (icm_address, (mapping.address + offset) | size)
             })
         })
         .peekable();
 
-    let mut session = card.session()?;
+    let mut cmd = card.command_slot()?;
     let mut partly_mapped = false;
     while entries.peek().is_some() {
         let mut count = 0;
-        for (offset, (place, page)) in (0..MAILBOX).step_by(ENTRY).zip(entries.by_ref()) {
-            session.inbox.write(offset, place)?;
-            session.inbox.write(offset + 8, page)?;
+        for (offset, (icm_address, page)) in (0..MAILBOX).step_by(ENTRY).zip(entries.by_ref()) {
+            cmd.inbox.write(offset, icm_address)?;
+            cmd.inbox.write(offset + 8, page)?;
             count += 1;
         }
-        if let Err(error) = session.run(opcode.on(count), Input::Mailbox, Output::Value) {
+        if let Err(error) = cmd.run(opcode.on(count), Input::Mailbox, Output::Value) {
             if partly_mapped {
                 card.fail(fmt!("{} failed halfway", opcode.name()));
             }
@@ -76,33 +79,33 @@ fn map(card: &Card, opcode: Opcode, pieces: &mut dyn Iterator<Item = Piece>) -> 
     Ok(())
 }
 
-/// Lends the card the page at `address`, at `place` in its address space, until the result drops.
-pub(super) fn map_page(card: &Arc<Card>, place: u64, address: u64) -> Result<Undo> {
-    let page = Piece {
-        place: Some(place),
+/// Lends the card the page at `address`, at `icm_address` in its address space, until the result drops.
+pub(super) fn map_page(card: &Arc<Card>, icm_address: u64, address: u64) -> Result<Undo> {
+    let page = Mapping {
+        icm_address: Some(icm_address),
         address,
         bytes: ICM_PAGE as u64,
     };
     map(card, Opcode::MapIcm, &mut [page].into_iter())?;
-    Ok(Undo::new(card, Opcode::UnmapIcm.on(1), place))
+    Ok(Undo::new(card, Opcode::UnmapIcm.on(1), icm_address))
 }
 
 /// Allocates `bytes` in pieces that are as large as they come.
 fn allocate(card: &Card, bytes: usize) -> Result<KVec<Pages>> {
-    let mut pieces = KVec::new();
+    let mut mappings = KVec::new();
     let mut missing = bytes.div_ceil(PAGE_SIZE);
     let mut order = LOG_CHUNK.saturating_sub(PAGE_SHIFT as u32);
     while missing > 0 {
         order = order.min(missing.checked_ilog2().unwrap_or(0));
         match Pages::new(card.device(), order) {
             Ok(pages) => {
-                pieces.push(pages, GFP_KERNEL | __GFP_NOWARN)?;
+                mappings.push(pages, GFP_KERNEL | __GFP_NOWARN)?;
                 missing -= 1 << order;
             }
             Err(error) => order = order.checked_sub(1).ok_or(error)?,
         }
     }
-    Ok(pieces)
+    Ok(mappings)
 }
 
 /// Memory for the firmware's own use.
@@ -129,12 +132,12 @@ impl Area {
                 lend.name()
             );
         })?;
-        let piece = |pages: &Pages| Piece {
-            place: None,
+        let mapping = |pages: &Pages| Mapping {
+            icm_address: None,
             address: pages.dma_address(),
             bytes: pages.size() as u64,
         };
-        map(card, lend, &mut pages.iter().map(piece))?;
+        map(card, lend, &mut pages.iter().map(mapping))?;
         Ok(Self {
             _mapping: Undo::new(card, take_back, 0),
             _pages: pages,
@@ -153,7 +156,7 @@ struct Chunk {
 
 impl Chunk {
     fn new(card: &Card, table: Table, bytes: usize) -> Result<KBox<Self>> {
-        let (private, shared) = if table == Table::Translations {
+        let (private, shared) = if table == Table::Mtt {
             let whole = Chunks::new(card.device(), bytes, bytes);
             (
                 KVec::new(),
@@ -172,7 +175,7 @@ impl Chunk {
         )?)
     }
 
-    fn pieces(&self, mut place: u64) -> impl Iterator<Item = Piece> + '_ {
+    fn mappings(&self, mut icm_address: u64) -> impl Iterator<Item = Mapping> + '_ {
         let private = self
             .private
             .iter()
@@ -180,26 +183,25 @@ impl Chunk {
         let shared = self.shared.iter().flat_map(Chunks::chunks);
         let shared = shared.map(|buffer| (buffer.dma_address(), buffer.window().size()));
         Iterator::chain(private, shared).map(move |(address, bytes)| {
-            let piece = Piece {
-                place: Some(place),
+            let mapping = Mapping {
+                icm_address: Some(icm_address),
                 address,
                 bytes: bytes as u64,
             };
-            place += piece.bytes;
-            piece
+            icm_address += mapping.bytes;
+            mapping
         })
     }
 }
 
 /// The chunks of one table.
-struct Backing {
+struct IcmTable {
     extent: Extent,
     chunks: KVVec<Option<KBox<Chunk>>>,
 }
 
-impl Backing {
+impl IcmTable {
     /// The chunks that hold `entries`.
-    #[inline]
     fn span(&self, entries: &Range<u32>) -> Range<usize> {
         let byte = |entry: u32| entry as usize * self.extent.entry as usize;
         let chunk = |byte: usize| byte >> LOG_CHUNK;
@@ -210,7 +212,6 @@ impl Backing {
     }
 
     /// The chunk that holds all of `entries`, if there is one. There nearly always is.
-    #[inline(always)]
     fn sole_chunk(&mut self, entries: &Range<u32>) -> Option<&mut Chunk> {
         let byte = |entry: u32| entry as usize * self.extent.entry as usize;
         let first = byte(entries.start) >> LOG_CHUNK;
@@ -240,12 +241,12 @@ impl Backing {
     }
 
     fn add_user(&mut self, card: &Card, table: Table, index: usize) -> Result {
-        let (place, bytes) = self.bounds(index);
+        let (icm_address, bytes) = self.bounds(index);
         match &mut self.chunks[index] {
             Some(chunk) => chunk.users += 1,
             slot => {
                 let chunk = Chunk::new(card, table, bytes)?;
-                map(card, Opcode::MapIcm, &mut chunk.pieces(place))?;
+                map(card, Opcode::MapIcm, &mut chunk.mappings(icm_address))?;
                 *slot = Some(chunk);
             }
         }
@@ -265,53 +266,52 @@ impl Backing {
 
     #[cold]
     fn unmap(&mut self, card: &Card, index: usize) {
-        let (place, bytes) = self.bounds(index);
+        let (icm_address, bytes) = self.bounds(index);
         if let Some(_chunk) = self.chunks[index].take() {
             card.reclaim(
                 Opcode::UnmapIcm.on((bytes / ICM_PAGE) as u32),
-                place,
+                icm_address,
                 Output::Value,
             );
         }
     }
 }
 
-/// The tables that have a [`Backing`]: those up to the translations.
-const BACKED: usize = Table::Translations as usize + 1;
+/// The tables that have a [`IcmTable`]: those up to the MTT entries.
+const BACKED: usize = Table::Mtt as usize + 1;
 
 /// The card's tables.
 #[pin_data(PinnedDrop)]
 pub(super) struct Icm {
     card: Arc<Card>,
     #[pin]
-    tables: Mutex<KBox<[Backing; BACKED]>>,
+    tables: Mutex<KBox<[IcmTable; BACKED]>>,
 }
 
 impl Icm {
     pub(super) fn new(card: &Arc<Card>, profile: &Profile) -> Result<Pin<KBox<Self>>> {
-        let backing = |index: usize| {
+        let icm_table = |index: usize| {
             let extent = profile.extents()[index];
             let chunks = filled(extent.bytes.div_ceil(1 << LOG_CHUNK) as usize, || None)?;
-            Ok::<_, Error>(Backing { extent, chunks })
+            Ok::<_, Error>(IcmTable { extent, chunks })
         };
-        let tables = KBox::try_init(pin_init::init_array_from_fn(backing), GFP_KERNEL)?;
+        let tables = KBox::try_init(pin_init::init_array_from_fn(icm_table), GFP_KERNEL)?;
         KBox::pin_init(
             pin_init!(Self { card: card.clone(), tables <- new_mutex!(tables) }),
             GFP_KERNEL,
         )
     }
 
-    /// Backs the claimed entries until they are [released](Self::release).
-    #[inline(always)]
-    pub(super) fn hold(&self, claims: &[Claim]) -> Result {
+    /// Backs the entries in `ranges` until they are [released](Self::release).
+    pub(super) fn get(&self, ranges: &[IcmRange]) -> Result {
         let mut tables = self.tables.lock();
-        for (done, (table, entries)) in claims.iter().enumerate() {
-            let backing = &mut tables[*table as usize];
-            if let Some(chunk) = backing.sole_chunk(entries) {
+        for (done, (table, entries)) in ranges.iter().enumerate() {
+            let icm_table = &mut tables[*table as usize];
+            if let Some(chunk) = icm_table.sole_chunk(entries) {
                 chunk.users = chunk.users.wrapping_add(1);
-            } else if let Err(error) = backing.grow(&self.card, *table, entries) {
+            } else if let Err(error) = icm_table.grow(&self.card, *table, entries) {
                 drop(tables);
-                self.give_up(&claims[..done]);
+                self.give_up(&ranges[..done]);
                 return Err(error);
             }
         }
@@ -319,33 +319,31 @@ impl Icm {
     }
 
     #[cold]
-    fn give_up(&self, claims: &[Claim]) {
-        self.release(claims);
+    fn give_up(&self, ranges: &[IcmRange]) {
+        self.put(ranges);
     }
 
-    #[inline(always)]
-    pub(super) fn release(&self, claims: &[Claim]) {
+    pub(super) fn put(&self, ranges: &[IcmRange]) {
         let mut tables = self.tables.lock();
-        for (table, entries) in claims {
-            let backing = &mut tables[*table as usize];
-            match backing.sole_chunk(entries) {
+        for (table, entries) in ranges {
+            let icm_table = &mut tables[*table as usize];
+            match icm_table.sole_chunk(entries) {
                 Some(Chunk {
                     users: users @ 2.., ..
                 }) => *users -= 1,
-                _ => backing.shrink(&self.card, backing.span(entries)),
+                _ => icm_table.shrink(&self.card, icm_table.span(entries)),
             }
         }
     }
 
-    /// Writes `entries` to those `bytes` of the translation table, until either runs out.
-    #[inline]
-    pub(super) fn write_translations(
+    /// Writes `entries` to those `bytes` of the MTT, until either runs out.
+    pub(super) fn write_mtt(
         &self,
         bytes: Range<usize>,
         mut entries: impl Iterator<Item = u64>,
     ) -> Result {
         let tables = self.tables.lock();
-        let chunks = &tables[Table::Translations as usize].chunks;
+        let chunks = &tables[Table::Mtt as usize].chunks;
         let mut offset = bytes.start;
         while offset < bytes.end {
             let chunk = chunks.get(offset >> LOG_CHUNK).and_then(Option::as_ref);
@@ -354,7 +352,7 @@ impl Icm {
                 .ok_or(EINVAL)?;
             let length = (bytes.end - offset).min(PAGE_SIZE - offset % PAGE_SIZE);
             let page = memory.window(offset % (1 << LOG_CHUNK), length)?;
-            if page.write_all(&mut entries)? < length / TRANSLATION as usize {
+            if page.write_all(&mut entries)? < length / MTT_BYTES as usize {
                 break;
             }
             offset += length;
@@ -370,20 +368,10 @@ impl PinnedDrop for Icm {
 
         let mut tables = self.tables.lock();
         // Every table that is ever held, in the order in which the C driver takes them back.
-        for table in [
-            Groups,
-            Srq,
-            Cq,
-            Responses,
-            ExtendedQp,
-            Qp,
-            Regions,
-            Translations,
-            Eq,
-        ] {
-            let backing = &mut tables[table as usize];
-            for index in 0..backing.chunks.len() {
-                backing.unmap(&self.card, index);
+        for table in [Mgm, Srq, Cq, Rdb, Eqp, Qp, Mpt, Mtt, Eq] {
+            let icm_table = &mut tables[table as usize];
+            for index in 0..icm_table.chunks.len() {
+                icm_table.unmap(&self.card, index);
             }
         }
     }

@@ -5,6 +5,7 @@
 use super::card::Registers;
 use crate::hw::chip::Chip;
 use kernel::{
+    io::poll::read_poll_timeout,
     prelude::*,
     time::{delay::fsleep, Delta},
 };
@@ -14,7 +15,7 @@ const RESET: usize = 0xf_0010;
 /// The chip must be left alone for this long.
 const SETTLING_TIME: Delta = Delta::from_secs(1);
 const RETRY_INTERVAL: Delta = Delta::from_millis(100);
-const RETRIES: u32 = 100;
+const TIMEOUT: Delta = Delta::from_secs(10);
 
 const IDS: u8 = 0x00;
 const COMMAND: u8 = 0x04;
@@ -124,13 +125,16 @@ pub(super) fn reset(function: &Function, registers: &Registers, chip: Chip) -> R
     fsleep(SETTLING_TIME);
 
     let first = outer.as_ref().unwrap_or(&inner).config;
-    for _ in 0..RETRIES {
-        if first.read32(IDS)? != u32::MAX {
-            outer.iter().try_for_each(Snapshot::restore)?;
-            return inner.restore();
-        }
-        fsleep(RETRY_INTERVAL);
-    }
-    dev_err!(dev, "the adapter did not come back after its reset\n");
-    Err(ENODEV)
+    read_poll_timeout(
+        || first.read32(IDS),
+        |ids| *ids != u32::MAX,
+        RETRY_INTERVAL,
+        TIMEOUT,
+    )
+    .map_err(|_| {
+        dev_err!(dev, "the adapter did not come back after its reset\n");
+        ENODEV
+    })?;
+    outer.iter().try_for_each(Snapshot::restore)?;
+    inner.restore()
 }

@@ -4,31 +4,46 @@
 //!
 //! This file holds the pointers that the data path caches, and so the `unsafe` code for them.
 
-use crate::hw::{
-    block::{Field, Words},
-    geometry::{Shape, SEGMENT},
-};
-use core::ptr::NonNull;
+use crate::hw::wq::{WqLayout, SEGMENT};
+use core::{ops::Deref, ptr::NonNull};
 use kernel::{
     device::{Bound, Device},
     page::PAGE_SIZE,
     prelude::*,
     sync::Arc,
 };
+use mad::{Field, Words};
 use support::{
-    barrier::dma_rmb,
     dma::{Buffer, Chunks},
+    inline::dma_rmb,
     memory::{Block, Window},
 };
 
 /// The least stride of a work queue.
-pub(crate) const REQUEST: usize = 64;
-/// The control segment of a work request and the three segments after it.
-pub(crate) type Request<'a> = Block<'a, REQUEST>;
-/// One segment of a work request.
+pub(crate) const MIN_WQE: usize = 64;
+/// The control segment of a WQE and the three segments after it.
+pub(crate) type Wqe<'a> = Entry<'a, MIN_WQE>;
+/// One segment of a WQE.
 pub(crate) type Segment<'a> = Block<'a, { SEGMENT as usize }>;
 
-impl<const N: usize> Words for Block<'_, N> {
+/// A completion queue entry.
+pub(crate) type Cqe<'a> = Entry<'a, 32>;
+/// An event queue entry.
+pub(crate) type Eqe<'a> = Entry<'a, 32>;
+
+/// The first `N` bytes of an entry in a ring.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a, const N: usize>(Block<'a, N>);
+
+impl<'a, const N: usize> Deref for Entry<'a, N> {
+    type Target = Block<'a, N>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl<const N: usize> Words for Entry<'_, N> {
     #[inline(always)]
     fn word(&self, offset: usize) -> u32 {
         self.read(offset)
@@ -42,7 +57,7 @@ impl<const N: usize> Words for Block<'_, N> {
         } else if let Some((offset, shift)) = field.within(2) {
             field.extract(u32::from(self.read::<u16>(offset)) << shift)
         } else {
-            field.extract(self.word_of(field))
+            field.extract(self.word(field.offset()))
         }
     }
 }
@@ -62,34 +77,31 @@ pub(crate) fn allocate(dev: &Device<Bound>, bytes: u32) -> Result<Arc<Chunks>> {
 #[derive(Clone)]
 pub(crate) struct Ring {
     pub(crate) memory: Arc<Chunks>,
-    pub(crate) shape: Shape,
+    pub(crate) layout: WqLayout,
 }
 
 impl Ring {
     /// Where entry `index` is in the buffer.
-    #[inline(always)]
     pub(crate) fn offset(&self, index: u32) -> u32 {
         index
-            .wrapping_shl(self.shape.log_stride)
-            .wrapping_add(self.shape.offset)
+            .wrapping_shl(self.layout.log_stride)
+            .wrapping_add(self.layout.offset)
     }
 
     /// The entry at `offset`. The result is not checked against the size of the ring.
-    #[inline(always)]
     pub(crate) fn index(&self, offset: u32) -> u32 {
         offset
-            .wrapping_sub(self.shape.offset)
-            .wrapping_shr(self.shape.log_stride)
+            .wrapping_sub(self.layout.offset)
+            .wrapping_shr(self.layout.log_stride)
     }
 
     /// Calls `format` on each entry of a work queue, with the offset of the entry after it.
-    #[inline(always)]
-    pub(crate) fn format(&self, format: impl Fn(&Cursor<REQUEST>, u32)) -> Result {
-        let Some(last) = self.shape.entries.checked_sub(1) else {
+    pub(crate) fn format(&self, format: impl Fn(&Cursor<MIN_WQE>, u32)) -> Result {
+        let Some(last) = self.layout.entries.checked_sub(1) else {
             return Ok(());
         };
         let mut cursor = Cursor::new(self.clone())?;
-        let (first, stride) = (self.shape.offset, cursor.stride as u32);
+        let (first, stride) = (self.layout.offset, cursor.stride as u32);
         let mut next = first;
         for _ in 0..last {
             next = next.wrapping_add(stride);
@@ -101,16 +113,14 @@ impl Ring {
     }
 
     /// The whole of entry `index`.
-    #[inline]
     pub(crate) fn entry(&self, index: u32) -> Result<Window<'_>> {
         self.memory
-            .window(self.offset(index) as usize, 1 << self.shape.log_stride)
+            .window(self.offset(index) as usize, 1 << self.layout.log_stride)
     }
 
     /// The first `N` bytes of entry `index`.
-    #[inline]
-    pub(crate) fn head<const N: usize>(&self, index: u32) -> Result<Block<'_, N>> {
-        self.memory.block(self.offset(index) as usize)
+    pub(crate) fn head<const N: usize>(&self, index: u32) -> Result<Entry<'_, N>> {
+        self.memory.block(self.offset(index) as usize).map(Entry)
     }
 }
 
@@ -140,12 +150,12 @@ unsafe impl<const N: usize> Send for Cursor<N> {}
 impl<const N: usize> Cursor<N> {
     /// Points at the first entry of `ring`.
     pub(crate) fn new(ring: Ring) -> Result<Self> {
-        let stride = 1usize << ring.shape.log_stride;
+        let stride = 1usize << ring.layout.log_stride;
         if stride < N.max(SEGMENT as usize) {
             return Err(EINVAL);
         }
         let (current, limit) = Self::locate(&ring, 0)?;
-        let (previous, _) = Self::locate(&ring, ring.shape.entries.saturating_sub(1))?;
+        let (previous, _) = Self::locate(&ring, ring.layout.entries.saturating_sub(1))?;
         // INVARIANT: `stride` is a large enough power of two, and `locate` vouches for the rest.
         Ok(Self {
             current,
@@ -159,33 +169,31 @@ impl<const N: usize> Cursor<N> {
 
     /// The address of entry `index`, and a greater index before which the entries are contiguous.
     fn locate(ring: &Ring, index: u32) -> Result<(NonNull<u8>, u32)> {
-        let (offset, log_stride) = (ring.offset(index) as usize, ring.shape.log_stride);
+        let (offset, log_stride) = (ring.offset(index) as usize, ring.layout.log_stride);
         let in_page = ((PAGE_SIZE - offset % PAGE_SIZE) >> log_stride) as u32;
-        let run = in_page.min(ring.shape.entries.saturating_sub(index)).max(1);
+        let run = in_page
+            .min(ring.layout.entries.saturating_sub(index))
+            .max(1);
         let entries = ring.memory.window(offset, (run as usize) << log_stride)?;
         entries.block::<8>(0)?;
         Ok((NonNull::new(entries.as_ptr()).ok_or(EINVAL)?, index + run))
     }
 
-    #[inline(always)]
     pub(crate) fn ring(&self) -> &Ring {
         &self.ring
     }
 
-    #[inline(always)]
     pub(crate) fn index(&self) -> u32 {
         self.index
     }
 
     /// The start of the entry.
-    #[inline(always)]
-    pub(crate) fn current(&self) -> Block<'_, N> {
+    pub(crate) fn current(&self) -> Entry<'_, N> {
         // SAFETY: By the invariants, these are `N` aligned bytes of memory that `self` keeps.
-        unsafe { Block::from_raw(self.current) }
+        Entry(unsafe { Block::from_raw(self.current) })
     }
 
     /// Segment `index` of the entry.
-    #[inline(always)]
     pub(crate) fn segment(&self, index: usize) -> Option<Segment<'_>> {
         let offset = index.wrapping_mul(SEGMENT as usize);
         if offset >= N && offset >= self.stride {
@@ -196,11 +204,17 @@ impl<const N: usize> Cursor<N> {
         Some(unsafe { Block::from_raw(self.current.add(offset)) })
     }
 
+    /// Goes back to the first entry.
+    pub(crate) fn rewind(&mut self) {
+        while self.index != 0 {
+            self.advance();
+        }
+    }
+
     /// Moves on by one entry.
-    #[inline(always)]
     pub(crate) fn advance(&mut self) {
-        // Only work requests are linked to their predecessors.
-        if N == REQUEST {
+        // Only WQEs are linked to their predecessors.
+        if N == MIN_WQE {
             self.previous = self.current;
         }
         let next = self.index.wrapping_add(1);
@@ -216,7 +230,7 @@ impl<const N: usize> Cursor<N> {
     #[cold]
     #[inline(never)]
     fn turn_page(&mut self) {
-        let next = if self.limit < self.ring.shape.entries {
+        let next = if self.limit < self.ring.layout.entries {
             self.limit
         } else {
             0
@@ -228,53 +242,49 @@ impl<const N: usize> Cursor<N> {
     }
 }
 
-impl Cursor<REQUEST> {
+impl Cursor<MIN_WQE> {
     /// The start of the entry before.
-    #[inline(always)]
-    pub(crate) fn previous(&self) -> Request<'_> {
+    pub(crate) fn previous(&self) -> Wqe<'_> {
         // SAFETY: By the invariants, these are enough aligned bytes of memory that `self` keeps.
-        unsafe { Block::from_raw(self.previous) }
+        Entry(unsafe { Block::from_raw(self.previous) })
     }
 }
 
-/// An entry of an EQ or a CQ.
-pub(crate) type Report<'a> = Block<'a, 32>;
-
-/// The last byte of a report says who owns it.
+/// The last byte of a CQE or an EQE says who owns it.
 const OWNER: usize = 31;
-const OWNED_BY_CARD: u8 = 0x80;
+const HW_OWNED: u8 = 0x80;
 
-/// Whether the card has filled `report`. If so, its other fields may be read.
-#[inline(always)]
-pub(crate) fn is_filled(report: Report<'_>) -> bool {
-    let filled = report.read::<u8>(OWNER) & OWNED_BY_CARD == 0;
-    if filled {
-        dma_rmb();
+impl Entry<'_, 32> {
+    /// Whether the card has filled the entry. If so, its other fields may be read.
+    pub(crate) fn is_sw_owned(self) -> bool {
+        let filled = self.read::<u8>(OWNER) & HW_OWNED == 0;
+        if filled {
+            dma_rmb();
+        }
+        filled
     }
-    filled
-}
 
-/// Marks `report` as the card's to fill.
-#[inline(always)]
-pub(crate) fn give_back(report: Report<'_>) {
-    report.write(OWNER, OWNED_BY_CARD);
+    /// Marks the entry as the card's to fill.
+    pub(crate) fn set_hw_owned(self) {
+        self.write(OWNER, HW_OWNED);
+    }
 }
 
 impl Cursor<32> {
     /// Allocates an empty EQ or CQ.
-    pub(crate) fn reports(dev: &Device<Bound>, entries: u32) -> Result<Self> {
-        let shape = Shape {
+    pub(crate) fn hw_owned(dev: &Device<Bound>, entries: u32) -> Result<Self> {
+        let layout = WqLayout {
             offset: 0,
             entries,
             log_stride: 5,
             max_sge: 0,
         };
         let mut cursor = Self::new(Ring {
-            memory: allocate(dev, shape.end())?,
-            shape,
+            memory: allocate(dev, layout.end())?,
+            layout,
         })?;
         for _ in 0..entries {
-            give_back(cursor.current());
+            cursor.current().set_hw_owned();
             cursor.advance();
         }
         Ok(cursor)
@@ -306,7 +316,6 @@ impl Cell {
         })
     }
 
-    #[inline(always)]
     pub(crate) fn get(&self) -> Block<'_, 8> {
         // SAFETY: By the invariant, these are aligned bytes of memory that `self` keeps.
         unsafe { Block::from_raw(self.base) }

@@ -33,7 +33,7 @@ impl<F: Family> MadProcessing for Device<F> {
             let (lid, sl) = self.ports.manager(request.port)?;
             return Ok(MadOutcome::Forward { lid, sl });
         }
-        if !is_for_firmware(mad) || !self.ports.pass(request, reply)? {
+        if !is_for_firmware(mad) || !self.ports.process_mad(request, reply)? {
             return Ok(MadOutcome::Unclaimed);
         }
         if mad.method() == Method::TRAP_REPRESS {

@@ -7,9 +7,8 @@ use crate::{
     counters,
     hw::{
         chip::Mode,
-        event::Kind,
         firmware::{Feature, Version},
-        group::MAX_MEMBERS,
+        mgm::MAX_MEMBERS,
         profile::{Table, PDS},
     },
     transport::family::Family,
@@ -41,14 +40,14 @@ impl<F: Family> Provider for Device<F> {
             writeln!(out, "{}", device.hca.board.id())
         }),
     ];
-    const COUNTERS: &'static [&'static CStr] = &counters::NAMES;
+    const COUNTERS: &'static [&'static CStr] = counters::NAMES;
 
     fn query_device(&self) -> Result<DeviceAttributes> {
         let (limits, profile) = (&self.hca.limits, &self.hca.profile);
         let unreserved = |table: Table, reserved| profile[table].count.saturating_sub(reserved);
         let (max_qp, groups) = (
             unreserved(Table::Qp, limits.reserved.qps),
-            profile[Table::Groups].count,
+            profile[Table::Mgm].count,
         );
 
         let mut capabilities = DeviceCapability::ChangePhysicalPort
@@ -85,7 +84,7 @@ impl<F: Family> Provider for Device<F> {
             },
             page_sizes: limits.min_page.wrapping_neg().into(),
             max_mr_size: u64::MAX,
-            max_mr: unreserved(Table::Regions, limits.reserved.regions),
+            max_mr: unreserved(Table::Mpt, limits.reserved.mpts),
             max_pd: PDS - limits.reserved.pds,
             max_ah: 0,
             max_qp,
@@ -93,9 +92,9 @@ impl<F: Family> Provider for Device<F> {
             max_send_sge: limits.max_sge,
             max_recv_sge: limits.max_sge,
             max_sge_rd: limits.max_sge,
-            max_qp_rd_atom: profile.responses_per_qp,
+            max_qp_rd_atom: profile.rdb_per_qp,
             max_qp_init_rd_atom: limits.max_initiator_depth,
-            max_res_rd_atom: profile.responses_per_qp.saturating_mul(max_qp),
+            max_res_rd_atom: profile.rdb_per_qp.saturating_mul(max_qp),
             max_cq: unreserved(Table::Cq, limits.reserved.cqs),
             max_cqe: limits.max_cqe,
             max_srq: unreserved(Table::Srq, limits.reserved.srqs),
@@ -163,9 +162,8 @@ impl<F: Family> Provider for Device<F> {
         for (slot, value) in values.iter_mut().zip(self.hca.card.counters.values()) {
             *slot = value;
         }
-        // The EQs count these under their own locks, which is cheaper than an atomic.
-        if let Some(slot) = values.get_mut(Kind::Completion as usize) {
-            *slot = self.interrupts.completions();
+        if let Some(event_completion) = values.first_mut() {
+            *event_completion = self.interrupts.completions();
         }
     }
 }

@@ -7,11 +7,11 @@ use crate::{
     objects::{
         ah::Ah,
         cq::{Cq, UserCq},
+        mr::Mr,
         pd::Pd,
-        process::{Process, UserRecord},
-        qp::{Design, Qp, UserQp},
-        region::Region,
+        qp::{Qp, QpParams, UserQp},
         srq::{Srq, UserSrq},
+        ucontext::{Ucontext, UserDbRecord},
     },
     transport::family::Family,
 };
@@ -32,9 +32,9 @@ impl<F: Family> Verbs for Device<F> {
     type Cq = Cq<F>;
     type Qp = Qp<F>;
     type Ah = Ah<F>;
-    type Mr = Region<F>;
+    type Mr = Mr<F>;
     type Srq = Srq<F>;
-    type Context = Arc<Process<F>>;
+    type Context = Arc<Ucontext<F>>;
 
     fn create_pd(&self, user: Option<User<'_, Self>>) -> Result<Pd<F>> {
         let pd = Pd::new(&self.hca, user.as_ref().map(|user| &**user.context))?;
@@ -45,14 +45,14 @@ impl<F: Family> Verbs for Device<F> {
     fn create_cq(&self, init: CqInit, user: Option<User<'_, Self>>) -> Result<(Cq<F>, u32)> {
         let buffers = user.as_ref().map(|user| {
             user.data.read().map(|request: abi::CreateCq| UserCq::<F> {
-                process: user.context,
+                ucontext: user.context,
                 pd: request.pd,
                 lkey: request.lkey,
-                consumer_record: UserRecord {
+                consumer_record: UserDbRecord {
                     index: request.consumer_index,
                     page: request.consumer_page,
                 },
-                arm_record: UserRecord {
+                arm_record: UserDbRecord {
                     index: request.arm_index,
                     page: request.arm_page,
                 },
@@ -69,17 +69,14 @@ impl<F: Family> Verbs for Device<F> {
         Ok((cq, entries))
     }
 
-    #[inline(always)]
     fn poll_cq(&self, cq: &rdma::Cq<Self>, completions: &mut Completions<'_>) -> Result {
         cq.poll(completions)
     }
 
-    #[inline(always)]
     fn has_failed(&self) -> bool {
         self.hca.card.has_failed()
     }
 
-    #[inline(always)]
     fn arm_cq(&self, cq: &rdma::Cq<Self>, notify: Notify) -> Result<bool> {
         // The card raises an event for completions that are already waiting, so none is missed.
         cq.arm(notify == Notify::Solicited).map(|()| false)
@@ -92,19 +89,19 @@ impl<F: Family> Verbs for Device<F> {
     ) -> Result<(Qp<F>, QpCreated)> {
         let buffers = user.as_ref().map(|user| {
             user.data.read().map(|request: abi::CreateQp| UserQp::<F> {
-                process: user.context,
+                ucontext: user.context,
                 lkey: request.lkey,
-                send_record: UserRecord {
+                send_record: UserDbRecord {
                     index: request.send_index,
                     page: request.send_page,
                 },
-                recv_record: UserRecord {
+                recv_record: UserDbRecord {
                     index: request.recv_index,
                     page: request.recv_page,
                 },
             })
         });
-        let design = Design::<F> {
+        let params = QpParams::<F> {
             kind: init.kind,
             port: init.port,
             pd: init.pd,
@@ -115,7 +112,7 @@ impl<F: Family> Verbs for Device<F> {
             signal_all: init.signal_all,
             handle: init.handle,
         };
-        let qp = Qp::new(&self.hca, design, buffers.transpose()?)?;
+        let qp = Qp::new(&self.hca, params, buffers.transpose()?)?;
         let number = match init.kind {
             QpType::Smi => Qpn::SMI,
             QpType::Gsi => Qpn::GSI,
@@ -133,12 +130,10 @@ impl<F: Family> Verbs for Device<F> {
         qp.query(&self.paths())
     }
 
-    #[inline(always)]
     fn post_send(&self, qp: &rdma::Qp<Self>, requests: &mut SendRequests<'_, Self>) -> Result {
         qp.post_send(|| qp.device(), requests)
     }
 
-    #[inline(always)]
     fn post_receive(&self, qp: &rdma::Qp<Self>, requests: &mut ReceiveRequests<'_>) -> Result {
         qp.post_receive(requests)
     }
@@ -151,16 +146,15 @@ impl<F: Family> Verbs for Device<F> {
         ah.query(&self.paths())
     }
 
-    fn create_dma_mr(&self, pd: &rdma::Pd<Self>, access: AccessFlags) -> Result<(Region<F>, Keys)> {
-        Region::everything(&self.hca, pd.number(), rights(access)).map(with_keys)
+    fn create_dma_mr(&self, pd: &rdma::Pd<Self>, access: AccessFlags) -> Result<(Mr<F>, Keys)> {
+        Mr::physical(&self.hca, pd.number(), rights(access)).map(with_keys)
     }
 }
 
-#[inline]
-pub(super) fn with_keys<F: Family>(region: Region<F>) -> (Region<F>, Keys) {
-    let key = region.key();
+pub(super) fn with_keys<F: Family>(mr: Mr<F>) -> (Mr<F>, Keys) {
+    let key = mr.key();
     (
-        region,
+        mr,
         Keys {
             local: key,
             remote: key,
@@ -178,9 +172,9 @@ impl<F: Family> SharedReceiveQueues for Device<F> {
             user.data
                 .read()
                 .map(|request: abi::CreateSrq| UserSrq::<F> {
-                    process: user.context,
+                    ucontext: user.context,
                     lkey: request.lkey,
-                    record: UserRecord {
+                    record: UserDbRecord {
                         index: request.index,
                         page: request.page,
                     },
@@ -209,7 +203,6 @@ impl<F: Family> SharedReceiveQueues for Device<F> {
         srq.limit().map(|limit| srq.attributes(limit))
     }
 
-    #[inline(always)]
     fn post_srq_receive(
         &self,
         srq: &rdma::Srq<Self>,

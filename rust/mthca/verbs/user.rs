@@ -5,10 +5,10 @@
 use super::{abi, queues::with_keys, Device};
 use crate::{
     hw::{
-        context::{Rights, Span},
+        mpt::{MptAccess, MptRange},
         profile::Table,
     },
-    objects::{process::Process, region::Region},
+    objects::{mr::Mr, ucontext::Ucontext},
     params,
     transport::{card::UAR_BAR, family::Family},
 };
@@ -17,13 +17,12 @@ use rdma::{
     Access, AccessFlags, DriverId, Keys, User, UserData, UserMapping, UserMemory, UserVerbs,
 };
 
-/// The least page above the CPU's that is offered to the card. With smaller ones the translations
+/// The least page above the CPU's that is offered to the card. With smaller ones the MTT entries
 /// of ordinary memory would depend on the luck of the page allocator, and save next to nothing.
 const LARGE_PAGE: u64 = SZ_2M as u64;
 
-#[inline]
-pub(super) fn rights(access: AccessFlags) -> Rights {
-    Rights {
+pub(super) fn rights(access: AccessFlags) -> MptAccess {
+    MptAccess {
         local_write: access.contains(Access::LocalWrite),
         remote_read: access.contains(Access::RemoteRead),
         remote_write: access.contains(Access::RemoteWrite),
@@ -32,9 +31,8 @@ pub(super) fn rights(access: AccessFlags) -> Rights {
 }
 
 /// The sum of the page sizes in which `length` bytes may be described.
-#[inline]
 fn page_sizes(length: u64) -> u64 {
-    let large = (2 << Span::LOG_PAGES.end()) - LARGE_PAGE;
+    let large = (2 << MptRange::LOG_PAGES.end()) - LARGE_PAGE;
     match length >= LARGE_PAGE && params::LARGE_PAGES.get() != 0 {
         true => PAGE_SIZE as u64 | large,
         false => PAGE_SIZE as u64,
@@ -46,43 +44,42 @@ impl<F: Family> UserVerbs for Device<F> {
     const ABI_VERSION: u32 = abi::VERSION;
     const BIND_BY_DRIVER_ID: bool = false;
 
-    fn create_context(&self, data: UserData<'_>) -> Result<Arc<Process<F>>> {
+    fn create_context(&self, data: UserData<'_>) -> Result<Arc<Ucontext<F>>> {
         // A reset will bring the device back.
         if self.hca.card.has_failed() {
             return Err(EAGAIN);
         }
-        let process = Process::new(&self.hca)?;
-        let answer: abi::ContextCreated = [self.hca.profile[Table::Qp].count, F::USER_RECORD_BYTES];
-        data.write(&answer).map(|()| process)
+        let ucontext = Ucontext::new(&self.hca)?;
+        let answer: abi::ContextCreated = [self.hca.profile[Table::Qp].count, F::UARC_SIZE];
+        data.write(&answer).map(|()| ucontext)
     }
 
-    fn mmap(&self, process: &rdma::Context<Self>, mapping: UserMapping<'_>) -> Result {
+    fn mmap(&self, ucontext: &rdma::Context<Self>, mapping: UserMapping<'_>) -> Result {
         if mapping.offset() != 0 || mapping.size() != PAGE_SIZE {
             return Err(EINVAL);
         }
-        let offset = u64::from(process.uar()) * PAGE_SIZE as u64;
+        let offset = u64::from(ucontext.uar()) * PAGE_SIZE as u64;
         mapping.map_pci_bar(&self.hca.card.function, UAR_BAR, offset)
     }
 
-    #[inline]
     fn create_user_mr(
         &self,
         pd: &rdma::Pd<Self>,
         memory: &mut UserMemory,
         user: User<'_, Self>,
-    ) -> Result<(Region<F>, Keys)> {
+    ) -> Result<(Mr<F>, Keys)> {
         // Old libraries send nothing. No field matters, but an unknown extension is refused.
         if user.data.input_len() > size_of::<abi::RegisterRegion>() {
             user.data.read::<abi::RegisterRegion>()?;
         }
         let (start, length, rights) = (memory.iova(), memory.length(), rights(memory.access()));
         let pages = memory.blocks(page_sizes(length))?;
-        let span = Span {
+        let span = MptRange {
             start,
             length,
             log_page: pages.page_shift(),
         };
-        Region::translated(&self.hca, pd.number(), rights, span, pages).map(with_keys)
+        Mr::translated(&self.hca, pd.number(), rights, span, pages).map(with_keys)
     }
 
     fn resize_cq(&self, cq: &rdma::Cq<Self>, entries: u32, user: User<'_, Self>) -> Result<u32> {

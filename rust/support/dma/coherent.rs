@@ -28,7 +28,7 @@ impl Buffer {
     }
 
     /// The memory, as the CPU sees it.
-    #[inline(always)]
+    #[inline]
     pub fn window(&self) -> Window<'_> {
         // SAFETY: `Coherent` owns that many zeroed bytes at an address other than null, and this
         // type never asks it for a reference to them.
@@ -79,20 +79,20 @@ impl Chunks {
         &self.chunks
     }
 
-    #[inline(always)]
+    #[inline]
     fn chunk_at(&self, offset: usize) -> Result<Window<'_>> {
         let chunk = self.chunks.get(offset.wrapping_shr(self.shift));
         Ok(chunk.ok_or(EINVAL)?.window())
     }
 
     /// The `len` bytes at `offset`, which must lie within one chunk.
-    #[inline(always)]
+    #[inline]
     pub fn window(&self, offset: usize, len: usize) -> Result<Window<'_>> {
         self.chunk_at(offset)?.window(offset & self.mask, len)
     }
 
     /// The `N` bytes at `offset`, which must lie within one chunk.
-    #[inline(always)]
+    #[inline]
     pub fn block<const N: usize>(&self, offset: usize) -> Result<Block<'_, N>> {
         self.chunk_at(offset)?.block(offset & self.mask)
     }

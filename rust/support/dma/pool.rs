@@ -56,23 +56,14 @@ impl Pool {
         Ok(Arc::new(pool, GFP_KERNEL)?)
     }
 
-    /// Takes a zeroed buffer. May sleep.
-    pub fn alloc(self: &Arc<Self>) -> Result<PoolBuffer> {
-        self.alloc_with(bindings::GFP_KERNEL)
-    }
-
     /// Takes a zeroed buffer without sleeping.
     pub fn alloc_atomic(self: &Arc<Self>) -> Result<PoolBuffer> {
-        self.alloc_with(bindings::GFP_ATOMIC)
-    }
-
-    fn alloc_with(self: &Arc<Self>, flags: bindings::gfp_t) -> Result<PoolBuffer> {
         let mut address = 0;
         // SAFETY: By the type invariant the pool is live.
         let base = unsafe {
             bindings::dma_pool_alloc(
                 self.raw.as_ptr(),
-                flags | bindings::__GFP_ZERO,
+                bindings::GFP_ATOMIC | bindings::__GFP_ZERO,
                 &mut address,
             )
         };

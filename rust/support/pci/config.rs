@@ -42,11 +42,6 @@ impl Config {
             .cast()
     }
 
-    /// The device, for its IDs and its name.
-    pub fn device(&self) -> &pci::Device {
-        &self.0
-    }
-
     /// The offset of a capability, if the device has it.
     pub fn find_capability(&self, capability: Capability) -> Option<u8> {
         // SAFETY: The device is valid.

@@ -12,23 +12,10 @@ use kernel::{
     types::Opaque,
 };
 
-/// The state of the link after the platform has detected an error.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum ChannelState {
-    /// Accesses still work.
-    Normal,
-    /// Accesses are blocked until the slot is reset.
-    Frozen,
-    /// The function is lost.
-    Failed,
-}
-
 /// What a driver asks the platform to do next.
 #[derive(Clone, Copy)]
 #[repr(u32)]
 pub enum Verdict {
-    /// Go on without a reset.
-    CanRecover = bindings::pci_ers_result_PCI_ERS_RESULT_CAN_RECOVER,
     /// Reset the slot.
     NeedReset = bindings::pci_ers_result_PCI_ERS_RESULT_NEED_RESET,
     /// Give the function up.
@@ -40,8 +27,9 @@ pub enum Verdict {
 /// Error recovery, system sleep and shutdown. Each callback may sleep, and runs with the device
 /// locked.
 pub trait Recovery: pci::Driver {
-    /// The platform has detected an error: stop using the function.
-    fn error_detected(this: Pin<&Self::Data<'_>>, state: ChannelState) -> Verdict;
+    /// The platform has detected an error: stop using the function. A slot reset will not
+    /// bring back one that `is_lost`.
+    fn error_detected(this: Pin<&Self::Data<'_>>, is_lost: bool) -> Verdict;
 
     /// The platform has reset the slot.
     fn slot_reset(this: Pin<&Self::Data<'_>>) -> Verdict;
@@ -150,12 +138,7 @@ impl<T: Recovery> Adapter<T> {
     callbacks! {
         pdev: bindings::pci_dev => &raw mut (*pdev).dev;
         fn error_detected(this, state: bindings::pci_channel_state_t) -> c_uint {
-            let state = match state {
-                bindings::pci_channel_io_normal => ChannelState::Normal,
-                bindings::pci_channel_io_frozen => ChannelState::Frozen,
-                _ => ChannelState::Failed,
-            };
-            T::error_detected(this, state) as c_uint
+            T::error_detected(this, state == bindings::pci_channel_io_perm_failure) as c_uint
         }
         fn slot_reset(this) -> c_uint { T::slot_reset(this) as c_uint }
         fn resume(this) { T::resume(this) }

@@ -27,7 +27,7 @@ pub type IrqLock<T> = SpinLockIrq<T>;
 ///
 /// While the result lives, the caller drops each guard that it creates and that disables
 /// interrupts, and none that it had before. Otherwise interrupts would come back on under a guard.
-#[inline(always)]
+#[inline]
 pub unsafe fn lock_irqsave<T: Unpin>(lock: &IrqLock<T>) -> impl DerefMut<Target = T> + '_ {
     // SAFETY: `Lock` is `repr(C)`, and both back ends keep a `spinlock_t`, which they lock alike.
     unsafe { &*ptr::from_ref(lock).cast::<Lock<T, IrqSave>>() }.lock()
@@ -52,14 +52,14 @@ unsafe impl Backend for IrqSave {
         unsafe { bindings::__spin_lock_init(ptr, name, key) }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn lock(ptr: *mut Self::State) -> c_ulong {
         // SAFETY: The caller guarantees an initialised lock. Without `PREEMPT_RT`, a `spinlock_t`
         // is a `raw_spinlock_t`.
         unsafe { lock(ptr.cast()) }
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn unlock(ptr: *mut Self::State, flags: &c_ulong) {
         // SAFETY: The caller holds the lock. The cast is that of `lock`.
         unsafe { unlock(ptr.cast(), *flags) }
@@ -71,7 +71,7 @@ unsafe impl Backend for IrqSave {
         unsafe { bindings::support_spin_trylock_irqsave(ptr, &mut flags) }.then_some(flags)
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn assert_is_held(ptr: *mut Self::State) {
         if cfg!(CONFIG_LOCKDEP) {
             // SAFETY: The caller guarantees an initialised lock.

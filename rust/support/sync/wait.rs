@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Bounded waits that ignore signals: a command that the device has started cannot be abandoned.
+//!
+//! The kernel crate's `Completion` has no timeout, and its `CondVar` only an interruptible one.
 
 use crate::{bindings, jiffies};
-use kernel::{prelude::*, static_lock_class, time::Delta, types::Opaque};
+use kernel::{prelude::*, time::Delta, types::Opaque};
 
 /// A completion that can time out and be used again.
 #[pin_data]
@@ -81,16 +83,6 @@ impl Semaphore {
         Permit(self)
     }
 
-    /// Sleeps until a permit is free, or fails with [`ETIMEDOUT`].
-    pub fn acquire_timeout(&self, timeout: Delta) -> Result<Permit<'_>> {
-        let timeout = c_long::try_from(jiffies(timeout)).unwrap_or(c_long::MAX);
-        // SAFETY: `raw` is initialised.
-        match unsafe { bindings::down_timeout(self.raw.get(), timeout) } {
-            0 => Ok(Permit(self)),
-            _ => Err(ETIMEDOUT),
-        }
-    }
-
     /// Adds a permit, such as one whose [`Permit`] was forgotten. Works in any context.
     #[inline]
     pub fn release(&self) {
@@ -107,63 +99,5 @@ impl Drop for Permit<'_> {
     #[inline]
     fn drop(&mut self) {
         self.0.release();
-    }
-}
-
-/// A place to sleep until a condition holds.
-#[pin_data]
-pub struct WaitQueue {
-    #[pin]
-    raw: Opaque<bindings::wait_queue_head>,
-}
-
-// SAFETY: A C wait queue belongs to no task.
-unsafe impl Send for WaitQueue {}
-// SAFETY: A C wait queue has its own lock.
-unsafe impl Sync for WaitQueue {}
-
-impl WaitQueue {
-    /// Creates a queue without sleepers.
-    pub fn new() -> impl PinInit<Self> {
-        let (name, key) = (c"support::WaitQueue", static_lock_class!());
-        pin_init!(Self {
-            // SAFETY: `slot` is valid for writes and pinned, and `name` and `key` are static.
-            raw <- Opaque::ffi_init(|slot| unsafe {
-                bindings::__init_waitqueue_head(slot, name.as_char_ptr(), key.as_ptr())
-            }),
-        })
-    }
-
-    /// Makes every sleeper test its condition again. Works in any context.
-    pub fn wake_all(&self) {
-        let mode = kernel::task::TASK_NORMAL;
-        // SAFETY: `raw` is initialised.
-        unsafe { bindings::__wake_up(self.raw.get(), mode, 0, core::ptr::null_mut()) };
-    }
-
-    /// Sleeps until `ready` returns a value, or fails with [`ETIMEDOUT`]. `ready` must not sleep.
-    pub fn wait_timeout<T>(
-        &self,
-        timeout: Delta,
-        mut ready: impl FnMut() -> Option<T>,
-    ) -> Result<T> {
-        let mut left = c_long::try_from(jiffies(timeout)).unwrap_or(c_long::MAX);
-        let entry = Opaque::<bindings::wait_queue_entry>::uninit();
-        // SAFETY: `entry` is valid for writes.
-        unsafe { bindings::init_wait(entry.get()) };
-        let result = loop {
-            let state = kernel::task::TASK_UNINTERRUPTIBLE;
-            // SAFETY: Both are initialised, and `entry` stays in place until `finish_wait()`.
-            unsafe { bindings::prepare_to_wait(self.raw.get(), entry.get(), state) };
-            match ready() {
-                Some(value) => break Ok(value),
-                None if left == 0 => break Err(ETIMEDOUT),
-                // SAFETY: It has no precondition but a context that may sleep.
-                None => left = unsafe { bindings::schedule_timeout(left) },
-            }
-        };
-        // SAFETY: Both are initialised.
-        unsafe { bindings::finish_wait(self.raw.get(), entry.get()) };
-        result
     }
 }

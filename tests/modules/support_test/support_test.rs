@@ -4,16 +4,18 @@
 
 use core::ptr::NonNull;
 use kernel::{
+    io::poll::read_poll_timeout,
     prelude::*,
-    sync::Arc,
+    sync::{atomic::Atomic, Arc},
     time::{delay::fsleep, Delta},
 };
 use support::{
+    inline::InlineAtomic,
     log::RateLimit,
     memory::Window,
     new_irq_lock, new_work,
     param::Text,
-    sync::{lock_irqsave, Completion, IrqLock, Semaphore, WaitQueue, Word},
+    sync::{lock_irqsave, Completion, IrqLock, Semaphore},
     table::Table,
     work::Work,
 };
@@ -52,11 +54,10 @@ struct Peer {
     work: Work,
     #[pin]
     reached: Completion,
+
     #[pin]
-    queue: WaitQueue,
-    #[pin]
-    table: Table<Word>,
-    count: Word,
+    table: Table<Atomic<u32>>,
+    count: Atomic<u32>,
 }
 
 impl Peer {
@@ -64,9 +65,8 @@ impl Peer {
         let peer = pin_init!(Self {
             work <- new_work!("Peer::work"),
             reached <- Completion::new(),
-            queue <- WaitQueue::new(),
             table <- Table::new(),
-            count: Word::new(0),
+            count: Atomic::new(0),
         });
         Arc::pin_init(peer, GFP_KERNEL)
     }
@@ -83,8 +83,7 @@ impl Peer {
     }
 
     fn step(&self) {
-        self.count.store(self.count.load() + 1);
-        self.queue.wake_all();
+        self.count.store_release(self.count.load_acquire() + 1);
     }
 }
 
@@ -143,13 +142,12 @@ fn timeouts() -> Result {
     peer.reached.complete();
     peer.reached.reinit();
     ensure!(peer.reached.wait_timeout(BRIEF) == Err(ETIMEDOUT));
-    ensure!(peer.queue.wait_timeout(BRIEF, || None::<()>) == Err(ETIMEDOUT));
 
     let semaphore = KBox::pin_init(Semaphore::new(1), GFP_KERNEL)?;
-    let permit = semaphore.acquire();
-    ensure!(semaphore.acquire_timeout(Delta::from_millis(-1)).is_err());
-    drop(permit);
-    semaphore.acquire_timeout(BRIEF).map(drop)
+    // Each wait would last for good if the permit before it had not come back.
+    (0..3).for_each(|_| drop(semaphore.acquire()));
+    ensure!(peer.reached.wait_timeout(Delta::from_millis(-1)) == Err(ETIMEDOUT));
+    Ok(())
 }
 
 fn periodic_work_stops() -> Result {
@@ -160,26 +158,28 @@ fn periodic_work_stops() -> Result {
     Peer::with(tick, |peer| {
         ensure!(peer.work.start(|| ()) == Err(EBUSY));
         peer.work.queue();
-        let thrice = || (peer.count.load() >= 3).then_some(());
-        peer.queue.wait_timeout(PATIENT, thrice)?;
+        read_poll_timeout(
+            || Ok(peer.count.load_acquire()),
+            |count| *count >= 3,
+            BRIEF,
+            PATIENT,
+        )?;
         peer.work.stop();
-        let count = peer.count.load();
+        let count = peer.count.load_acquire();
         peer.work.queue();
         fsleep(BRIEF);
-        ensure!(peer.count.load() == count);
+        ensure!(peer.count.load_acquire() == count);
         Ok(())
     })
 }
 
-fn work_is_cancelled_or_flushed() -> Result {
+fn work_is_flushed() -> Result {
     Peer::with(Peer::step, |peer| {
-        peer.work.queue_after(PATIENT);
-        peer.work.cancel();
         peer.work.flush();
-        ensure!(peer.count.load() == 0);
+        ensure!(peer.count.load_acquire() == 0);
         peer.work.queue_after(PATIENT);
         peer.work.flush();
-        ensure!(peer.count.load() == 1);
+        ensure!(peer.count.load_acquire() == 1);
         Ok(())
     })
 }
@@ -189,16 +189,16 @@ fn removal_waits_for_readers() -> Result {
         peer.table.with(5, |object| {
             peer.reached.complete();
             fsleep(BRIEF);
-            object.store(1);
+            object.store_release(1);
         });
     };
     Peer::with(read, |peer| {
-        let object = Arc::new(Word::new(0), GFP_KERNEL)?;
+        let object = Arc::new(Atomic::new(0), GFP_KERNEL)?;
         peer.table.insert(5, object.clone())?;
         ensure!(peer.table.insert(5, object.clone()) == Err(EEXIST));
         peer.work.queue();
         peer.reached.wait_timeout(PATIENT)?;
-        ensure!(peer.table.remove(5).is_some() && object.load() == 1);
+        ensure!(peer.table.remove(5).is_some() && object.load_acquire() == 1);
         ensure!(peer.table.with(5, |_| ()).is_none() && peer.table.remove(5).is_none());
         Ok(())
     })
@@ -226,7 +226,7 @@ impl kernel::Module for SupportTest {
             locks,
             timeouts,
             periodic_work_stops,
-            work_is_cancelled_or_flushed,
+            work_is_flushed,
             removal_waits_for_readers,
             rate_limit
         );

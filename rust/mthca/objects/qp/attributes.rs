@@ -2,21 +2,21 @@
 
 //! Writing a QP's attributes to its context, and reading them back.
 
-use super::{Identity, Settings};
+use super::config::QpConfig;
 use crate::{
     hw::{
-        address::Path,
-        block::Words,
+        av::Path,
         chip::Mode,
         command::Opcode,
-        geometry::{Shape, SEGMENT},
         profile::Table,
         qp::*,
+        wq::{WqLayout, SEGMENT},
     },
-    objects::ah::Paths,
+    objects::{ah::Paths, port::Link},
     transport::family::Family,
 };
 use kernel::prelude::*;
+use mad::Words;
 use rdma::{
     Access, AccessFlags, AlternatePath, MigrationState, Mtu, PortNumber, Qkey, QpAttributes,
     QpModify, QpState, Qpn,
@@ -27,6 +27,16 @@ const LOG_MAX_DATAGRAM: u32 = 11;
 /// The queues in which the card schedules reliable QPs, so that processes cannot starve the kernel.
 const KERNEL_SCHEDULE_QUEUE: u32 = 1;
 const USER_SCHEDULE_QUEUE: u32 = 2;
+
+/// What the driver must remember from one transition to the next.
+pub(super) struct Shadow {
+    pub(super) state: State,
+    /// The card takes the rights and the depth together, and a transition may give only one.
+    pub(super) access: AccessFlags,
+    pub(super) responder_depth: u8,
+    /// QP0 keeps its port's link up while it can receive.
+    pub(super) link: Option<KBox<Link>>,
+}
 
 pub(super) fn from_verbs(state: QpState) -> State {
     match state {
@@ -60,13 +70,12 @@ fn log_depth(depth: u8, most: u32) -> Result<u32> {
         .ok_or(EINVAL)
 }
 
-impl Identity {
+impl QpConfig {
     fn is_connected(&self) -> bool {
         matches!(self.service, Service::Rc | Service::Uc)
     }
 
     /// Writes what never changes, for QP `number` on its way to `state`.
-    #[inline]
     pub(super) fn describe<F: Family>(
         &self,
         context: &mut Mailbox,
@@ -75,16 +84,16 @@ impl Identity {
         state: State,
     ) {
         let hca = paths.hca;
-        let responses = hca.profile[Table::Responses].address(hca.index(Table::Responses, number));
+        let responses = hca.profile[Table::Rdb].address(hca.index(Table::Rdb, number));
         context
             .set(STATE, state as u32)
             .set(SERVICE, self.service as u32)
             .set(MIGRATION, Migration::Migrated as u32)
             .set(DESCRIPTOR_EVENTS, true)
-            .set(UAR, self.home.uar)
+            .set(UAR, self.queue_buffer.uar)
             .set(NUMBER, number)
-            .set(PD, self.home.pd)
-            .set(LKEY, self.home.lkey)
+            .set(PD, self.queue_buffer.pd)
+            .set(LKEY, self.queue_buffer.lkey)
             .set(LOG_ACK_INTERVAL, 10u32)
             .set(LOG_FLIGHT_LIMIT, 9u32)
             .set(MAY_WRITE, true)
@@ -93,7 +102,7 @@ impl Identity {
             .set(SEND_CQ, self.send_cq)
             .set(RECV_CQ, self.recv_cq)
             // INIT_HCA has given the card the upper half of the address.
-            .set(RESPONSES, responses as u32);
+            .set(RDB_BASE, responses as u32);
 
         if !self.is_connected() {
             context
@@ -110,10 +119,10 @@ impl Identity {
                 .set(SRQ, srq);
         }
         if F::MODE == Mode::MemFree {
-            let log_entries = |shape: &Shape| shape.entries.checked_ilog2().unwrap_or(0);
+            let log_entries = |layout: &WqLayout| layout.entries.checked_ilog2().unwrap_or(0);
             let log_segments =
-                |shape: &Shape| shape.log_stride.saturating_sub(SEGMENT.trailing_zeros());
-            let (send, recv) = (&self.geometry.send, &self.geometry.recv);
+                |layout: &WqLayout| layout.log_stride.saturating_sub(SEGMENT.trailing_zeros());
+            let (send, recv) = (&self.layout.send, &self.layout.recv);
             context
                 .set(LOG_RECV_ENTRIES, log_entries(recv))
                 .set(LOG_RECV_SEGMENTS, log_segments(recv))
@@ -126,12 +135,11 @@ impl Identity {
     }
 
     /// Writes the attributes that `modify` gives, unless one is beyond the card.
-    #[inline]
     pub(super) fn apply<F: Family>(
         &self,
         context: &mut Mailbox,
         paths: &Paths<'_, F>,
-        settings: &Settings,
+        shadow: &Shadow,
         modify: &QpModify,
         transition: Opcode,
     ) -> Result {
@@ -172,7 +180,7 @@ impl Identity {
             MAY_READ => depth > 0,
             MAY_ATOMIC => depth > 0);
         given!(modify.responder_resources, change::RESPONDER_DEPTH, |depth|
-            LOG_RESPONDER_DEPTH => log_depth(depth, profile.responses_per_qp)?);
+            LOG_RESPONDER_DEPTH => log_depth(depth, profile.rdb_per_qp)?);
         given!(modify.migration, change::MIGRATION, |state| MIGRATION => match state {
             MigrationState::Migrated => Migration::Migrated as u32,
             MigrationState::Rearm => Migration::Rearm as u32,
@@ -180,11 +188,8 @@ impl Identity {
         });
 
         if modify.access.is_some() || modify.responder_resources.is_some() {
-            let access = modify.access.unwrap_or(settings.access);
-            let responds = modify
-                .responder_resources
-                .unwrap_or(settings.responder_depth)
-                > 0;
+            let access = modify.access.unwrap_or(shadow.access);
+            let responds = modify.responder_resources.unwrap_or(shadow.responder_depth) > 0;
             context
                 .set(REMOTE_WRITE, access.contains(Access::RemoteWrite))
                 .set(REMOTE_READ, responds && access.contains(Access::RemoteRead))

@@ -1,85 +1,76 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Posting sends to a kernel QP.
+//! Writing the send WQEs of a kernel QP.
 //!
-//! A request is written in full before its predecessor is made to point to it, so one that is
+//! A WQE is written in full before its predecessor is made to point to it, so one that is
 //! refused halfway leaves the chain as it was.
 
 use crate::{
     hw::{
-        block::join,
-        header::{Datagram, MAX_HEADER, MAX_PAYLOAD, PERMISSIVE_LID},
-        request::{flag, opcode, DOORBELL_FENCE, FLAGS, INLINE, LINK, LINK_SIZE, NEXT_FENCE},
+        ud_header::{Datagram, MAX_HEADER, MAX_PAYLOAD, PERMISSIVE_LID},
+        wqe::{flag, opcode, DOORBELL_FENCE, EE_NDS, FLAGS, INLINE, NDA_OP, NEXT_FENCE},
     },
     objects::{
         ah::Ah,
         hca::{Hca, Number},
-        queue::{write_data, write_list, Consumer, Producer},
+        sge::{write_sge, write_sges},
     },
     transport::{
         family::{Batch, Family},
-        ring::{Cursor, Request, REQUEST},
+        ring::{Cursor, Wqe, MIN_WQE},
     },
 };
 use kernel::prelude::*;
+use mad::join;
 use rdma::{
     Atomic, Opcode, PortNumber, Qkey, QpModify, QpType, Remote, SendFlag, SendRequest,
-    SendRequests, Verbs,
+    SendRequests, Verbs, WqHead, WqTail,
 };
-use support::{barrier::dma_wmb, dma::Buffer};
+use support::{dma::Buffer, inline::dma_wmb};
 
 /// The bytes of a packet's invariant CRC, which the card fills in.
 const ICRC: u32 = 4;
 
-/// What comes between a request's control segment and its data.
-pub(super) enum Style {
+/// What comes between a WQE's control segment and its data.
+pub(super) enum Transport {
     /// A remote address, for some operations.
     Connected { reliable: bool },
     /// A destination.
     Datagram,
     /// The packet's header.
-    Management(KBox<Headers>),
+    Mlx(KBox<Headers>),
 }
 
-/// A request, as the link to it describes it.
+/// A WQE, as the link to it describes it.
 #[derive(Clone, Copy)]
-struct Written {
+struct WqeInfo {
     opcode: u32,
     /// In segments.
     size: usize,
 }
 
 /// The posting end of a send queue.
-pub(super) struct Sender<F: Family> {
-    producer: Producer,
-    record: F::Record,
-    style: Style,
+pub(super) struct SendQueue<F: Family> {
+    pub(super) ring: SendRing<F>,
+    pub(super) transport: Transport,
 }
 
-impl<F: Family> Sender<F> {
-    pub(super) fn new(producer: Producer, record: F::Record, style: Style) -> Self {
-        Self {
-            producer,
-            record,
-            style,
-        }
-    }
-
-    pub(super) fn rewind(&mut self, consumer: &mut Consumer) {
-        self.producer.rewind(consumer);
-        F::rewind(&self.record);
+impl<F: Family> SendQueue<F> {
+    pub(super) fn rewind(&mut self, tail: &mut WqTail) {
+        self.ring.cursor.rewind();
+        self.ring.head.reset(tail);
+        F::rewind(&self.ring.record);
     }
 
     /// Takes on those attributes of a transition that go into packet headers.
     pub(super) fn adjust(&mut self, change: &QpModify) {
-        if let Style::Management(headers) = &mut self.style {
+        if let Transport::Mlx(headers) = &mut self.transport {
             headers.pkey_index = change.pkey_index.unwrap_or(headers.pkey_index);
             headers.qkey = change.qkey.unwrap_or(headers.qkey);
             headers.psn = change.send_psn.unwrap_or(headers.psn);
         }
     }
 
-    #[inline(always)]
     pub(super) fn post<'a, T>(
         &mut self,
         qp: &Number<F>,
@@ -89,46 +80,38 @@ impl<F: Family> Sender<F> {
     where
         T: Verbs<Ah = Ah<F>>,
     {
-        let chain = Chain {
-            producer: &mut self.producer,
-            record: &self.record,
-            qp,
-        };
-        match &mut self.style {
-            &mut Style::Connected { reliable } => chain.post(requests, &mut Connected { reliable }),
-            Style::Datagram => chain.post(requests, &mut Unconnected),
-            Style::Management(headers) => requests.aside(|requests| {
-                let Chain {
-                    producer,
-                    record,
-                    qp,
-                } = chain;
-                Management {
+        let ring = &mut self.ring;
+        match &mut self.transport {
+            &mut Transport::Connected { reliable } => {
+                ring.post(qp, requests, &mut Connected { reliable })
+            }
+            Transport::Datagram => ring.post(qp, requests, &mut Unconnected),
+            Transport::Mlx(headers) => {
+                let mlx = Mlx {
                     headers,
                     device: device(),
-                }
-                .post(producer, record, qp, requests)
-            }),
+                };
+                requests.aside(|requests| mlx.post(ring, qp, requests))
+            }
         }
     }
 }
 
-/// A way to write a request into the cursor's entry, apart from its link.
+/// A way to write a request into the cursor's WQE, apart from its link.
 trait Writer<T: Verbs> {
-    fn write(&mut self, cursor: &Cursor<REQUEST>, request: &SendRequest<'_, T>) -> Result<Written>;
+    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo>;
 }
 
-/// A send queue, ready for requests.
-struct Chain<'a, F: Family> {
-    producer: &'a mut Producer,
-    record: &'a F::Record,
-    qp: &'a Number<F>,
+/// The WQEs of a send queue.
+pub(super) struct SendRing<F: Family> {
+    pub(super) cursor: Cursor<MIN_WQE>,
+    pub(super) head: WqHead,
+    pub(super) record: F::DbRecord,
 }
 
-impl<F: Family> Chain<'_, F> {
+impl<F: Family> SendRing<F> {
     /// Writes and links the first of `requests`. Returns what a doorbell would say about it: where
     /// it is, its size and its operation.
-    #[inline(always)]
     fn append<T: Verbs>(
         &mut self,
         requests: &mut SendRequests<'_, T>,
@@ -136,36 +119,36 @@ impl<F: Family> Chain<'_, F> {
         first_of_batch: bool,
     ) -> Result<[u32; 3]> {
         let request = &requests.peek().ok_or(EINVAL)?;
-        let cursor = &mut self.producer.cursor;
-        let Written { opcode, size } = writer.write(cursor, request)?;
+        let cursor = &mut self.cursor;
+        let WqeInfo { opcode, size } = writer.write(cursor, request)?;
         let fenced = u32::from(request.flags().contains(SendFlag::Fence));
-        requests.accept(&self.producer.progress.ids, cursor.index() as usize)?;
+        self.head.accept(requests, cursor.index())?;
 
         let offset = cursor.ring().offset(cursor.index());
         let start = F::open_send(cursor.current(), first_of_batch);
         let previous = cursor.previous();
-        previous.write(LINK, offset | opcode);
+        previous.write(NDA_OP, offset | opcode);
         // A size that is not zero makes the link valid.
         dma_wmb();
-        previous.write(LINK_SIZE, start | (fenced * NEXT_FENCE) | size as u32);
+        previous.write(EE_NDS, start | (fenced * NEXT_FENCE) | size as u32);
         cursor.advance();
         Ok([offset, size as u32, opcode | (fenced * DOORBELL_FENCE)])
     }
 
-    #[inline(always)]
     fn post<T: Verbs>(
-        mut self,
+        &mut self,
+        qp: &Number<F>,
         requests: &mut SendRequests<'_, T>,
         writer: &mut impl Writer<T>,
     ) -> Result {
         while !requests.is_empty() {
-            let most = self.producer.room().min(F::SENDS_PER_DOORBELL);
+            let most = self.head.room().min(F::SENDS_PER_DOORBELL);
             if most == 0 {
                 return Err(ENOMEM);
             }
             let [offset, size, operation] = self.append(requests, writer, true)?;
 
-            // A request that is refused here is met again as the first of the next batch.
+            // A WQE that is refused here is met again as the first of the next batch.
             let mut count = 1;
             while !requests.is_empty() {
                 if count == most || self.append(requests, writer, false).is_err() {
@@ -174,24 +157,23 @@ impl<F: Family> Chain<'_, F> {
                 count = count.wrapping_add(1);
             }
 
-            let before = self.producer.publish(count);
+            let before = self.head.advance(count);
             let batch = Batch {
-                queue: self.qp.get(),
+                queue: qp.get(),
                 before,
                 count,
                 offset,
                 size,
                 operation,
             };
-            F::ring_send(&self.qp.hca.doorbells, self.record, batch);
+            F::ring_send(&qp.hca.doorbells, &self.record, batch);
         }
         Ok(())
     }
 }
 
-/// Writes the flags of an ordinary request.
-#[inline(always)]
-fn write_flags<T: Verbs>(entry: Request<'_>, request: &SendRequest<'_, T>, checksums: bool) {
+/// Writes the flags of an ordinary WQE.
+fn write_flags<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>, checksums: bool) {
     /// The word for each set of the five flags that the verbs have, in the card's byte order.
     const WORDS: [u32; 32] = {
         let (mut words, mut set) = ([0; 32], 0);
@@ -217,24 +199,22 @@ fn write_flags<T: Verbs>(entry: Request<'_>, request: &SendRequest<'_, T>, check
     } else {
         SendFlag::IpChecksum as usize
     };
-    entry.write(
+    wqe.write(
         FLAGS,
         u32::from_be(WORDS[u32::from(request.flags()) as usize % known]),
     );
 }
 
-#[inline(always)]
-fn write_immediate<T: Verbs>(entry: Request<'_>, request: &SendRequest<'_, T>) {
-    entry.write(
+fn write_immediate<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>) {
+    wqe.write(
         FLAGS + 4,
         u32::from_be_bytes(request.immediate().unwrap_or_default()),
     );
 }
 
-#[inline(always)]
-fn write_remote(entry: Request<'_>, remote: Remote) {
-    entry.write(0x10, remote.address);
-    entry.write(0x18, join(remote.rkey, 0));
+fn write_remote(wqe: Wqe<'_>, remote: Remote) {
+    wqe.write(0x10, remote.address);
+    wqe.write(0x18, join(remote.rkey, 0));
 }
 
 struct Connected {
@@ -242,59 +222,57 @@ struct Connected {
 }
 
 impl<T: Verbs> Writer<T> for Connected {
-    #[inline(always)]
-    fn write(&mut self, cursor: &Cursor<REQUEST>, request: &SendRequest<'_, T>) -> Result<Written> {
-        let entry = cursor.current();
-        write_flags(entry, request, false);
+    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
+        let wqe = cursor.current();
+        write_flags(wqe, request, false);
         // The commonest operation gets code of its own, in which its size is a constant.
         if request.opcode() == Some(Opcode::Send) {
-            let size = write_list(cursor, 1, request.segments())?;
-            return Ok(Written {
+            let size = write_sges(cursor, 1, request.segments())?;
+            return Ok(WqeInfo {
                 opcode: opcode::SEND,
                 size,
             });
         }
-        let (opcode, first) = self.write_operation(entry, request)?;
-        Ok(Written {
+        let (opcode, first) = self.write_operation(wqe, request)?;
+        Ok(WqeInfo {
             opcode,
-            size: write_list(cursor, first, request.segments())?,
+            size: write_sges(cursor, first, request.segments())?,
         })
     }
 }
 
 impl Connected {
     /// Writes what the operation needs besides its data. Returns its opcode, and the next segment.
-    #[inline(always)]
     fn write_operation<T: Verbs>(
         &self,
-        entry: Request<'_>,
+        wqe: Wqe<'_>,
         request: &SendRequest<'_, T>,
     ) -> Result<(u32, usize)> {
         let remote = |opcode| {
-            write_remote(entry, request.remote().ok_or(EINVAL)?);
+            write_remote(wqe, request.remote().ok_or(EINVAL)?);
             Ok((opcode, 2))
         };
         let atomic = |opcode, operands: fn(Atomic) -> [u64; 2]| {
-            // One list entry takes the eight bytes; more would not fit every stride.
+            // One SGE takes the eight bytes; more would not fit every stride.
             let atomic = request
                 .atomic()
                 .filter(|_| request.segments().len() <= 1)
                 .ok_or(EINVAL)?;
             let [operand, compare] = operands(atomic);
-            write_remote(entry, atomic.remote);
-            entry.write(0x20, operand);
-            entry.write(0x28, compare);
+            write_remote(wqe, atomic.remote);
+            wqe.write(0x20, operand);
+            wqe.write(0x28, compare);
             Ok((opcode, 3))
         };
         match request.opcode().ok_or(EINVAL)? {
             Opcode::Send => Ok((opcode::SEND, 1)),
             Opcode::SendWithImmediate => {
-                write_immediate(entry, request);
+                write_immediate(wqe, request);
                 Ok((opcode::SEND_WITH_IMMEDIATE, 1))
             }
             Opcode::Write => remote(opcode::WRITE),
             Opcode::WriteWithImmediate => {
-                write_immediate(entry, request);
+                write_immediate(wqe, request);
                 remote(opcode::WRITE_WITH_IMMEDIATE)
             }
             _ if !self.reliable => Err(EINVAL),
@@ -306,7 +284,6 @@ impl Connected {
 }
 
 /// The opcode of a datagram, which can only be sent.
-#[inline(always)]
 fn datagram_opcode<T: Verbs>(request: &SendRequest<'_, T>) -> Result<u32> {
     match request.opcode() {
         Some(Opcode::Send) => Ok(opcode::SEND),
@@ -318,23 +295,22 @@ fn datagram_opcode<T: Verbs>(request: &SendRequest<'_, T>) -> Result<u32> {
 struct Unconnected;
 
 impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
-    #[inline(always)]
-    fn write(&mut self, cursor: &Cursor<REQUEST>, request: &SendRequest<'_, T>) -> Result<Written> {
-        let (entry, opcode) = (cursor.current(), datagram_opcode(request)?);
+    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
+        let (wqe, opcode) = (cursor.current(), datagram_opcode(request)?);
         if opcode == opcode::SEND_WITH_IMMEDIATE {
-            write_immediate(entry, request);
+            write_immediate(wqe, request);
         }
         let target = request.datagram().ok_or(EINVAL)?;
-        write_flags(entry, request, F::CHECKSUMS);
-        F::write_destination(entry, &target.ah.destination, target.qpn.0, target.qkey.0);
-        Ok(Written {
+        write_flags(wqe, request, F::CHECKSUMS);
+        F::write_ud_segment(wqe, &target.ah.destination, target.qpn.0, target.qkey.0);
+        Ok(WqeInfo {
             opcode,
-            size: write_list(cursor, 4, request.segments())?,
+            size: write_sges(cursor, 4, request.segments())?,
         })
     }
 }
 
-/// The packet headers of QP0 or QP1: one for each entry of the send queue.
+/// The packet headers of QP0 or QP1: one for each WQE of the send queue.
 pub(super) struct Headers {
     buffer: Buffer,
     lkey: u32,
@@ -365,19 +341,18 @@ impl Headers {
     }
 }
 
-struct Management<'a> {
+struct Mlx<'a> {
     headers: &'a mut Headers,
     device: &'a rdma::Device,
 }
 
-impl Management<'_> {
-    /// [`Chain::post`], kept out of the way of the queues that are in a hurry.
+impl Mlx<'_> {
+    /// [`SendRing::post`], kept out of the way of the queues that are in a hurry.
     #[cold]
     #[inline(never)]
     fn post<F: Family, T: Verbs<Ah = Ah<F>>>(
         mut self,
-        producer: &mut Producer,
-        record: &F::Record,
+        ring: &mut SendRing<F>,
         qp: &Number<F>,
         requests: &mut SendRequests<'_, T>,
     ) -> Result {
@@ -385,21 +360,16 @@ impl Management<'_> {
         if qp.hca.card.has_failed() {
             return Err(EIO);
         }
-        Chain {
-            producer,
-            record,
-            qp,
-        }
-        .post(requests, &mut self)
+        ring.post(qp, requests, &mut self)
     }
 }
 
-impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Management<'_> {
+impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
     #[inline(never)]
-    fn write(&mut self, cursor: &Cursor<REQUEST>, request: &SendRequest<'_, T>) -> Result<Written> {
+    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
         let headers = &mut *self.headers;
         let (opcode, target) = (datagram_opcode(request)?, request.datagram().ok_or(EINVAL)?);
-        let size = write_list(cursor, 2, request.segments())?;
+        let size = write_sges(cursor, 2, request.segments())?;
         let payload = request
             .segments()
             .iter()
@@ -416,7 +386,7 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Management<'_> {
         };
         let (header, length) = Datagram {
             path,
-            sgid: &target.ah.sgid,
+
             source_qp: (!headers.is_qp0).into(),
             destination_qp: target.qpn.0,
             pkey: self.device.cached_pkey(headers.port, pkey_index)?.0,
@@ -435,7 +405,7 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Management<'_> {
             length: length as u32,
             lkey: headers.lkey,
         };
-        write_data(cursor.segment(1).ok_or(EINVAL)?, &header);
+        write_sge(cursor.segment(1).ok_or(EINVAL)?, &header);
         cursor
             .segment(size)
             .ok_or(EINVAL)?
@@ -451,7 +421,7 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Management<'_> {
             .write(FLAGS, join(flags, u32::from(path.dlid) << 16));
 
         headers.psn = headers.psn.wrapping_add(1);
-        Ok(Written {
+        Ok(WqeInfo {
             opcode,
             size: size + 1,
         })

@@ -5,7 +5,7 @@
 use super::Outcome;
 use crate::{
     hw::command::{Command, Status},
-    transport::{card::Card, evidence::Sink},
+    transport::{card::Card, dump::Sink},
 };
 use kernel::{fmt, prelude::*, time::Delta};
 
@@ -21,39 +21,20 @@ pub(super) struct Entry {
     pub(super) duration: Option<Delta>,
 }
 
-pub(super) struct History {
-    finished: usize,
-    entries: KBox<[Option<Entry>; LENGTH]>,
-}
-
-impl History {
-    pub(super) fn new() -> Result<Self> {
-        Ok(Self {
-            finished: 0,
-            entries: KBox::init(pin_init::init_array_from_fn(|_| None), GFP_KERNEL)?,
-        })
-    }
-
-    #[inline]
-    pub(super) fn record(&mut self, entry: Entry) {
-        self.entries[self.finished % LENGTH] = Some(entry);
-        self.finished = self.finished.wrapping_add(1);
-    }
-
-    /// The entry of the command with this serial number, unless it has been overwritten.
-    fn get(&self, serial: usize) -> Option<Entry> {
-        self.entries[serial % LENGTH].filter(|_| self.finished.wrapping_sub(serial) <= LENGTH)
-    }
-}
+pub(super) type History = support::history::History<Entry, LENGTH>;
 
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Command {
             opcode,
-            variant,
-            subject,
+            op_modifier,
+            in_modifier,
         } = self.command;
-        write!(f, "{:<16} {variant} {subject:#010x} ", opcode.name())?;
+        write!(
+            f,
+            "{:<16} {op_modifier} {in_modifier:#010x} ",
+            opcode.name()
+        )?;
         match self.outcome.map(|outcome| outcome.status) {
             None => write!(f, "no answer"),
             Some(Status::OK) => write!(f, "ok"),
@@ -72,14 +53,14 @@ impl fmt::Display for Entry {
 impl Card {
     /// How many commands have ended.
     pub(crate) fn finished_commands(&self) -> usize {
-        self.commands.ledger.lock().history.finished
+        self.commands.slots.lock().history.serials().end
     }
 
     /// Lists the last commands, oldest first.
     pub(in crate::transport) fn list_commands(&self, line: Sink<'_>) -> fmt::Result {
-        let finished = self.finished_commands();
-        for serial in finished.saturating_sub(LENGTH)..finished {
-            let entry = self.commands.ledger.lock().history.get(serial);
+        let serials = self.commands.slots.lock().history.serials();
+        for serial in serials {
+            let entry = self.commands.slots.lock().history.get(serial);
             if let Some(entry) = entry {
                 line(fmt!("{serial:8} {}", entry))?;
             }

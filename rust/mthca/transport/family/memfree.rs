@@ -5,20 +5,20 @@
 use super::*;
 use crate::{
     hw::{
-        block::{join, Words},
         command::{Opcode, Status},
-        firmware::{Nonsense, ICM_PAGE},
-        profile::{Extent, EQS, RECORD_BYTES},
-        request::{END_OF_LIST, LINK, LINK_SIZE, NEXT_NEEDS_DOORBELL},
+        firmware::{BadReply, ICM_PAGE},
+        profile::{Extent, EQS, UARC_BYTES},
+        wqe::{EE_NDS, INVALID_LKEY, NDA_OP, NEXT_DBD},
     },
     transport::{
         card::REGISTER_BAR,
         command::{Input, Output, Undo},
+        db_record::{DbRecord, DbTable, UserDbTable},
         icm::{Area, Icm},
-        records::{Record, Records, UserRecords},
     },
 };
-use support::barrier::dma_wmb;
+use mad::{join, Words};
+use support::inline::dma_wmb;
 
 /// The distance between the consumer index registers of two EQs.
 const CONSUMER_STRIDE: usize = 8;
@@ -31,7 +31,7 @@ pub(crate) struct MemFree {
     eq_consumers: Mmio<{ CONSUMER_STRIDE * EQS as usize }>,
     clear_interrupt: usize,
     record_arrays: Extent,
-    records: Arc<Records>,
+    records: Arc<DbTable>,
     icm: Pin<KBox<Icm>>,
     _auxiliary: Area,
     _firmware: KBox<RunningFirmware>,
@@ -60,7 +60,7 @@ impl RunningFirmware {
 fn auxiliary_memory(card: &Arc<Card>, profile: &Profile) -> Result<Area> {
     let pages = card.run(Opcode::SetIcmSize, profile.bytes)?;
     if pages > profile.bytes / ICM_PAGE as u64 {
-        return Err(card.nonsense(Nonsense("size of auxiliary memory")));
+        return Err(card.bad_reply(BadReply("size of auxiliary memory")));
     }
     Area::new(card, pages as usize, Opcode::MapIcmAux, Opcode::UnmapIcmAux)
 }
@@ -69,7 +69,7 @@ fn auxiliary_memory(card: &Arc<Card>, profile: &Profile) -> Result<Area> {
 fn map_eq_registers<const N: usize>(card: &Card, offset: usize) -> Result<Mmio<N>> {
     let mapped = card.function.map(REGISTER_BAR, offset as u64, N);
     mapped.map_err(|error| match error {
-        EINVAL => card.nonsense(Nonsense("place of the EQ registers")),
+        EINVAL => card.bad_reply(BadReply("place of the EQ registers")),
         error => error,
     })
 }
@@ -79,7 +79,7 @@ impl MemFree {
     #[inline(never)]
     fn new(card: &Arc<Card>, setup: &Setup, running: KBox<RunningFirmware>) -> Result<KBox<Self>> {
         let (firmware, profile) = (&*setup.firmware, &*setup.profile);
-        let record_arrays = &profile[Table::Records];
+        let record_arrays = &profile[Table::Uarc];
         // After a failure the fields are dropped in the reverse of this order.
         let family = try_init!(Self {
             card: card.clone(),
@@ -90,7 +90,7 @@ impl MemFree {
             _auxiliary: auxiliary_memory(card, profile)?,
             icm: Icm::new(card, profile)?,
             record_arrays: *record_arrays,
-            records: Records::new(card, record_arrays.address(setup.kernel_uar()))?,
+            records: DbTable::new(card, record_arrays.address(setup.kernel_uar()))?,
         });
         KBox::init(family, GFP_KERNEL)
     }
@@ -100,86 +100,80 @@ impl MemFree {
 fn enable_local_memory(card: &Arc<Card>) -> Result<Option<Undo>> {
     let command = Opcode::EnableLam.into();
     let outcome = card
-        .session()?
+        .command_slot()?
         .exchange(command, Input::Value(0), Output::Mailbox)?;
     if outcome.status == Status::NO_LOCAL_MEMORY {
         return Ok(None);
     }
-    card.judge(command, outcome)?;
+    card.check_status(command, outcome)?;
     // Cards have only ever been given SYS_DIS here, and never DISABLE_LAM.
     Ok(Some(Undo::lenient(card, Opcode::SysDis, 0)))
 }
 
 /// What the firmware uses from INIT_HCA on: its own entries, and the multicast table.
-fn permanent_claims(setup: &Setup) -> [Claim; 8] {
+fn permanent_ranges(setup: &Setup) -> [IcmRange; 8] {
     let (reserved, profile) = (&setup.limits.reserved, &setup.profile);
     [
         (Table::Eq, 0..EQS),
-        (
-            Table::Translations,
-            0..profile.reserved_segments.next_power_of_two(),
-        ),
-        (Table::Regions, 0..reserved.regions),
+        (Table::Mtt, 0..profile.reserved_segments.next_power_of_two()),
+        (Table::Mpt, 0..reserved.mpts),
         (Table::Qp, 0..reserved.qps),
-        (Table::ExtendedQp, 0..reserved.qps),
+        (Table::Eqp, 0..reserved.qps),
         (Table::Cq, 0..reserved.cqs),
         (Table::Srq, 0..reserved.srqs),
-        (Table::Groups, 0..profile[Table::Groups].count),
+        (Table::Mgm, 0..profile[Table::Mgm].count),
     ]
 }
 
 impl Family for MemFree {
     const MODE: Mode = Mode::MemFree;
-    const USER_RECORD_BYTES: u32 = RECORD_BYTES;
+    const UARC_SIZE: u32 = UARC_BYTES;
 
-    type UserRecords = UserRecords;
+    type UserDbTable = UserDbTable;
 
     #[inline(never)]
     fn start(card: &Arc<Card>) -> Result<(KBox<Self>, KBox<Setup>)> {
         let firmware = card.query_firmware()?;
         let running = RunningFirmware::new(card, &firmware)?;
         let setup = Setup::new(card, firmware, |limits| 0..limits.max_icm)?;
-        let too_large = |error| card.blame_profile(error, &setup.profile);
+        let too_large = |error| card.report_no_memory(error, &setup.profile);
         let family = Self::new(card, &setup, running).map_err(too_large)?;
-        family.hold(&permanent_claims(&setup)).map_err(too_large)?;
+        family
+            .get_icm(&permanent_ranges(&setup))
+            .map_err(too_large)?;
         Ok((family, setup))
     }
 
-    #[inline(always)]
-    fn hold(&self, claims: &[Claim]) -> Result {
-        self.icm.hold(claims)
+    fn get_icm(&self, ranges: &[IcmRange]) -> Result {
+        self.icm.get(ranges)
     }
 
-    #[inline(always)]
-    fn release(&self, claims: &[Claim]) {
-        self.icm.release(claims);
+    fn put_icm(&self, ranges: &[IcmRange]) {
+        self.icm.put(ranges);
     }
 
-    #[inline]
-    fn write_translations(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
-        self.icm
-            .write_translations(bytes, pages.map(|page| page | PRESENT))
+    fn write_mtt(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
+        self.icm.write_mtt(bytes, pages.map(|page| page | PRESENT))
     }
 
-    fn record(&self, purpose: Purpose, number: u32) -> Result<Record> {
-        self.records.take(purpose, number)
+    fn record(&self, db_type: DbType, number: u32) -> Result<DbRecord> {
+        self.records.take(db_type, number)
     }
 
-    fn record_index(record: &Record) -> u32 {
+    fn record_index(record: &DbRecord) -> u32 {
         record.index
     }
 
-    fn user_records(&self, uar: u32) -> Result<UserRecords> {
-        UserRecords::new(self.record_arrays.address(uar))
+    fn user_db_table(&self, uar: u32) -> Result<UserDbTable> {
+        UserDbTable::new(self.record_arrays.address(uar))
     }
 
-    #[inline]
-    fn adopt(&self, records: &mut UserRecords, index: u32, page: u64) -> Result<u32> {
-        records.adopt(&self.card, index, page).map(|()| index)
+    fn map_user_db(&self, records: &mut UserDbTable, index: u32, page: u64) -> Result<u32> {
+        records.map_user_db(&self.card, index, page).map(|()| index)
     }
 
-    fn destination(&self, vector: &Vector, _: u32, _: bool) -> Result<[u64; 4]> {
-        Ok(core::array::from_fn(|i| vector.get64(8 * i).to_be()))
+    fn destination(&self, av: &Av, _: u32, _: bool) -> Result<[u64; 4]> {
+        Ok(core::array::from_fn(|i| av.get64(8 * i).to_be()))
     }
 
     fn acknowledge(&self, pin: u8) -> Option<u32> {
@@ -188,9 +182,8 @@ impl Family for MemFree {
     }
 }
 
-/// Publishes the requests of `batch` in `record`, whose counter has 16 bits.
-#[inline(always)]
-fn count(record: &Record, batch: &Batch) {
+/// Publishes the WQEs of `batch` in `record`, whose counter has 16 bits.
+fn count(record: &DbRecord, batch: &Batch) {
     dma_wmb();
     record
         .cell
@@ -205,112 +198,101 @@ impl DataPath for MemFree {
     const CHECKSUMS: bool = true;
     const ENDS_SCATTER_LISTS: bool = true;
 
-    type Record = Record;
-    /// The vector itself, in the card's byte order: each request holds a copy.
-    type Destination = [u64; 4];
+    type DbRecord = DbRecord;
+    /// The vector itself, in the card's byte order: each WQE holds a copy.
+    type AvRef = [u64; 4];
 
-    #[inline(always)]
-    fn free_events(&self, _: &Doorbells, number: u32, consumed: u32, _: u32) {
+    fn set_eq_ci(&self, _: &Doorbells, number: u32, consumed: u32, _: u32) {
         self.eq_consumers
             .write_be32((number % EQS) as usize * CONSUMER_STRIDE, consumed);
     }
 
-    #[inline(always)]
     fn arm_eq(&self, doorbells: &Doorbells, number: u32) {
         self.arm_eqs(doorbells, 1 << (number % EQS));
     }
 
-    #[inline(always)]
     fn arm_eqs(&self, _: &Doorbells, mask: u32) {
         self.eq_arm.write_be32(0, mask);
     }
 
-    #[inline(always)]
-    fn confirm_completion(_: &Doorbells, _: u32, _: u32) {}
+    fn disarm_cq(_: &Doorbells, _: u32, _: u32) {}
 
-    #[inline(always)]
-    fn free_completions(_: &Doorbells, record: &Record, _: u32, _: u32, total: u32) {
+    fn set_cq_ci(_: &Doorbells, record: &DbRecord, _: u32, _: u32, total: u32) {
         // The entries are marked as the card's before it can fill them again.
         dma_wmb();
         record.cell.get().write(0, total);
     }
 
-    #[inline(always)]
     fn arm_cq(
         doorbells: &Doorbells,
-        consumer: &Record,
-        arm: &Record,
+        consumer: &DbRecord,
+        arm: &DbRecord,
         number: u32,
         events: u32,
         solicited_only: bool,
     ) {
         // By the sequence number the card tells a new request from one that it has served.
         let sequence = events.wrapping_add(1) % 4;
-        let request = if solicited_only { 1 } else { 2 };
+        let command = if solicited_only { 1 } else { 2 };
         let consumed = consumer.cell.get().read(0);
         arm.cell.get().write(
             0,
             join(
                 consumed,
-                Purpose::CqArm.label(number) | (sequence << 3) | request,
+                DbType::CqArm.label(number) | (sequence << 3) | command,
             ),
         );
         doorbells.write_be64(
             CQ_DOORBELL,
-            join((sequence << 28) | (request << 24) | number, consumed),
+            join((sequence << 28) | (command << 24) | number, consumed),
         );
     }
 
     fn format_queues(send: &Ring, recv: &Ring) -> Result {
-        send.format(|entry, next| entry.current().write(LINK, next))?;
+        send.format(|entry, next| entry.current().write(NDA_OP, next))?;
         // Every receive has the full size; a special key ends a shorter list.
-        let size = 1 + recv.shape.max_sge;
+        let size = 1 + recv.layout.max_sge;
         recv.format(|entry, next| {
             let head = entry.current();
-            head.write(LINK, next);
-            head.write(LINK_SIZE, size);
-            // The three segments that every entry has need no loop.
-            head.write(0x14, END_OF_LIST);
-            head.write(0x24, END_OF_LIST);
-            head.write(0x34, END_OF_LIST);
+            head.write(NDA_OP, next);
+            head.write(EE_NDS, size);
+            // The three segments that every WQE has need no loop.
+            head.write(0x14, INVALID_LKEY);
+            head.write(0x24, INVALID_LKEY);
+            head.write(0x34, INVALID_LKEY);
             let mut index = 4usize;
             while let Some(segment) = entry.segment(index) {
-                segment.write(4, END_OF_LIST);
+                segment.write(4, INVALID_LKEY);
                 index = index.wrapping_add(1);
             }
         })
     }
 
-    fn rewind(record: &Record) {
+    fn rewind(record: &DbRecord) {
         record.cell.get().write(0, 0u32);
     }
 
-    #[inline(always)]
-    fn write_destination(request: Request<'_>, destination: &[u64; 4], qpn: u32, qkey: u32) {
+    fn write_ud_segment(wqe: Wqe<'_>, destination: &[u64; 4], qpn: u32, qkey: u32) {
         let [a, b, c, d] = destination.map(u64::from_be);
-        request.write(0x10, a);
-        request.write(0x18, b);
-        request.write(0x20, c);
-        request.write(0x28, d);
-        request.write(0x30, qpn);
-        request.write(0x34, qkey);
+        wqe.write(0x10, a);
+        wqe.write(0x18, b);
+        wqe.write(0x20, c);
+        wqe.write(0x28, d);
+        wqe.write(0x30, qpn);
+        wqe.write(0x34, qkey);
     }
 
-    #[inline(always)]
-    fn open_send(_: Request<'_>, _: bool) -> u32 {
-        NEXT_NEEDS_DOORBELL
+    fn open_send(_: Wqe<'_>, _: bool) -> u32 {
+        NEXT_DBD
     }
 
-    #[inline(always)]
-    fn link_recv(_: Request<'_>, _: Request<'_>, _: u32) {}
+    fn link_recv(_: Wqe<'_>, _: Wqe<'_>, _: u32) {}
 
-    #[inline(always)]
-    fn link_shared_recv(_: Request<'_>, _: &Ring, _: u32) -> Result {
+    fn link_shared_recv(_: Segment<'_>, _: &Ring, _: u32) -> Result {
         Ok(())
     }
 
-    #[inline(always)]
-    fn ring_send(doorbells: &Doorbells, record: &Record, batch: Batch) {
+    fn ring_send(doorbells: &Doorbells, record: &DbRecord, batch: Batch) {
         count(record, &batch);
         let position = (batch.count << 24) | ((batch.before & 0xffff) << 8);
         doorbells.write_be64(
@@ -319,8 +301,7 @@ impl DataPath for MemFree {
         );
     }
 
-    #[inline(always)]
-    fn ring_recv(_: &Doorbells, record: &Record, batch: Batch) {
+    fn ring_recv(_: &Doorbells, record: &DbRecord, batch: Batch) {
         count(record, &batch);
     }
 }

@@ -5,20 +5,20 @@
 use super::*;
 use crate::{
     hw::{
-        allocator::Numbers,
-        block::join,
+        allocator::NumberAllocator,
         command::Opcode,
         firmware::local_memory_start,
-        profile::{Extent, TRANSLATION},
-        request::{LINK, LINK_SIZE, NEXT_IS_RECV, NEXT_NEEDS_DOORBELL},
+        profile::{Extent, MTT_BYTES},
+        wqe::{EE_NDS, NDA_OP, NEXT_DBD, NEXT_IS_RECV},
     },
     transport::{
         card::{offset_in, MEMORY_BAR},
         command::{Input, Output, Undo, MAILBOX},
-        evidence::Query,
+        dump::Query,
         numbers, Bitmap,
     },
 };
+use mad::join;
 use support::{
     dma::{Pool, PoolBuffer},
     new_irq_lock,
@@ -38,41 +38,41 @@ const CQ_ADD_TO_CONSUMER: u32 = 1 << 24;
 const CQ_ARM: u32 = 2 << 24;
 const CQ_ARM_SOLICITED: u32 = 3 << 24;
 
-const VECTOR: usize = size_of::<Vector>();
+const AV_SIZE: usize = size_of::<Av>();
 
 /// The table of address vectors in the card's memory.
 #[pin_data]
-struct CardVectors {
+struct UdavTable {
     extent: Extent,
     memory: Mmio,
     #[pin]
-    free: IrqLock<Numbers<Bitmap>>,
+    free: IrqLock<NumberAllocator<Bitmap>>,
 }
 
-/// An entry of [`CardVectors`].
-struct CardVector(Arc<CardVectors>, u32);
+/// An entry of [`UdavTable`].
+struct Udav(Arc<UdavTable>, u32);
 
-impl Drop for CardVector {
+impl Drop for Udav {
     fn drop(&mut self) {
         self.0.free.lock().release(self.1);
     }
 }
 
 /// An address vector where the card can fetch it: in one of the two places.
-pub(crate) struct Destination {
+pub(crate) struct AvRef {
     lkey: u32,
     address: u64,
-    _on_card: Option<CardVector>,
+    _on_card: Option<Udav>,
     _in_host: Option<PoolBuffer>,
 }
 
 pub(crate) struct Tavor {
     card: Arc<Card>,
-    translation_base: u64,
-    /// The translation table, unless the card's memory is hidden.
+    mtt_base: u64,
+    /// The MTT, unless the card's memory is hidden.
     translations: Option<Mmio>,
-    card_vectors: Option<Arc<CardVectors>>,
-    host_vectors: Arc<Pool>,
+    udav_table: Option<Arc<UdavTable>>,
+    av_pool: Arc<Pool>,
     _enabled: Undo,
 }
 
@@ -92,21 +92,21 @@ impl Tavor {
                     .inspect_err(|_| dev_err!(card.device(), "cannot map the {table:?} in BAR4\n")),
             )
         };
-        let card_vectors = map(Table::Addresses).map(|memory| {
-            let extent = profile[Table::Addresses];
+        let udav_table = map(Table::Udav).map(|memory| {
+            let extent = profile[Table::Udav];
             let (memory, free) = (memory?, numbers(extent.count, 0, 0)?);
             Arc::pin_init(
-                pin_init!(CardVectors { extent, memory, free <- new_irq_lock!(free) }),
+                pin_init!(UdavTable { extent, memory, free <- new_irq_lock!(free) }),
                 GFP_KERNEL,
             )
         });
 
         let family = try_init!(Self {
             card: card.clone(),
-            translation_base: profile[Table::Translations].base,
-            translations: map(Table::Translations).transpose()?,
-            card_vectors: card_vectors.transpose()?,
-            host_vectors: Pool::new(card.device(), c"mthca_av", VECTOR, VECTOR)?,
+            mtt_base: profile[Table::Mtt].base,
+            translations: map(Table::Mtt).transpose()?,
+            udav_table: udav_table.transpose()?,
+            av_pool: Pool::new(card.device(), c"mthca_av", AV_SIZE, AV_SIZE)?,
             _enabled: enabled,
         });
         KBox::init(family, GFP_KERNEL)
@@ -115,21 +115,21 @@ impl Tavor {
     fn write_by_command(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
         const HEADER: usize = 16;
 
-        let mut pages = pages.take(bytes.len() / TRANSLATION as usize).peekable();
-        let mut address = self.translation_base + bytes.start as u64;
-        let mut session = self.card.session()?;
+        let mut pages = pages.take(bytes.len() / MTT_BYTES as usize).peekable();
+        let mut address = self.mtt_base + bytes.start as u64;
+        let mut cmd = self.card.command_slot()?;
         while pages.peek().is_some() {
-            let list = session.inbox.window(HEADER, MAILBOX - HEADER)?;
+            let list = cmd.inbox.window(HEADER, MAILBOX - HEADER)?;
             let count = list.write_all(&mut pages)?;
             // The firmware takes entries in pairs.
             if count % 2 != 0 {
-                list.write(count * TRANSLATION as usize, 0u64)?;
+                list.write(count * MTT_BYTES as usize, 0u64)?;
             }
-            session.inbox.write(0, address)?;
-            session.inbox.write(8, 0u64)?;
+            cmd.inbox.write(0, address)?;
+            cmd.inbox.write(8, 0u64)?;
             let command = Opcode::WriteMtt.on(count.next_multiple_of(2) as u32);
-            session.run(command, Input::Mailbox, Output::Value)?;
-            address += count as u64 * u64::from(TRANSLATION);
+            cmd.run(command, Input::Mailbox, Output::Value)?;
+            address += count as u64 * u64::from(MTT_BYTES);
         }
         Ok(())
     }
@@ -137,9 +137,9 @@ impl Tavor {
 
 impl Family for Tavor {
     const MODE: Mode = Mode::Tavor;
-    const USER_RECORD_BYTES: u32 = 0;
+    const UARC_SIZE: u32 = 0;
 
-    type UserRecords = ();
+    type UserDbTable = ();
 
     #[inline(never)]
     fn start(card: &Arc<Card>) -> Result<(KBox<Self>, KBox<Setup>)> {
@@ -151,16 +151,13 @@ impl Family for Tavor {
         Ok((Self::new(card, &setup.profile, enabled)?, setup))
     }
 
-    #[inline]
-    fn hold(&self, _: &[Claim]) -> Result {
+    fn get_icm(&self, _: &[IcmRange]) -> Result {
         Ok(())
     }
 
-    #[inline]
-    fn release(&self, _: &[Claim]) {}
+    fn put_icm(&self, _: &[IcmRange]) {}
 
-    #[inline]
-    fn write_translations(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
+    fn write_mtt(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
         let mut entries = pages.map(|page| page | PRESENT);
         match &self.translations {
             Some(table) => table.write_all_be64(bytes, &mut entries),
@@ -168,7 +165,7 @@ impl Family for Tavor {
         }
     }
 
-    fn record(&self, _: Purpose, _: u32) -> Result {
+    fn record(&self, _: DbType, _: u32) -> Result {
         Ok(())
     }
 
@@ -176,32 +173,30 @@ impl Family for Tavor {
         0
     }
 
-    fn user_records(&self, _: u32) -> Result {
+    fn user_db_table(&self, _: u32) -> Result {
         Ok(())
     }
 
-    fn adopt(&self, (): &mut (), _: u32, _: u64) -> Result<u32> {
+    fn map_user_db(&self, (): &mut (), _: u32, _: u64) -> Result<u32> {
         Ok(0)
     }
 
-    fn destination(&self, vector: &Vector, lkey: u32, on_card: bool) -> Result<Destination> {
-        let table = self.card_vectors.as_ref().filter(|_| on_card);
+    fn destination(&self, av: &Av, lkey: u32, on_card: bool) -> Result<AvRef> {
+        let table = self.udav_table.as_ref().filter(|_| on_card);
         if let Some((table, index)) = table.and_then(|it| Some((it, it.free.lock().take()?))) {
-            let entry = CardVector(table.clone(), index);
-            table
-                .memory
-                .write_bytes(index as usize * VECTOR, &vector.0)?;
+            let entry = Udav(table.clone(), index);
+            table.memory.write_bytes(index as usize * AV_SIZE, &av.0)?;
             let address = table.extent.address(index);
-            return Ok(Destination {
+            return Ok(AvRef {
                 lkey,
                 address,
                 _on_card: Some(entry),
                 _in_host: None,
             });
         }
-        let buffer = self.host_vectors.alloc_atomic()?;
-        buffer.window().write_bytes(0, &vector.0)?;
-        Ok(Destination {
+        let buffer = self.av_pool.alloc_atomic()?;
+        buffer.window().write_bytes(0, &av.0)?;
+        Ok(AvRef {
             lkey,
             address: buffer.dma_address(),
             _on_card: None,
@@ -229,83 +224,72 @@ impl DataPath for Tavor {
     const CHECKSUMS: bool = false;
     const ENDS_SCATTER_LISTS: bool = false;
 
-    type Record = ();
-    type Destination = Destination;
+    type DbRecord = ();
+    type AvRef = AvRef;
 
-    #[inline(always)]
-    fn free_events(&self, doorbells: &Doorbells, number: u32, consumed: u32, entries: u32) {
+    fn set_eq_ci(&self, doorbells: &Doorbells, number: u32, consumed: u32, entries: u32) {
         let index = consumed & entries.wrapping_sub(1);
         doorbells.write_be64(EQ_DOORBELL, join(EQ_SET_CONSUMER | number, index));
     }
 
-    #[inline(always)]
     fn arm_eq(&self, doorbells: &Doorbells, number: u32) {
         doorbells.write_be64(EQ_DOORBELL, join(EQ_ARM | number, 0));
     }
 
-    #[inline(always)]
-    fn confirm_completion(doorbells: &Doorbells, eq: u32, cq: u32) {
+    fn disarm_cq(doorbells: &Doorbells, eq: u32, cq: u32) {
         doorbells.write_be64(EQ_DOORBELL, join(EQ_DISARM_CQ | eq, cq));
     }
 
-    #[inline(always)]
-    fn free_completions(doorbells: &Doorbells, (): &(), number: u32, count: u32, _: u32) {
+    fn set_cq_ci(doorbells: &Doorbells, (): &(), number: u32, count: u32, _: u32) {
         doorbells.write_be64(
             CQ_DOORBELL,
             join(CQ_ADD_TO_CONSUMER | number, count.wrapping_sub(1)),
         );
     }
 
-    #[inline(always)]
     fn arm_cq(doorbells: &Doorbells, (): &(), (): &(), number: u32, _: u32, solicited_only: bool) {
-        let request = if solicited_only {
+        let command = if solicited_only {
             CQ_ARM_SOLICITED
         } else {
             CQ_ARM
         };
-        doorbells.write_be64(CQ_DOORBELL, join(request | number, u32::MAX));
+        doorbells.write_be64(CQ_DOORBELL, join(command | number, u32::MAX));
     }
 
     fn format_queues(_: &Ring, recv: &Ring) -> Result {
-        recv.format(|entry, next| entry.current().write(LINK, next | NEXT_IS_RECV))
+        recv.format(|entry, next| entry.current().write(NDA_OP, next | NEXT_IS_RECV))
     }
 
     fn rewind((): &()) {}
 
-    #[inline(always)]
-    fn write_destination(request: Request<'_>, destination: &Destination, qpn: u32, qkey: u32) {
-        request.write(0x14, destination.lkey);
-        request.write(0x18, destination.address);
-        request.write(0x30, qpn);
-        request.write(0x34, qkey);
+    fn write_ud_segment(wqe: Wqe<'_>, destination: &AvRef, qpn: u32, qkey: u32) {
+        wqe.write(0x14, destination.lkey);
+        wqe.write(0x18, destination.address);
+        wqe.write(0x30, qpn);
+        wqe.write(0x34, qkey);
     }
 
-    #[inline(always)]
-    fn open_send(request: Request<'_>, first_of_batch: bool) -> u32 {
+    fn open_send(wqe: Wqe<'_>, first_of_batch: bool) -> u32 {
         // The card follows the chain until it finds an empty link.
-        request.write(LINK, 0u64);
+        wqe.write(NDA_OP, 0u64);
         if first_of_batch {
-            NEXT_NEEDS_DOORBELL
+            NEXT_DBD
         } else {
             0
         }
     }
 
-    #[inline(always)]
-    fn link_recv(request: Request<'_>, previous: Request<'_>, size: u32) {
-        request.write(LINK_SIZE, NEXT_NEEDS_DOORBELL);
-        previous.write(LINK_SIZE, NEXT_NEEDS_DOORBELL | size);
+    fn link_recv(wqe: Wqe<'_>, previous: Wqe<'_>, size: u32) {
+        wqe.write(EE_NDS, NEXT_DBD);
+        previous.write(EE_NDS, NEXT_DBD | size);
     }
 
-    #[inline(always)]
-    fn link_shared_recv(request: Request<'_>, ring: &Ring, previous: u32) -> Result {
-        request.write(LINK_SIZE, 0u32);
-        ring.head::<16>(previous)?
-            .write(LINK_SIZE, NEXT_NEEDS_DOORBELL);
+    fn link_shared_recv(wqe: Segment<'_>, ring: &Ring, previous: u32) -> Result {
+        wqe.write(EE_NDS, 0u32);
+        ring.head::<16>(previous)?.write(EE_NDS, NEXT_DBD);
         Ok(())
     }
 
-    #[inline(always)]
     fn ring_send(doorbells: &Doorbells, (): &(), batch: Batch) {
         doorbells.write_be64(
             SEND_DOORBELL,
@@ -316,7 +300,6 @@ impl DataPath for Tavor {
         );
     }
 
-    #[inline(always)]
     fn ring_recv(doorbells: &Doorbells, (): &(), batch: Batch) {
         // A count of zero stands for a full batch.
         let count = batch.count % Self::RECVS_PER_DOORBELL;

@@ -2,20 +2,22 @@
 
 //! What a hypervisor, or a packet, can make ib_ehca decode.
 
-use crate::{
-    abi::{
-        adapter::AdapterInfo,
-        cqe::Cqe,
-        event::{Event, Notification},
-        hcall::{Outputs, Status},
-        port::PortBlock,
-        PAGE_SIZE,
-    },
-    logic::{
-        redirect::{answer, Arrival, Verdict},
-        saved::Saved,
-    },
-    Input,
+#[path = "../../../../rust/ehca"]
+mod driver {
+    #[allow(dead_code, reason = "only the decoders are called")]
+    pub(crate) mod hw;
+}
+
+use crate::Input;
+use driver::hw::{
+    cqe::Cqe,
+    eqe::{Event, Notification},
+    hca::HcaInfo,
+    hcall::{Outputs, Status},
+    port::PortBlock,
+    port_cache::PortCache,
+    redirect::{answer, Arrival, Verdict},
+    PAGE_SIZE,
 };
 use mad::{Grh, Guid, Mad, Qpn};
 use std::{array::from_fn, hint::black_box};
@@ -26,7 +28,7 @@ fn entries(input: &mut Input<'_>) {
     let event = input.u64();
     black_box((Event::decode(event), Notification::decode(event)));
     let cqe = Cqe(input.bytes());
-    black_box((cqe.failure(), cqe.immediate(), cqe.sl(), cqe.source_qp()));
+    black_box((cqe.syndrome(), cqe.immediate(), cqe.sl(), cqe.source_qp()));
     black_box(cqe.path_bits(PortBlock(input.bytes()).lmc()));
 }
 
@@ -39,7 +41,7 @@ fn replies(input: &mut Input<'_>) {
         outputs.qp_send_queue(),
         outputs.qp_receive_queue(),
     ));
-    let adapter = AdapterInfo(input.bytes());
+    let adapter = HcaInfo(input.bytes());
     black_box((
         adapter.vendor_id(),
         adapter.ack_delay(),
@@ -65,7 +67,7 @@ fn port(input: &mut Input<'_>) {
 
 /// A reply belongs to its request, and a response never gets one.
 fn redirect(input: &mut Input<'_>) {
-    let saved = Saved::new(&PortBlock(input.bytes()), [Guid(input.u64())].into_iter());
+    let cached = PortCache::new(&PortBlock(input.bytes()), [Guid(input.u64())].into_iter());
     let arrival = Arrival {
         sl: input.u8(),
         path_bits: input.u8(),
@@ -74,7 +76,7 @@ fn redirect(input: &mut Input<'_>) {
     };
     let (agent, request) = (Qpn(input.u32()), Mad(input.bytes()));
     let mut reply = Mad::zeroed();
-    match answer(&request, Some(&arrival), &saved, Some(agent), &mut reply) {
+    match answer(&request, Some(&arrival), &cached, Some(agent), &mut reply) {
         Verdict::Redirect | Verdict::Reject => {
             assert!(reply.is_response() && request.method() != reply.method());
             assert_eq!(reply.0[8..16], request.0[8..16]);

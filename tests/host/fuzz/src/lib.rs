@@ -7,13 +7,6 @@
 mod ehca;
 mod mthca;
 
-#[path = "../../../../rust/ehca/abi/mod.rs"]
-#[allow(dead_code, reason = "only the decoders are called")]
-mod abi;
-#[path = "../../../../rust/ehca/logic/mod.rs"]
-#[allow(dead_code, reason = "only the decoders are called")]
-mod logic;
-
 /// The fuzzer's bytes, followed by as many zeros as it takes.
 struct Input<'a>(&'a [u8]);
 

@@ -4,16 +4,16 @@
 
 use crate::Input;
 use hw::{
-    address::Path,
-    block::Block,
+    av::Path,
     chip::Chip,
-    event::{self, Event},
+    eqe::{self, Event},
     firmware::{Board, Firmware, Limits},
-    geometry::{Demand, Geometry, Shape},
-    group,
-    profile::{round_count, Profile, Request},
+    mgm,
+    profile::{round_count, Profile, TableSizes},
     qp::Service,
+    wq::{QpCap, QpLayout, WqLayout},
 };
+use mad::Block;
 use std::hint::black_box;
 
 /// The driver's folder, so that `hw` finds its modules as it does in the kernel.
@@ -32,7 +32,7 @@ fn entries(input: &mut Input<'_>) {
         Event::Completion { cqn } => Some(cqn),
         _ => None,
     };
-    assert_eq!(event::completion(&entry), completion);
+    assert_eq!(eqe::completion(&entry), completion);
 
     let gids = 1 << (input.u8() % 8);
     black_box(Path::load(&entry, 0, gids).is_valid(gids));
@@ -55,14 +55,14 @@ fn profile(input: &mut Input<'_>) {
         return;
     };
     let mut count = || round_count(input.u32() as i32, 1 << 12) as u32;
-    let request = Request {
+    let request = TableSizes {
         qps: count(),
-        responses_per_qp: count(),
+        rdb_per_qp: count(),
         cqs: count(),
-        groups: count(),
-        regions: count(),
-        segments: count(),
-        addresses: count(),
+        mgms: count(),
+        mpts: count(),
+        mtt_segments: count(),
+        udavs: count(),
         log_segment_entries: input.choose(&[1, 2, 3, 4, 5]),
     };
     let (memory, page) = (input.u64()..input.u64(), input.choose(&[1 << 12, 1 << 16]));
@@ -89,8 +89,8 @@ fn queues(input: &mut Input<'_>) {
     let Some((chip, limits)) = card(input) else {
         return;
     };
-    let service = input.choose(&[Service::Rc, Service::Uc, Service::Ud, Service::Management]);
-    let demand = Demand {
+    let service = input.choose(&[Service::Rc, Service::Uc, Service::Ud, Service::Mlx]);
+    let cap = QpCap {
         send_wr: input.u32(),
         recv_wr: input.u32(),
         send_sge: input.u32(),
@@ -98,15 +98,15 @@ fn queues(input: &mut Input<'_>) {
         inline: input.u32(),
     };
     let user = input.choose(&[false, true]);
-    if let Some(Geometry { send, recv, .. }) =
-        Geometry::new(chip.mode(), &limits, service, &demand, user)
+    if let Some(QpLayout { send, recv, .. }) =
+        QpLayout::new(chip.mode(), &limits, service, &cap, user)
     {
-        assert!(send.entries >= demand.send_wr && send.max_sge >= demand.send_sge);
-        assert!(recv.entries >= demand.recv_wr && recv.max_sge >= demand.recv_sge);
+        assert!(send.entries >= cap.send_wr && send.max_sge >= cap.send_sge);
+        assert!(recv.entries >= cap.recv_wr && recv.max_sge >= cap.recv_sge);
         assert!(recv.end() <= send.offset && send.offset <= send.end());
     }
-    if let Some(shared) = Shape::shared(chip.mode(), &limits, demand.recv_wr, demand.recv_sge) {
-        assert!(shared.entries > demand.recv_wr && shared.end() > 0);
+    if let Some(shared) = WqLayout::shared(chip.mode(), &limits, cap.recv_wr, cap.recv_sge) {
+        assert!(shared.entries > cap.recv_wr && shared.end() > 0);
     }
 }
 
@@ -117,8 +117,8 @@ impl Table<'_, '_> {
     const BUCKETS: u32 = 8;
 }
 
-impl group::Store for Table<'_, '_> {
-    type Error = group::Refusal;
+impl mgm::MgmTable for Table<'_, '_> {
+    type Error = mgm::Refusal;
 
     fn buckets(&self) -> u32 {
         Self::BUCKETS
@@ -128,12 +128,12 @@ impl group::Store for Table<'_, '_> {
         Ok(self.0.u8().into())
     }
 
-    fn read(&mut self, index: u32) -> Result<group::Entry, Self::Error> {
+    fn read(&mut self, index: u32) -> Result<mgm::Mgm, Self::Error> {
         assert!(index < 2 * Self::BUCKETS);
-        Ok(group::Entry(Block(self.0.bytes())))
+        Ok(mgm::Mgm(Block(self.0.bytes())))
     }
 
-    fn write(&mut self, index: u32, _: &group::Entry) -> Result<(), Self::Error> {
+    fn write(&mut self, index: u32, _: &mgm::Mgm) -> Result<(), Self::Error> {
         assert!(index < 2 * Self::BUCKETS);
         Ok(())
     }
@@ -148,7 +148,7 @@ impl group::Store for Table<'_, '_> {
 fn multicast(input: &mut Input<'_>) {
     let (gid, qpn) = (input.bytes(), input.u8().into());
     _ = match input.choose(&[false, true]) {
-        true => group::attach(&mut Table(input), &gid, qpn),
-        false => group::detach(&mut Table(input), &gid, qpn),
+        true => mgm::attach(&mut Table(input), &gid, qpn),
+        false => mgm::detach(&mut Table(input), &gid, qpn),
     };
 }

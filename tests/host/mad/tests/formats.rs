@@ -62,7 +62,15 @@ fn table_entries_are_found_within_their_block() {
 #[test]
 fn a_grh_keeps_class_and_flow_apart() {
     let (from, to) = (Gid::new(1, Guid(2)), Gid::new(3, Guid(4)));
-    let grh = Grh::new(0xab, 0xfffc_def1, 9, from, to);
+    let route = mad::GlobalRoute {
+        source: from,
+        destination: to,
+        source_index: 0,
+        flow_label: 0xfffc_def1,
+        hop_limit: 9,
+        traffic_class: 0xab,
+    };
+    let grh = Grh::new(&route, 0);
     assert_eq!(grh.0[..8], [0x6a, 0xbc, 0xde, 0xf1, 0, 0, 0x1b, 9]);
     assert_eq!([grh.0[15], grh.0[23], grh.0[31], grh.0[39]], [1, 2, 3, 4]);
     assert_eq!((grh.traffic_class(), grh.flow_label()), (0xab, 0xc_def1));

@@ -2,13 +2,13 @@
 
 //! Entries and blocks, against values written out in full.
 
-use crate::abi::adapter::AdapterInfo;
-use crate::abi::cqe::{Cqe, Failure};
-use crate::abi::event::{Event, Notification, QpNotice};
-use crate::abi::hcall::{Service, Status};
-use crate::abi::port::PortBlock;
-use crate::abi::wqe::{self, AddressVector, Header, Operation, SendOptions};
-use crate::logic::saved::Saved;
+use crate::hw::cqe::{Cqe, Syndrome};
+use crate::hw::eqe::{Event, Notification, QpEventType};
+use crate::hw::hca::HcaInfo;
+use crate::hw::hcall::{Service, Status};
+use crate::hw::port::PortBlock;
+use crate::hw::port_cache::PortCache;
+use crate::hw::wqe::{self, AddressVector, Operation, SendOptions, WqeHeader};
 use crate::{block, random};
 use mad::{Lid, Qkey, Qpn};
 
@@ -29,7 +29,7 @@ fn a_datagram_has_exact_bytes() {
         solicited: true,
         immediate: Some([1, 2, 3, 4]),
     };
-    let mut header = Header::send(Operation::Send, options);
+    let mut header = WqeHeader::send(Operation::Send, options);
     header.set_request_id(0x1122);
     header.set_sge_count(2);
     header.set_pkey_index(3);
@@ -80,16 +80,16 @@ fn entries_fill_pages_and_paths_slow_links() {
 
 #[test]
 fn completions_and_events_are_decoded() {
-    let failure = |status| Cqe(block(&[(0x3c, status)])).failure();
-    assert_eq!(failure("00000008"), None);
-    assert_eq!(failure("80000010"), Some(Failure::Flushed));
-    assert_eq!(failure("80001007"), Some(Failure::RemoteAccess));
-    assert_eq!(failure("8000003f"), Some(Failure::Fatal));
+    let syndrome = |status| Cqe(block(&[(0x3c, status)])).syndrome();
+    assert_eq!(syndrome("00000008"), None);
+    assert_eq!(syndrome("80000010"), Some(Syndrome::Flushed));
+    assert_eq!(syndrome("80001007"), Some(Syndrome::RemoteAccess));
+    assert_eq!(syndrome("8000003f"), Some(Syndrome::Fatal));
     assert_eq!(Cqe(block(&[(0x28, "1237")])).path_bits(2), 3);
     assert_eq!(Event::decode(0xc000_0001_0000_0009), Event::Completion(9));
     assert_eq!(
         Event::decode(0x1500_0001_0000_0009),
-        Event::Qp(9, QpNotice::SrqLimit)
+        Event::Qp(9, QpEventType::SrqLimit)
     );
 }
 
@@ -100,14 +100,14 @@ fn any_bytes_from_firmware_decode_within_bounds() {
         let _ = (Event::decode(random()), Notification::decode(random()));
         let cqe = Cqe(std::array::from_fn(|_| random() as u8));
         assert!(cqe.sl() < 16 && cqe.path_bits(random() as u8) < 128);
-        let _ = cqe.failure();
+        let _ = cqe.syndrome();
 
         let port = PortBlock(std::array::from_fn(|_| random() as u8));
-        let saved = Saved::new(&port, std::iter::empty());
-        assert!(saved.lmc < 8 && port.guid_count() < 256);
-        wqe::inter_packet_delay(saved.link.rate(), random() as u32 % 64);
+        let cached = PortCache::new(&port, std::iter::empty());
+        assert!(cached.lmc < 8 && port.guid_count() < 256);
+        wqe::inter_packet_delay(cached.link.rate(), random() as u32 % 64);
 
-        let info = AdapterInfo(std::array::from_fn(|_| random() as u8));
+        let info = HcaInfo(std::array::from_fn(|_| random() as u8));
         assert_eq!(
             info.page_sizes().next().map(|code| code.bytes()),
             Some(4096)

@@ -5,11 +5,11 @@
 //! Each expected value is worked out from the function of that driver which its test names. The
 //! `hipz_h_` functions are in `hcp_if.c`. `modify_qp.rs` has the control blocks.
 
-use crate::abi::adapter::AdapterInfo;
-use crate::abi::event;
-use crate::abi::hcall::*;
-use crate::abi::port::{Link, PortBlock};
 use crate::block;
+use crate::hw::eqe;
+use crate::hw::hca::HcaInfo;
+use crate::hw::hcall::*;
+use crate::hw::port::{Link, PortBlock};
 use mad::{Gid, Guid, Lid, Pkey, PortNumber, Qpn};
 
 const ADAPTER: u64 = 0x1000_0000_0eca_0001;
@@ -30,7 +30,7 @@ fn expect(call: Call, opcode: u16, from_r5: &[u64]) {
 
 /// The largest page size of an adapter that has these `HCA_CAP_MR_PGSIZE` bits.
 fn largest_page(offered: &str) -> PageSizeCode {
-    let info = AdapterInfo(block(&[(0xb0, offered)]));
+    let info = HcaInfo(block(&[(0xb0, offered)]));
     info.page_sizes().last().unwrap()
 }
 
@@ -75,9 +75,9 @@ fn modify_port() {
 /// `hipz_h_alloc_resource_eq()`, with the sizes of `ehca_probe()`.
 #[test]
 fn alloc_eq() {
-    let eq = Call::alloc_eq(EqKind::Ordinary, event::eq_entries(100, 1000));
+    let eq = Call::alloc_eq(EqKind::Ordinary, eqe::eq_entries(100, 1000));
     expect(eq, 0x160, &[0x0100_0000_0000_0003, 4200]);
-    let neq = Call::alloc_eq(EqKind::Notification, event::NEQ_ENTRIES);
+    let neq = Call::alloc_eq(EqKind::Notification, eqe::NEQ_ENTRIES);
     expect(neq, 0x160, &[0x8000_0000_0000_0003, 513]);
 
     assert_eq!(outputs().handle(), Handle(0x4041_4243_4445_4647));
@@ -259,7 +259,7 @@ fn interrupts() {
 /// `struct hipz_query_hca`, in a block whose every byte is its own offset.
 #[test]
 fn the_adapters_block() {
-    let info = AdapterInfo(std::array::from_fn(|offset| offset as u8));
+    let info = HcaInfo(std::array::from_fn(|offset| offset as u8));
     for (value, word) in [
         (info.current_qps(), 1),
         (info.current_cqs(), 2),

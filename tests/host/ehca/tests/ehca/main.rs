@@ -2,21 +2,21 @@
 
 //! The formats and decisions of ib_ehca.
 
-#[allow(dead_code, reason = "the driver uses the rest")]
-#[path = "../../../../../rust/ehca/abi/mod.rs"]
-mod abi;
-#[allow(dead_code, reason = "the driver uses the rest")]
-#[path = "../../../../../rust/ehca/logic/mod.rs"]
-mod logic;
+#[path = "../../../../../rust/ehca"]
+mod driver {
+    #[allow(dead_code, reason = "the driver uses the rest")]
+    pub(crate) mod hw;
+}
+use driver::hw;
 
 mod formats;
 mod hcalls;
-mod ledger;
 mod modify_qp;
 mod pma;
 mod ports;
 mod ram;
 mod redirect;
+mod request_ids;
 
 /// A seeded stream of numbers (SplitMix64).
 fn random(seed: u64) -> impl FnMut() -> u64 {

@@ -6,10 +6,10 @@
 //! `ehca_modify_srq()`. Words are numbered as in `struct hcp_modify_qp_control_block`, and mask bits
 //! as in the `MQPCB_MASK` macros beside it, from the top.
 
-use crate::abi::hcall::Service::{self, Rc, Uc, Ud};
-use crate::abi::qp::State::{self, Error, Init, Reset, Rtr, Rts, Sqe};
-use crate::abi::qp::{self, Block, Path, Route, Update, ALTERNATE, PRIMARY, WORDS};
-use crate::logic::transition::{self, Transition};
+use crate::hw::hcall::Service::{self, Rc, Uc, Ud};
+use crate::hw::qp::State::{self, Error, Init, Reset, Rtr, Rts, Sqe};
+use crate::hw::qp::{self, Block, Path, Update, ALTERNATE, PRIMARY, WORDS};
+use crate::hw::transition::{self, Transition};
 use mad::{Gid, Lid};
 
 /// The bits of a call's mask, and the words in which its block differs from the first one.
@@ -61,9 +61,10 @@ const LOCAL: Path = Path {
     inter_packet_delay: 2,
     route: None,
 };
-const ROUTE: Route = Route {
-    dgid: Gid(0xfe80_0000_0000_0001_0002_5500_0000_0009_u128.to_be_bytes()),
-    sgid_index: 3,
+const ROUTE: mad::GlobalRoute = mad::GlobalRoute {
+    source: Gid([0; 16]),
+    destination: Gid(0xfe80_0000_0000_0001_0002_5500_0000_0009_u128.to_be_bytes()),
+    source_index: 3,
     flow_label: 0xabcde,
     hop_limit: 64,
     traffic_class: 0xa5,
@@ -230,7 +231,10 @@ fn its_limit_is_armed_with_a_zeroed_block() {
 fn a_block_reads_back_as_it_was_written() {
     let mut block = [0; WORDS];
     block.apply(Update::new().set_path(&ALTERNATE, &GLOBAL));
-    assert_eq!((block.dgid(&ALTERNATE), block.state()), (ROUTE.dgid, None));
+    assert_eq!(
+        (block.dgid(&ALTERNATE), block.state()),
+        (ROUTE.destination, None)
+    );
     block[9] = 8;
     assert_eq!(block.state(), Some(Sqe));
 }

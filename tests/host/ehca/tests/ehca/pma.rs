@@ -3,8 +3,8 @@
 //! The counters for sysfs: what is asked, how often, and what readers get meanwhile.
 
 use crate::block;
-use crate::logic::pma::{self, Cache};
-use crate::logic::saved::Saved;
+use crate::hw::pma::{self, Cache};
+use crate::hw::port_cache::PortCache;
 use mad::{Mad, Pkey, PortNumber};
 
 fn get() -> Mad {
@@ -99,7 +99,7 @@ fn nobody_waits_for_a_silent_agent() {
 #[test]
 fn an_active_port_asks_in_a_partition_that_lets_it() {
     let index = |state, pkeys: &[u16]| {
-        let mut port = Saved::default();
+        let mut port = PortCache::default();
         port.link.state = state;
         port.pkeys = std::array::from_fn(|index| pkeys.get(index).copied().map(Pkey));
         pma::pkey_index(&port)

@@ -2,13 +2,13 @@
 
 //! Notifications, the port's block, and the events that follow from them.
 
-use crate::abi::event::{Notification, PortNotice::*};
-use crate::abi::port::PortBlock;
-use crate::logic::saved::{PortEvent, Saved};
-use crate::{abi::event::PortNotice, block};
+use crate::hw::eqe::{Notification, PortEventType::*};
+use crate::hw::port::PortBlock;
+use crate::hw::port_cache::{PortCache, PortEvent};
+use crate::{block, hw::eqe::PortEventType};
 use mad::{Guid, Lid, Pkey, PortNumber};
 
-fn saved(changes: &[(usize, &str)], guids: [u64; 2]) -> Saved {
+fn cached(changes: &[(usize, &str)], guids: [u64; 2]) -> PortCache {
     let mut parts = vec![
         (0x0e, "0005"),
         (0x1e, "0001"),
@@ -16,12 +16,12 @@ fn saved(changes: &[(usize, &str)], guids: [u64; 2]) -> Saved {
         (0x3c, "ffff 8001 dead"),
     ];
     parts.extend(changes);
-    Saved::new(&PortBlock(block(&parts)), guids.map(Guid).into_iter())
+    PortCache::new(&PortBlock(block(&parts)), guids.map(Guid).into_iter())
 }
 
-fn events(notice: PortNotice, changes: &[(usize, &str)], guids: [u64; 2]) -> Vec<PortEvent> {
-    saved(&[], [1, 2])
-        .events(notice, &saved(changes, guids))
+fn events(notice: PortEventType, changes: &[(usize, &str)], guids: [u64; 2]) -> Vec<PortEvent> {
+    cached(&[], [1, 2])
+        .events(notice, &cached(changes, guids))
         .collect()
 }
 

@@ -4,7 +4,7 @@
 
 #![allow(clippy::single_range_in_vec_init, reason = "a map of one range")]
 
-use crate::logic::ram::{overlaps, PageList};
+use crate::hw::ram::{overlaps, PageList};
 use std::ops::Range;
 
 /// The page numbers of the whole region.

@@ -2,18 +2,18 @@
 
 //! Every row of the decision table in Documentation/pma-redirect.rst, with exact bytes.
 
-use crate::logic::redirect::{answer, Arrival, Verdict};
-use crate::logic::saved::Saved;
+use crate::hw::port_cache::PortCache;
+use crate::hw::redirect::{answer, Arrival, Verdict};
 use crate::{block, hex, random};
 use mad::{Gid, Grh, Guid, Lid, Mad, Pkey, Qpn};
 
 const UNTOUCHED: Mad = Mad([0xee; 256]);
 
-fn port() -> Saved {
-    let mut port = Saved {
+fn port() -> PortCache {
+    let mut port = PortCache {
         lid: Lid(5),
         gid: Gid::new(0xfe80 << 48, Guid(0x0002_5500_0000_0001)),
-        ..Saved::default()
+        ..PortCache::default()
     };
     port.pkeys[..3].copy_from_slice(&[0xffff, 0x8123, 0x0456].map(|key| Some(Pkey(key))));
     port
@@ -26,7 +26,7 @@ fn request(class: u8, version: u8, method: u8) -> Mad {
     Mad(bytes)
 }
 
-fn ask(request: &Mad, arrival: Option<Arrival>, port: &Saved) -> (Verdict, Mad) {
+fn ask(request: &Mad, arrival: Option<Arrival>, port: &PortCache) -> (Verdict, Mad) {
     let mut reply = UNTOUCHED;
     let verdict = answer(request, arrival.as_ref(), port, Some(Qpn(0x10)), &mut reply);
     (verdict, reply)
@@ -125,7 +125,7 @@ fn the_redirect_keeps_to_the_path_of_the_request() {
     };
     let (request, port) = (
         request(4, 1, 1),
-        Saved {
+        PortCache {
             lid: Lid(0x1230),
             lmc: 2,
             ..port()

@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use crate::{
-    hw::allocator::{Buddy, Numbers},
+    hw::allocator::{Buddy, NumberAllocator},
     Random,
 };
 use std::collections::BTreeMap;
 
-fn numbers(count: u32, reserved: u32, bits: u32) -> Numbers<Vec<u64>> {
-    Numbers::new(
-        vec![0; Numbers::<Vec<u64>>::words(count)],
+fn numbers(count: u32, reserved: u32, bits: u32) -> NumberAllocator<Vec<u64>> {
+    NumberAllocator::new(
+        vec![0; NumberAllocator::<Vec<u64>>::words(count)],
         count,
         reserved,
         bits,

@@ -4,22 +4,22 @@
 
 use crate::{
     hw::{
-        block::{Block, Words},
         chip::Chip,
-        firmware::{Board, Firmware, Limits, Nonsense, Reply, Version},
-        profile::{round_count, Profile, Request, Table, Unfit},
+        firmware::{BadReply, Board, Firmware, Limits, Reply, Version},
+        profile::{round_count, Profile, ProfileError, Table, TableSizes},
     },
     Random,
 };
+use mad::{Block, Words};
 
-const DEFAULTS: Request = Request {
+const DEFAULTS: TableSizes = TableSizes {
     qps: 1 << 16,
-    responses_per_qp: 4,
+    rdb_per_qp: 4,
     cqs: 1 << 16,
-    groups: 1 << 13,
-    regions: 1 << 17,
-    segments: 1 << 20,
-    addresses: 1 << 15,
+    mgms: 1 << 13,
+    mpts: 1 << 17,
+    mtt_segments: 1 << 20,
+    udavs: 1 << 15,
     log_segment_entries: 3,
 };
 
@@ -72,7 +72,7 @@ pub(crate) fn limits(chip: Chip) -> Limits {
     Limits::parse(&reply(), chip).unwrap()
 }
 
-fn plan(chip: Chip, request: Request) -> Result<Profile, Unfit> {
+fn plan(chip: Chip, request: TableSizes) -> Result<Profile, ProfileError> {
     Profile::plan(chip, &limits(chip), &request, 1 << 32..1 << 40, 4096)
 }
 
@@ -113,7 +113,7 @@ fn nonsense_is_named() {
     reply.0[0x37] = 0x33;
     assert_eq!(
         Limits::parse(&reply, Chip::Sinai).err(),
-        Some(Nonsense("number of ports"))
+        Some(BadReply("number of ports"))
     );
 }
 
@@ -195,7 +195,7 @@ fn init_hca_names_the_tables() {
     let mut mailbox = Block([0xff; 0x200]);
     profile.describe(&limits(Chip::Sinai), &mut mailbox);
     assert_eq!(mailbox.get64(0x30), profile[Table::Qp].base | 16);
-    assert_eq!(mailbox.get64(0x100), profile[Table::Translations].base);
+    assert_eq!(mailbox.get64(0x100), profile[Table::Mtt].base);
     assert_eq!(
         [0x0c, 0xd0, 0xd4, 0xd8, 0xf8, 0x128].map(|at| mailbox.word(at)),
         [1, 8, 4096, 13, 17, 0x06_0b00]
@@ -207,55 +207,58 @@ fn an_impossible_request_names_its_parameter() {
     for (name, request) in [
         (
             "num_qp",
-            Request {
+            TableSizes {
                 qps: 1024,
                 ..DEFAULTS
             },
         ),
         (
             "num_qp",
-            Request {
+            TableSizes {
                 qps: 1 << 30,
                 ..DEFAULTS
             },
         ),
         (
             "rdb_per_qp",
-            Request {
-                responses_per_qp: 1 << 30,
+            TableSizes {
+                rdb_per_qp: 1 << 30,
                 ..DEFAULTS
             },
         ),
         (
             "num_cq",
-            Request {
+            TableSizes {
                 cqs: 128,
                 ..DEFAULTS
             },
         ),
         (
             "num_mcg",
-            Request {
-                groups: 1,
+            TableSizes {
+                mgms: 1,
                 ..DEFAULTS
             },
         ),
         (
             "num_mpt",
-            Request {
-                regions: 16,
+            TableSizes {
+                mpts: 16,
                 ..DEFAULTS
             },
         ),
         (
             "num_mtt",
-            Request {
-                segments: 1,
+            TableSizes {
+                mtt_segments: 1,
                 ..DEFAULTS
             },
         ),
     ] {
-        assert_eq!(plan(Chip::Sinai, request).err(), Some(Unfit::Count(name)));
+        assert_eq!(
+            plan(Chip::Sinai, request).err(),
+            Some(ProfileError::Count(name))
+        );
     }
     let small = Profile::plan(
         Chip::Tavor,
@@ -266,7 +269,7 @@ fn an_impossible_request_names_its_parameter() {
     );
     assert!(matches!(
         small,
-        Err(Unfit::Memory {
+        Err(ProfileError::Memory {
             available: 0x10_0000,
             ..
         })
@@ -275,23 +278,20 @@ fn an_impossible_request_names_its_parameter() {
 
 #[test]
 fn tables_that_do_not_fit_name_the_largest() {
-    let blamed = |enlarge: fn(&mut Request)| {
+    let blamed = |enlarge: fn(&mut TableSizes)| {
         let (chip, mut request) = (Chip::Tavor, DEFAULTS);
         enlarge(&mut request);
         match Profile::plan(chip, &limits(chip), &request, 0..128 << 20, 4096) {
-            Err(Unfit::Memory { largest, .. }) => largest,
+            Err(ProfileError::Memory { largest, .. }) => largest,
             other => panic!("{other:?}"),
         }
     };
     assert_eq!(blamed(|it| it.qps = 1 << 20), "num_qp");
-    assert_eq!(
-        blamed(|it| it.responses_per_qp = 128),
-        "rdb_per_qp or num_qp"
-    );
+    assert_eq!(blamed(|it| it.rdb_per_qp = 128), "rdb_per_qp or num_qp");
     assert_eq!(blamed(|it| it.cqs = 1 << 24), "num_cq");
-    assert_eq!(blamed(|it| it.regions = 1 << 24), "num_mpt");
-    assert_eq!(blamed(|it| it.segments = 1 << 22), "num_mtt");
-    assert_eq!(blamed(|it| it.addresses = 1 << 30), "num_udav");
+    assert_eq!(blamed(|it| it.mpts = 1 << 24), "num_mpt");
+    assert_eq!(blamed(|it| it.mtt_segments = 1 << 22), "num_mtt");
+    assert_eq!(blamed(|it| it.udavs = 1 << 30), "num_udav");
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use crate::{
     hw::{
-        block::Block,
         command::Status,
-        event::{asynchronous_mask, completion, Event, Kind, QpChange},
+        eqe::{asynchronous_mask, completion, Event, EventType, QpChange},
     },
     Random,
 };
+use mad::Block;
 
 fn decode(code: u8, subtype: u8, data: [u32; 5]) -> Event {
     let mut entry = Block::<32>::ZERO;
@@ -46,7 +46,7 @@ fn each_type_is_decoded() {
             },
         ),
         (0x07, qp(QpChange::MigrationFailed)),
-        (0x08, Event::Catastrophe),
+        (0x08, Event::Catastrophic),
         (
             0x09,
             Event::Port {
@@ -106,5 +106,5 @@ fn the_fast_path_agrees_with_the_decoder() {
 fn the_masks_are_those_that_all_firmware_takes() {
     assert_eq!(asynchronous_mask(false), 0x03_43fe);
     assert_eq!(asynchronous_mask(true), 0x1f_43fe);
-    assert_eq!(Kind::Reregister.mask(), 1 << 0x16);
+    assert_eq!(EventType::Reregister.mask(), 1 << 0x16);
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use crate::{
-    hw::group::{attach, detach, Entry, Refusal, Store, MAX_MEMBERS},
+    hw::mgm::{attach, detach, Mgm, MgmTable, Refusal, MAX_MEMBERS},
     words, Random,
 };
 use std::collections::BTreeSet;
@@ -10,7 +10,7 @@ const BUCKETS: u32 = 16;
 
 /// A table whose hash has few values, so that chains are long.
 struct Table {
-    entries: Vec<Entry>,
+    entries: Vec<Mgm>,
     free: BTreeSet<u32>,
     reads: u32,
 }
@@ -18,7 +18,7 @@ struct Table {
 impl Table {
     fn new() -> Self {
         Self {
-            entries: vec![Entry::default(); 2 * BUCKETS as usize],
+            entries: vec![Mgm::default(); 2 * BUCKETS as usize],
             free: (BUCKETS..2 * BUCKETS).collect(),
             reads: 0,
         }
@@ -50,7 +50,7 @@ impl Table {
     }
 }
 
-impl Store for Table {
+impl MgmTable for Table {
     type Error = Refusal;
 
     fn buckets(&self) -> u32 {
@@ -61,12 +61,12 @@ impl Store for Table {
         Ok(u32::from(gid[15] % 2))
     }
 
-    fn read(&mut self, index: u32) -> Result<Entry, Refusal> {
+    fn read(&mut self, index: u32) -> Result<Mgm, Refusal> {
         self.reads += 1;
         Ok(self.entries[index as usize])
     }
 
-    fn write(&mut self, index: u32, entry: &Entry) -> Result<(), Refusal> {
+    fn write(&mut self, index: u32, entry: &Mgm) -> Result<(), Refusal> {
         self.entries[index as usize] = *entry;
         Ok(())
     }

@@ -2,15 +2,15 @@
 
 use crate::{
     hw::{
-        address::{Global, Path, Rates},
-        block::{Block, Field, Words},
-        chip::{fast_key_tag, Mode},
+        av::{Path, Rates},
+        chip::{sinai_key, Mode},
         command::Opcode,
-        context::{region, Rights, Span},
-        header::Datagram,
+        mpt::{self, MptAccess, MptRange},
+        ud_header::Datagram,
     },
     words, Random,
 };
+use mad::{Block, Field, Gid, GlobalRoute, Words};
 
 const LOCAL: Path = Path {
     dlid: 0x1234,
@@ -19,10 +19,11 @@ const LOCAL: Path = Path {
     rate: 1,
     global: None,
 };
-const ROUTE: Global = Global {
-    dgid: [0xdd; 16],
+const ROUTE: GlobalRoute = GlobalRoute {
+    destination: Gid([0xdd; 16]),
+    source: Gid([0x55; 16]),
     flow_label: 0xa_bcde,
-    sgid_index: 7,
+    source_index: 7,
     hop_limit: 9,
     traffic_class: 0x42,
 };
@@ -54,7 +55,7 @@ fn a_field_never_touches_its_neighbours() {
 
 #[test]
 fn a_command_fills_the_register() {
-    let command = Opcode::MadIfc.on(0x0007_0001).variant(4);
+    let command = Opcode::MadIfc.on(0x0007_0001).op_modifier(4);
     assert_eq!(
         command.words(0x1_0000_0002, 0x3_0000_0004, Some(9)),
         [1, 2, 0x0007_0001, 3, 4, 9 << 16, 0x00c0_4024]
@@ -64,15 +65,15 @@ fn a_command_fills_the_register() {
 
 #[test]
 fn a_region_has_its_rights_and_pages() {
-    let rights = Rights {
+    let rights = MptAccess {
         remote_read: true,
-        ..Rights::LOCAL
+        ..MptAccess::LOCAL
     };
-    let entry = region(
+    let entry = mpt::entry(
         0x11,
         4,
         rights,
-        Span {
+        MptRange {
             start: 5,
             length: 6,
             log_page: 21,
@@ -101,7 +102,7 @@ fn a_region_has_its_rights_and_pages() {
         ]
     );
     assert_eq!(
-        region(0, 0, Rights::default(), Span::EVERYTHING, None).word(0),
+        mpt::entry(0, 0, MptAccess::default(), MptRange::EVERYTHING, None).word(0),
         0xf002_0700
     );
 }
@@ -112,21 +113,18 @@ fn keys_are_rotated_on_mem_free_cards() {
         [Mode::Tavor.key(0x1234_5678), Mode::MemFree.key(0x1234_5678)],
         [0x1234_5678, 0x3456_7812]
     );
-    assert_eq!(
-        [fast_key_tag(0xff80_0010), fast_key_tag(0x18)],
-        [0x10, 0x80_0018]
-    );
+    assert_eq!([sinai_key(0xff80_0010), sinai_key(0x18)], [0x10, 0x80_0018]);
 }
 
 #[test]
 fn address_vectors_have_the_path() {
     assert_eq!(
-        words(&LOCAL.vector(4, 1, 32).0),
+        words(&LOCAL.av(4, 1, 32).0),
         [0x0100_0004, 0x0003_1234, 0x3100, 0x5000_0000, 0, 0, 0, 2]
     );
-    let vector = GLOBAL.vector(4, 2, 32);
+    let av = GLOBAL.av(4, 2, 32);
     assert_eq!(
-        words(&vector.0)[..5],
+        words(&av.0)[..5],
         [
             0x0200_0004,
             0x0083_1234,
@@ -135,7 +133,7 @@ fn address_vectors_have_the_path() {
             0xdddd_dddd
         ]
     );
-    assert_eq!(Path::load(&vector, 0, 32), GLOBAL);
+    assert_eq!(Path::load(&av, 0, 32), GLOBAL);
 
     let mut context = Block::<0x80>::ZERO;
     LOCAL.store(&mut context, 0x28);
@@ -150,13 +148,13 @@ fn a_path_that_does_not_fit_is_refused() {
     };
     assert!(GLOBAL.is_valid(32));
     assert!(!Path { sl: 16, ..LOCAL }.is_valid(32));
-    assert!(!with(Global {
+    assert!(!with(GlobalRoute {
         flow_label: 1 << 20,
         ..ROUTE
     })
     .is_valid(32));
-    assert!(!with(Global {
-        sgid_index: 32,
+    assert!(!with(GlobalRoute {
+        source_index: 32,
         ..ROUTE
     })
     .is_valid(32));
@@ -189,7 +187,7 @@ fn static_rates_are_never_exceeded() {
 fn header(path: &Path, source_qp: u32, immediate: Option<u32>) -> Vec<u32> {
     let datagram = Datagram {
         path,
-        sgid: &[0x55; 16],
+
         source_qp,
         destination_qp: source_qp,
         pkey: 0x8001,

@@ -33,8 +33,8 @@ impl Random {
         (self.next() % u64::from(bound)) as u32
     }
 
-    fn block<const N: usize>(&mut self) -> hw::block::Block<N> {
-        hw::block::Block(std::array::from_fn(|_| self.next() as u8))
+    fn block<const N: usize>(&mut self) -> mad::Block<N> {
+        mad::Block(std::array::from_fn(|_| self.next() as u8))
     }
 }
 

@@ -5,31 +5,31 @@ use crate::{
     hw::{
         chip::{Chip, Mode},
         command::Opcode,
-        geometry::{Demand, Geometry, Shape},
         qp::{Service, State},
+        wq::{QpCap, QpLayout, WqLayout},
     },
     Random,
 };
 
-const SERVICES: [Service; 4] = [Service::Rc, Service::Uc, Service::Ud, Service::Management];
+const SERVICES: [Service; 4] = [Service::Rc, Service::Uc, Service::Ud, Service::Mlx];
 
-fn geometry(chip: Chip, service: Service, demand: Demand, user: bool) -> Option<Geometry> {
-    Geometry::new(chip.mode(), &limits(chip), service, &demand, user)
+fn layout(chip: Chip, service: Service, cap: QpCap, user: bool) -> Option<QpLayout> {
+    QpLayout::new(chip.mode(), &limits(chip), service, &cap, user)
 }
 
 #[test]
 fn strides_are_those_of_libmthca() {
-    let demand = Demand {
+    let cap = QpCap {
         send_wr: 100,
         recv_wr: 5,
         send_sge: 1,
         recv_sge: 1,
         inline: 0,
     };
-    let rc = geometry(Chip::Sinai, Service::Rc, demand, true).unwrap();
+    let rc = layout(Chip::Sinai, Service::Rc, cap, true).unwrap();
     assert_eq!(
         rc.recv,
-        Shape {
+        WqLayout {
             offset: 0,
             entries: 8,
             log_stride: 6,
@@ -38,7 +38,7 @@ fn strides_are_those_of_libmthca() {
     );
     assert_eq!(
         rc.send,
-        Shape {
+        WqLayout {
             offset: 512,
             entries: 128,
             log_stride: 6,
@@ -47,10 +47,10 @@ fn strides_are_those_of_libmthca() {
     );
     assert_eq!(rc.max_inline, 28);
 
-    let ud = geometry(Chip::Tavor, Service::Ud, demand, true).unwrap();
+    let ud = layout(Chip::Tavor, Service::Ud, cap, true).unwrap();
     assert_eq!(
         ud.send,
-        Shape {
+        WqLayout {
             offset: 384,
             entries: 100,
             log_stride: 7,
@@ -75,43 +75,43 @@ fn a_qp_holds_what_it_promises() {
                 random.below(bound)
             }
         };
-        let demand = Demand {
+        let cap = QpCap {
             send_wr: pick(17_000),
             recv_wr: pick(17_000),
             send_sge: pick(30),
             recv_sge: pick(30),
             inline: pick(500),
         };
-        let Some(Geometry {
+        let Some(QpLayout {
             send,
             recv,
             max_inline,
-        }) = geometry(chip, service, demand, true)
+        }) = layout(chip, service, cap, true)
         else {
             continue;
         };
 
         let overhead = [2, 2, 4, 3][round / 2 % 4];
         assert!(
-            send.entries >= demand.send_wr && recv.entries >= demand.recv_wr,
-            "{demand:?}"
+            send.entries >= cap.send_wr && recv.entries >= cap.recv_wr,
+            "{cap:?}"
         );
         assert!(
-            send.max_sge >= demand.send_sge && recv.max_sge >= demand.recv_sge,
-            "{demand:?}"
+            send.max_sge >= cap.send_sge && recv.max_sge >= cap.recv_sge,
+            "{cap:?}"
         );
-        assert!(max_inline >= demand.inline, "{demand:?}");
+        assert!(max_inline >= cap.inline, "{cap:?}");
         assert!(
             16 * (overhead + send.max_sge) <= (1 << send.log_stride).min(496),
-            "{demand:?}"
+            "{cap:?}"
         );
         assert!(
             16 * (1 + recv.max_sge) <= (1 << recv.log_stride).min(496),
-            "{demand:?}"
+            "{cap:?}"
         );
         assert!(
             send.offset >= recv.end() && send.offset % (1 << send.log_stride) == 0,
-            "{demand:?}"
+            "{cap:?}"
         );
         granted += 1;
     }
@@ -120,55 +120,46 @@ fn a_qp_holds_what_it_promises() {
 
 #[test]
 fn demands_past_the_limits_are_refused() {
-    let none = Demand::default();
-    for demand in [
-        Demand {
+    let none = QpCap::default();
+    for cap in [
+        QpCap {
             send_wr: 16385,
             ..none
         },
-        Demand {
+        QpCap {
             recv_wr: u32::MAX,
             ..none
         },
-        Demand {
+        QpCap {
             send_sge: 28,
             ..none
         },
-        Demand {
+        QpCap {
             recv_sge: 28,
             ..none
         },
-        Demand {
+        QpCap {
             inline: 461,
             ..none
         },
     ] {
-        assert_eq!(
-            geometry(Chip::Sinai, Service::Rc, demand, true),
-            None,
-            "{demand:?}"
-        );
+        assert_eq!(layout(Chip::Sinai, Service::Rc, cap, true), None, "{cap:?}");
     }
     assert_eq!(
-        geometry(
-            Chip::Sinai,
-            Service::Rc,
-            Demand { inline: 1, ..none },
-            false
-        ),
+        layout(Chip::Sinai, Service::Rc, QpCap { inline: 1, ..none }, false),
         None
     );
 }
 
 #[test]
 fn an_srq_has_a_spare_entry() {
-    let shape = |chip: Chip, wr, sge| {
-        Shape::shared(chip.mode(), &limits(chip), wr, sge).map(|it| (it.entries, it.log_stride))
+    let layout = |chip: Chip, wr, sge| {
+        WqLayout::shared(chip.mode(), &limits(chip), wr, sge).map(|it| (it.entries, it.log_stride))
     };
-    assert_eq!(shape(Chip::Sinai, 16, 4), Some((32, 7)));
-    assert_eq!(shape(Chip::Tavor, 16, 1), Some((17, 6)));
+    assert_eq!(layout(Chip::Sinai, 16, 4), Some((32, 7)));
+    assert_eq!(layout(Chip::Tavor, 16, 1), Some((17, 6)));
     assert_eq!(
-        [shape(Chip::Sinai, u32::MAX, 1), shape(Chip::Sinai, 1, 28)],
+        [layout(Chip::Sinai, u32::MAX, 1), layout(Chip::Sinai, 1, 28)],
         [None; 2]
     );
     assert_eq!(Mode::MemFree.queue_entries(0), Some(0));
@@ -216,7 +207,7 @@ fn transitions_are_those_of_the_specification() {
 #[test]
 fn a_queue_is_described_in_pages_to_which_it_is_aligned() {
     let describe = |chunks: &[u64], log_chunk| {
-        let (log_page, pages) = crate::hw::geometry::aligned_pages(chunks, log_chunk, |&at| at);
+        let (log_page, pages) = crate::hw::wq::aligned_pages(chunks, log_chunk, |&at| at);
         (log_page, pages.collect::<Vec<_>>())
     };
     assert_eq!(describe(&[0x1_4000], 14), (14, vec![0x1_4000]));

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The buses on which an adapter is found.
+
+use crate::{adapter::Adapter, transport};
+use kernel::{device::Core, prelude::*};
+
+pub(crate) struct Driver;
+
+#[cfg(CONFIG_IBMEBUS)]
+kernel::of_device_table!(OF_TABLE, (), [(kernel::of::DeviceId::new(c"IBM,lhca"), ())]);
+
+#[cfg(CONFIG_IBMEBUS)]
+impl kernel::platform::Driver for Driver {
+    type IdInfo = ();
+    type Data<'bound> = Adapter;
+    const OF_ID_TABLE: Option<kernel::of::IdTable<()>> = Some(&OF_TABLE);
+
+    fn probe<'bound>(
+        pdev: &'bound kernel::platform::Device<Core<'_>>,
+        _: Option<&'bound ()>,
+    ) -> impl PinInit<Adapter, Error> + 'bound {
+        // SAFETY: The result is the driver's data, which unbinding drops.
+        unsafe { Adapter::new(transport::pseries::open(pdev)?) }
+    }
+}
+
+#[cfg(ehca_mailbox)]
+kernel::pci_device_table!(
+    PCI_TABLE,
+    (),
+    [(
+        kernel::pci::DeviceId::from_id(support::pci::vendor(0x1234), 0xeca0),
+        ()
+    )]
+);
+
+#[cfg(ehca_mailbox)]
+impl kernel::pci::Driver for Driver {
+    type IdInfo = ();
+    type Data<'bound> = Adapter;
+    const ID_TABLE: kernel::pci::IdTable<()> = &PCI_TABLE;
+
+    fn probe<'bound>(
+        pdev: &'bound kernel::pci::Device<Core<'_>>,
+        _: Option<&'bound ()>,
+    ) -> impl PinInit<Adapter, Error> + 'bound {
+        // SAFETY: The result is the driver's data, which unbinding drops.
+        unsafe { Adapter::new(transport::mailbox::open(pdev)?) }
+    }
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs (QPs): their creation, events and destruction.
+
+mod allocation;
+mod attributes;
+mod modify;
+mod post;
+
+pub(crate) use allocation::QpParams;
+
+use super::{
+    cq::Cq,
+    hca::Hca,
+    queues::Queues,
+    registry::{Published, Registry, Token},
+    srq::Srq,
+};
+use crate::{
+    hw::{
+        eqe::QpEventType,
+        hcall::{Call, Handle, Service},
+    },
+    transport::resource::Resource,
+};
+use kernel::{
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use modify::Control;
+use rdma::{Gid, Lid, QpCapacity, QpEvent, Qpn};
+
+#[pin_data]
+pub(crate) struct Qp {
+    pub(super) queues: Arc<Queues>,
+    // Freed once the queues' register page is unmapped, and before what it refers to below.
+    resource: Resource,
+    _srq: Option<Arc<Srq>>,
+    send_cq: Arc<Cq>,
+    receive_cq: Arc<Cq>,
+    token: u32,
+    /// Firmware's number, even for QP1.
+    pub(crate) number: Qpn,
+    pub(crate) capacity: QpCapacity,
+    service: Service,
+    is_qp1: bool,
+    hardware_level: u8,
+    #[pin]
+    control: Mutex<Control>,
+}
+
+impl Qp {
+    /// The caller must [`Self::retire`] the result, or it is never freed.
+    pub(crate) fn create(
+        hca: &Hca,
+        registry: &Arc<Registry<Self>>,
+        params: QpParams<'_>,
+    ) -> Result<Published<Self>> {
+        let token = Token::reserve(registry, &hca.firmware)?;
+        let qp = allocation::allocate(hca, params, token.number)?;
+        let qp = token.publish(qp)?;
+        qp.enlist(hca, &qp).inspect_err(|_| qp.retire(hca))?;
+        Ok(qp)
+    }
+
+    /// Makes the references to the QP that [`Self::retire`] undoes. `this` is `self`.
+    #[inline(never)]
+    fn enlist(&self, hca: &Hca, this: &Arc<Self>) -> Result {
+        let examined = this.clone();
+        self.queues
+            .error_work
+            .start(move || examined.check_error_state())?;
+        let same = Arc::ptr_eq(&self.send_cq, &self.receive_cq);
+        self.send_cq
+            .add_member(self.token, &self.queues, true, same)?;
+        if !same {
+            self.receive_cq
+                .add_member(self.token, &self.queues, false, true)?;
+        }
+        if self.is_qp1 {
+            let port = hca.port(self.queues.port())?;
+            port.define_qp1(|number| {
+                self.resource
+                    .call(Call::define_qp1(self.resource.handle, number))
+            })?;
+            self.control.lock().defines_port = true;
+        }
+        Ok(())
+    }
+
+    /// Drops every reference to the QP but those of its owner, so that the owner frees it.
+    pub(crate) fn retire(&self, hca: &Hca) {
+        self.queues.error_work.stop();
+        self.send_cq.remove_member(self.token);
+        self.receive_cq.remove_member(self.token);
+        let defines_port = self.control.lock().defines_port;
+        for port in hca.ports() {
+            port.forget(self);
+            if defines_port && port.number == self.queues.port() {
+                port.lose_qp1();
+            }
+        }
+    }
+
+    /// Whether either work queue completes on the CQ that has this handle.
+    pub(crate) fn completes_on(&self, cq: Handle) -> bool {
+        self.send_cq.handle() == cq || self.receive_cq.handle() == cq
+    }
+
+    /// Handles an event, if it is one that a QP can have. May sleep.
+    pub(crate) fn notice(&self, notice: QpEventType) -> Option<()> {
+        self.queues.consumer.report(match notice {
+            // The adapter also says this of QPs that never had an alternate path.
+            QpEventType::PathMigrated if self.control.lock().was_armed => QpEvent::PathMigrated,
+            QpEventType::PathMigrated | QpEventType::SrqLimit => return None,
+            QpEventType::Established => QpEvent::Established,
+            QpEventType::SendQueueDrained => QpEvent::SendQueueDrained,
+            QpEventType::Error => {
+                self.resource.log_error_data();
+                QpEvent::Fatal
+            }
+        });
+        if notice == QpEventType::Error {
+            self.queues.suspect();
+        }
+        Some(())
+    }
+
+    /// Joins or leaves a multicast group.
+    pub(crate) fn set_membership(&self, member: bool, group: &Gid, lid: Lid) -> Result {
+        if self.service != Service::Ud
+            || self.is_qp1
+            || !group.is_multicast()
+            || !lid.is_multicast()
+        {
+            return Err(EINVAL);
+        }
+        let call = Call::multicast(member, self.resource.handle, group, lid);
+        let result = self.resource.call(call).map(drop);
+        // The core would never destroy a QP that has failed to leave. Freeing it leaves anyway.
+        if member {
+            result
+        } else {
+            Ok(())
+        }
+    }
+}

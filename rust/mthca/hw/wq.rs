@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sizes and strides of work queues.
+//!
+//! These are ABI: libmthca works out the same figures by itself and lays its buffers out by them.
+
+use super::{chip::Mode, firmware::Limits, qp::Service};
+
+/// WQEs are made of segments of this many bytes.
+pub(crate) const SEGMENT: u32 = 16;
+/// The segments that a datagram's destination takes.
+pub(crate) const UD_SEGMENTS: u32 = 3;
+/// The largest WQE whose size the link to it can express.
+pub(crate) const MAX_DESCRIPTOR: u32 = 63 * SEGMENT;
+
+const MIN_STRIDE: u32 = 64;
+/// The length word in front of inline data.
+const INLINE_HEADER: u32 = 4;
+
+/// The layout of one work queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct WqLayout {
+    /// Where the queue starts in its buffer.
+    pub(crate) offset: u32,
+    pub(crate) entries: u32,
+    pub(crate) log_stride: u32,
+    pub(crate) max_sge: u32,
+}
+
+impl WqLayout {
+    /// Where the queue ends in its buffer.
+    pub(crate) fn end(&self) -> u32 {
+        self.offset + (self.entries << self.log_stride)
+    }
+
+    /// The layout of an SRQ for `max_wr` WQEs. One entry more always stays on the free list.
+    pub(crate) fn shared(mode: Mode, limits: &Limits, max_wr: u32, max_sge: u32) -> Option<Self> {
+        if max_wr > limits.max_srq_wr || max_sge > limits.max_srq_sge {
+            return None;
+        }
+        Some(Self {
+            offset: 0,
+            entries: mode.queue_entries(max_wr + 1)?,
+            log_stride: log_stride(1 + max_sge),
+            max_sge,
+        })
+    }
+}
+
+fn log_stride(segments: u32) -> u32 {
+    (segments * SEGMENT)
+        .max(MIN_STRIDE)
+        .next_power_of_two()
+        .trailing_zeros()
+}
+
+/// What a QP's creator asks for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct QpCap {
+    pub(crate) send_wr: u32,
+    pub(crate) recv_wr: u32,
+    pub(crate) send_sge: u32,
+    pub(crate) recv_sge: u32,
+    pub(crate) inline: u32,
+}
+
+/// The two queues of a QP. They share one buffer, the receive queue first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct QpLayout {
+    pub(crate) send: WqLayout,
+    pub(crate) recv: WqLayout,
+    pub(crate) max_inline: u32,
+}
+
+impl QpLayout {
+    /// Meets `cap`, unless it exceeds the card's limits. Only user space can send inline.
+    pub(crate) fn new(
+        mode: Mode,
+        limits: &Limits,
+        service: Service,
+        cap: &QpCap,
+        user: bool,
+    ) -> Option<Self> {
+        // Segments of a send besides its data: the control segment, and a remote address, a
+        // destination, or the packet's header and checksum.
+        let overhead = 1 + match service {
+            Service::Rc | Service::Uc => 1,
+            Service::Ud => UD_SEGMENTS,
+            Service::Mlx => 2,
+        };
+        let data_bytes = |descriptor: u32| descriptor.saturating_sub(overhead * SEGMENT);
+        let inline_bytes = |descriptor| match user {
+            true => data_bytes(descriptor).saturating_sub(INLINE_HEADER),
+            false => 0,
+        };
+        let own_sge = if service == Service::Mlx { 2 } else { 0 };
+
+        if cap.send_wr.max(cap.recv_wr) > limits.max_wr
+            || cap.send_sge.saturating_add(own_sge).max(cap.recv_sge) > limits.max_sge
+            || cap.inline > inline_bytes(limits.max_descriptor)
+        {
+            return None;
+        }
+
+        let data = cap
+            .send_sge
+            .max((cap.inline + INLINE_HEADER).div_ceil(SEGMENT));
+        // The least stride holds four segments, which is all that an atomic WQE needs.
+        let (send, recv) = (overhead + data, 1 + cap.recv_sge);
+        if send.max(recv) * SEGMENT > limits.max_descriptor {
+            return None;
+        }
+        let (send_stride, recv_stride) = (log_stride(send), log_stride(recv));
+        let usable = |log_stride: u32| limits.max_descriptor.min(1 << log_stride);
+
+        let recv = WqLayout {
+            offset: 0,
+            entries: mode.queue_entries(cap.recv_wr)?,
+            log_stride: recv_stride,
+            max_sge: limits.max_sge.min(usable(recv_stride) / SEGMENT - 1),
+        };
+        let send = WqLayout {
+            offset: recv.end().next_multiple_of(1 << send_stride),
+            entries: mode.queue_entries(cap.send_wr)?,
+            log_stride: send_stride,
+            max_sge: limits
+                .max_sge
+                .min(data_bytes(usable(send_stride)) / SEGMENT),
+        };
+        Some(Self {
+            send,
+            recv,
+            max_inline: inline_bytes(usable(send_stride)),
+        })
+    }
+}
+
+/// Describes `chunks` of 2^`log_chunk` bytes in the largest pages to which they are all aligned, as
+/// the card requires. Returns log2 of that size, and the pages' addresses.
+pub(crate) fn aligned_pages<'a, T>(
+    chunks: &'a [T],
+    log_chunk: u32,
+    address: impl Fn(&T) -> u64 + 'a,
+) -> (u32, impl ExactSizeIterator<Item = u64> + 'a) {
+    let bits = chunks.iter().fold(0, |bits, chunk| bits | address(chunk));
+    let log_page = log_chunk.min(bits.trailing_zeros());
+    let split = log_chunk - log_page;
+    let page = move |index: usize| {
+        let part = (index & ((1 << split) - 1)) as u64;
+        address(&chunks[index >> split]).wrapping_add(part << log_page)
+    };
+    (log_page, (0..chunks.len() << split).map(page))
+}

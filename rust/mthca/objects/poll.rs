@@ -1,0 +1,375 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Polling a kernel CQ.
+
+use super::{
+    hca::Hca,
+    srq::KernelSrq,
+    wc::{describe_receive, describe_send, status},
+};
+use crate::{
+    hw::{cqe::*, wqe},
+    transport::{
+        family::Family,
+        ring::{Cqe, Cursor, Ring},
+    },
+};
+use kernel::{rbtree::RBTreeNode, sync::Arc};
+use mad::Words;
+use rdma::{CompletionStatus, Completions, QpHandle, WqTail};
+use support::{dma::Chunks, ratelimited, recent::RecentMap};
+
+/// A QP's send or receive queue, as its CQ sees it.
+pub(super) struct WorkQueue {
+    pub(super) ring: Ring,
+    pub(super) tail: WqTail,
+}
+
+/// Where a QP's receives come from, if they complete on this CQ.
+pub(super) enum RecvSource<F: Family> {
+    Elsewhere,
+    Own(WorkQueue),
+    Shared(Arc<KernelSrq<F>>, QpHandle),
+}
+
+/// The queues of one QP that complete on this CQ.
+pub(super) struct Member<F: Family> {
+    pub(super) sends: Option<WorkQueue>,
+    pub(super) receives: RecvSource<F>,
+    /// The QP has left its SRQ after the card failed, and its owner has yet to hear of it.
+    pub(super) drained: bool,
+    /// The QP has been moved to the Error state, so the card owes a CQE for each receive.
+    pub(super) flushing: bool,
+}
+
+/// The way to tell the card the CQ's consumer index.
+pub(super) struct CqDoorbell<F: Family> {
+    pub(super) hca: Arc<Hca<F>>,
+    pub(super) cqn: u32,
+    pub(super) record: F::DbRecord,
+}
+
+/// What became of a CQE.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Done,
+    /// It has another WQE to report.
+    Again,
+    /// It is left for the next poll.
+    Stop,
+}
+
+/// The reading end of a CQ.
+pub(super) struct Poller<F: Family> {
+    cursor: Cursor<32>,
+    consumed: u32,
+    /// Only these can complete here, whatever number the card reports.
+    members: RecentMap<Member<F>>,
+    /// Set once the card has failed.
+    abandoned: bool,
+}
+
+impl<F: Family> Poller<F> {
+    pub(super) fn new(cursor: Cursor<32>) -> Self {
+        Self {
+            cursor,
+            consumed: 0,
+            members: RecentMap::default(),
+            abandoned: false,
+        }
+    }
+
+    pub(super) fn memory(&self) -> Arc<Chunks> {
+        self.cursor.ring().memory.clone()
+    }
+
+    pub(super) fn join(&mut self, member: RBTreeNode<u32, Member<F>>) {
+        self.members.insert(member);
+    }
+
+    pub(super) fn member(&mut self, qpn: u32) -> Option<&mut Member<F>> {
+        self.members.get_mut(qpn)
+    }
+
+    /// Takes a QP out, for the caller to drop once the lock is released.
+    #[must_use]
+    pub(super) fn leave(&mut self, qpn: u32) -> Option<RBTreeNode<u32, Member<F>>> {
+        self.members.remove(qpn)
+    }
+
+    pub(super) fn poll(&mut self, doorbell: &CqDoorbell<F>, completions: &mut Completions<'_>) {
+        let start = self.consumed;
+        while !completions.is_full() {
+            let cqe = self.cursor.current();
+            if !cqe.is_sw_owned() {
+                break;
+            }
+            let member = self.members.get_mut(cqe.get(QPN));
+            if member.and_then(|it| it.succeed(cqe, completions)).is_none() {
+                match completions.aside(|completions| self.poll_error(doorbell, completions, start))
+                {
+                    Step::Done => {}
+                    Step::Again => continue,
+                    Step::Stop => break,
+                }
+            }
+            self.consume();
+        }
+        self.free(doorbell, start);
+        if self.abandoned {
+            completions.aside(|completions| self.flush(completions));
+        }
+    }
+
+    /// Deals with a CQE that is not the success of an outstanding WQE.
+    #[cold]
+    #[inline(never)]
+    fn poll_error(
+        &mut self,
+        doorbell: &CqDoorbell<F>,
+        completions: &mut Completions<'_>,
+        start: u32,
+    ) -> Step {
+        // A card that fills the queue with nonsense must not keep the CPU for good.
+        if self.consumed.wrapping_sub(start) >= self.cursor.ring().layout.entries {
+            return Step::Stop;
+        }
+        let cqe = self.cursor.current();
+        let step = self.members.get_mut(cqe.get(QPN)).and_then(|it| {
+            it.catch_up(cqe, completions)
+                .or_else(|| it.fail(cqe, completions))
+        });
+        step.unwrap_or_else(|| {
+            report_stray(doorbell, cqe);
+            Step::Done
+        })
+    }
+
+    fn consume(&mut self) {
+        self.cursor.current().set_hw_owned();
+        self.cursor.advance();
+        self.consumed = self.consumed.wrapping_add(1);
+    }
+
+    /// Tells the card of the CQEs that have been consumed since `consumed` was `start`.
+    fn free(&self, doorbell: &CqDoorbell<F>, start: u32) {
+        let count = self.consumed.wrapping_sub(start);
+        if count > 0 {
+            F::set_cq_ci(
+                &doorbell.hca.doorbells,
+                &doorbell.record,
+                doorbell.cqn,
+                count,
+                self.consumed,
+            );
+        }
+    }
+
+    /// A QP that is owed the event that ends its use of an SRQ.
+    pub(super) fn next_drained(&mut self) -> Option<QpHandle> {
+        self.members
+            .values_mut()
+            .find_map(|member| match &member.receives {
+                RecvSource::Shared(_, qp) if core::mem::take(&mut member.drained) => {
+                    Some(qp.clone())
+                }
+                _ => None,
+            })
+    }
+
+    pub(super) fn has_pending(&mut self) -> bool {
+        self.members.values_mut().any(|member| {
+            let receives = match &member.receives {
+                RecvSource::Own(wq) if member.flushing => Some(wq),
+                _ => None,
+            };
+            let mut due = member.sends.iter().chain(receives);
+            due.any(|wq| wq.tail.has_outstanding())
+        })
+    }
+
+    /// Starts to flush in the card's place. Returns whether a poll would find anything.
+    pub(super) fn abandon(&mut self) -> bool {
+        self.abandoned = true;
+        self.cursor.current().is_sw_owned()
+            || self
+                .members
+                .values_mut()
+                .flat_map(Member::work_queues)
+                .any(|wq| wq.tail.has_outstanding())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn flush(&mut self, completions: &mut Completions<'_>) {
+        for wq in self.members.values_mut().flat_map(Member::work_queues) {
+            wq.tail.flush(completions, || true);
+        }
+    }
+
+    /// Removes the CQEs of a QP that the card has reset. The others keep their order.
+    pub(super) fn purge(&mut self, doorbell: &CqDoorbell<F>, qpn: u32) {
+        let (ring, start) = (self.cursor.ring(), self.cursor.index());
+        let cqe = |distance: u32| {
+            ring.head::<32>((start + distance) % ring.layout.entries)
+                .ok()
+        };
+        let filled = (0..ring.layout.entries)
+            .take_while(|&at| cqe(at).is_some_and(Cqe::is_sw_owned))
+            .count();
+
+        // Older CQEs move up over the removed ones, so that the gap ends up at the front.
+        let mut removed = 0;
+        for distance in (0..filled as u32).rev() {
+            let Some(source) = cqe(distance) else {
+                continue;
+            };
+            if source.get(QPN) == qpn {
+                if let Some(Member {
+                    receives: RecvSource::Shared(srq, _),
+                    ..
+                }) = self.members.get_mut(qpn)
+                {
+                    if !is_send(&source) {
+                        srq.retire(source.get(WQE));
+                    }
+                }
+                removed += 1;
+            } else if let Some(target) = cqe(distance + removed).filter(|_| removed > 0) {
+                target.write(0x00, source.read::<u64>(0x00));
+                target.write(0x08, source.read::<u64>(0x08));
+                target.write(0x10, source.read::<u64>(0x10));
+                target.write(0x18, source.read::<u64>(0x18));
+            }
+        }
+        let start = self.consumed;
+        (0..removed).for_each(|_| self.consume());
+        self.free(doorbell, start);
+    }
+}
+
+impl<F: Family> Member<F> {
+    fn work_queues(&mut self) -> impl Iterator<Item = &mut WorkQueue> {
+        let receives = match &mut self.receives {
+            RecvSource::Own(wq) => Some(wq),
+            _ => None,
+        };
+        self.sends.as_mut().into_iter().chain(receives)
+    }
+
+    /// Reports the WQE that `cqe` is about, if that is outstanding and has succeeded. A QP
+    /// that is being destroyed reports nothing.
+    fn succeed(&mut self, cqe: Cqe<'_>, completions: &mut Completions<'_>) -> Option<()> {
+        let (code, offset) = (cqe.get(OPCODE), cqe.get(WQE));
+        if code >= RECV_FAILED {
+            return None;
+        }
+        if cqe.test(IS_SEND) {
+            let sends = self.sends.as_mut()?;
+            let id = sends.tail.retire(sends.ring.index(offset))?;
+            if let Some(completion) = completions.push(id) {
+                describe_send(completion, cqe, code);
+            }
+        } else if let RecvSource::Own(receives) = &mut self.receives {
+            let id = receives.tail.retire(receives.ring.index(offset))?;
+            if let Some(completion) = completions.push(id) {
+                describe_receive::<F>(completion, cqe, code);
+            }
+        } else {
+            let RecvSource::Shared(srq, qp) = &self.receives else {
+                return None;
+            };
+            if let Some(completion) = completions.push_shared(qp, srq.retire(offset)?) {
+                describe_receive::<F>(completion, cqe, code);
+            }
+        }
+        Some(())
+    }
+
+    /// Fails a WQE that the card has passed over in writing `cqe`, but whose consumer waits for it.
+    fn catch_up(&mut self, cqe: Cqe<'_>, completions: &mut Completions<'_>) -> Option<Step> {
+        let wq = match (is_send(&cqe), &mut self.receives) {
+            (true, _) => self.sends.as_mut()?,
+            (false, RecvSource::Own(wq)) => wq,
+            _ => return None,
+        };
+        let index = entry_index(wq, cqe.get(OPCODE), cqe.get(WQE));
+        let overtaken = wq.tail.overtaken(index)?;
+        if let Some(completion) = completions.push(wq.tail.retire(overtaken)?) {
+            completion.failed(CompletionStatus::General, 0);
+        }
+        Some(Step::Again)
+    }
+
+    /// Reports the WQE that `cqe` is about, if that is outstanding and has failed.
+    fn fail(&mut self, cqe: Cqe<'_>, completions: &mut Completions<'_>) -> Option<Step> {
+        let (status, vendor) = (status(cqe.get(SYNDROME)), cqe.get(VENDOR_SYNDROME));
+        let (code, offset) = (cqe.get(OPCODE), cqe.get(WQE));
+
+        let (step, completion) = match (code, &mut self.sends, &mut self.receives) {
+            (RECV_FAILED, _, RecvSource::Shared(srq, qp)) => {
+                (Step::Done, completions.push_shared(qp, srq.retire(offset)?))
+            }
+            (RECV_FAILED, _, RecvSource::Own(wq)) | (SEND_FAILED, Some(wq), _) => {
+                let index = entry_index(wq, code, offset);
+                // The link is read first: once the WQE is retired, it may be overwritten.
+                let step = match F::CHAINS_ERRORS {
+                    true => follow_chain(wq, index, cqe),
+                    false => Step::Done,
+                };
+                (step, completions.push(wq.tail.retire(index)?))
+            }
+            _ => return None,
+        };
+        if let Some(completion) = completion {
+            completion.failed(status, vendor);
+        }
+        Some(step)
+    }
+}
+
+/// The WQE that a CQE with this opcode names by `offset`.
+fn entry_index(wq: &WorkQueue, code: u32, offset: u32) -> u32 {
+    // Some firmware names the last receive as the one before the first.
+    match code == RECV_FAILED && (offset as i32) < 0 {
+        true => wq.ring.layout.entries.wrapping_sub(1),
+        false => wq.ring.index(offset),
+    }
+}
+
+/// Rewrites `cqe` to flush the WQE after WQE `index`, if the card has left that to us.
+///
+/// It has for each WQE that it had been told of: those that needed no doorbell, and as many
+/// of the others as the CQE counts.
+fn follow_chain(wq: &WorkQueue, index: u32, cqe: Cqe<'_>) -> Step {
+    let Ok(failed) = wq.ring.head::<16>(index) else {
+        return Step::Done;
+    };
+    let link_size = failed.word(wqe::EE_NDS);
+    let needs_doorbell = u32::from(link_size & wqe::NEXT_DBD != 0);
+    let doorbells = cqe.get(DB_COUNT).checked_sub(needs_doorbell);
+    match doorbells.filter(|_| wqe::NEXT_SIZE.extract(link_size) != 0) {
+        Some(left) => {
+            let vendor = VENDOR_SYNDROME.place(cqe.get(VENDOR_SYNDROME));
+            cqe.write(
+                SYNDROME.offset(),
+                SYNDROME.place(FLUSHED) | vendor | DB_COUNT.place(left),
+            );
+            cqe.write(WQE.offset(), failed.word(wqe::NDA_OP) & wqe::NEXT_OFFSET);
+            Step::Again
+        }
+        None => Step::Done,
+    }
+}
+
+fn report_stray<F: Family>(doorbell: &CqDoorbell<F>, cqe: Cqe<'_>) {
+    let card = &doorbell.hca.card;
+    card.counters.stray_completions.bump();
+    ratelimited!(kernel::dev_warn!(
+        card.device(),
+        "CQ {:#x}: QP {:#x} has no outstanding request at {:#x}\n",
+        doorbell.cqn,
+        cqe.get(QPN),
+        cqe.get(WQE)
+    ));
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What is decided when a QP is created.
+
+use crate::{
+    hw::{
+        context::QueueBuffer,
+        qp::Service,
+        wq::{QpCap, QpLayout},
+    },
+    objects::{cq::Cq, hca::Hca, pd::Pd, srq::Srq},
+    transport::family::Family,
+};
+use kernel::prelude::*;
+use rdma::{PortNumber, QpCapacity, QpHandle, QpType};
+
+/// What a new QP is to be like.
+pub(crate) struct QpParams<'a, F: Family> {
+    pub(crate) kind: QpType,
+    /// For QP0 and QP1.
+    pub(crate) port: Option<PortNumber>,
+    pub(crate) pd: &'a Pd<F>,
+    pub(crate) send_cq: &'a Cq<F>,
+    pub(crate) recv_cq: &'a Cq<F>,
+    pub(crate) srq: Option<&'a Srq<F>>,
+    pub(crate) capacity: QpCapacity,
+    pub(crate) signal_all: bool,
+    pub(crate) handle: QpHandle,
+}
+
+/// What every context of one QP says.
+pub(super) struct QpConfig {
+    pub(super) kind: QpType,
+    pub(super) service: Service,
+    /// For QP0 and QP1.
+    pub(super) port: Option<PortNumber>,
+    pub(super) is_user: bool,
+    pub(super) signal_all: bool,
+    pub(super) layout: QpLayout,
+    pub(super) queue_buffer: QueueBuffer,
+    pub(super) send_record: u32,
+    pub(super) recv_record: u32,
+    pub(super) send_cq: u32,
+    pub(super) recv_cq: u32,
+    pub(super) srq: Option<u32>,
+}
+
+impl QpConfig {
+    /// Checks `params`, and works out what follows from them alone.
+    pub(super) fn new<F: Family>(
+        hca: &Hca<F>,
+        params: &QpParams<'_, F>,
+        is_user: bool,
+    ) -> Result<Self> {
+        let service = match params.kind {
+            QpType::Rc => Service::Rc,
+            QpType::Uc => Service::Uc,
+            QpType::Ud => Service::Ud,
+            QpType::Smi | QpType::Gsi if !is_user => Service::Mlx,
+            _ => return Err(EOPNOTSUPP),
+        };
+        let cap = QpCap {
+            send_wr: params.capacity.send_requests,
+            recv_wr: params.capacity.receive_requests,
+            send_sge: params.capacity.send_segments,
+            recv_sge: params.capacity.receive_segments,
+            inline: params.capacity.inline_bytes,
+        };
+        let layout = QpLayout::new(F::MODE, &hca.limits, service, &cap, is_user).ok_or(EINVAL)?;
+        let exists = |port: &PortNumber| port.index(hca.limits.ports).is_some();
+        let port = match service {
+            Service::Mlx => Some(params.port.filter(exists).ok_or(EINVAL)?),
+            _ => None,
+        };
+
+        Ok(Self {
+            kind: params.kind,
+            service,
+            port,
+            is_user,
+            signal_all: params.signal_all,
+            layout,
+            queue_buffer: QueueBuffer {
+                pd: params.pd.number(),
+                lkey: 0,
+                uar: hca.kernel_uar,
+            },
+            send_record: 0,
+            recv_record: 0,
+            send_cq: params.send_cq.number(),
+            recv_cq: params.recv_cq.number(),
+            srq: params.srq.map(Srq::number),
+        })
+    }
+}

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finding an object by the number in an event.
+
+use crate::transport::filled;
+use kernel::prelude::*;
+use support::sync::IrqLock;
+
+const LEAF: usize = 256;
+
+struct Leaf<T> {
+    entries: [Option<(u32, T)>; LEAF],
+    used: usize,
+}
+
+/// A two-level table, indexed by the low bits of a number. A look-up compares all the bits, so an
+/// event for a destroyed object does not reach its successor. A bare index matches too: no driver
+/// has yet relied on firmware to repeat the upper bits in events.
+pub(super) struct ObjectTable<T> {
+    leaves: KVVec<Option<KBox<Leaf<T>>>>,
+    /// The leaf that was emptied last, which a loop that creates and destroys will want again.
+    spare: Option<KBox<Leaf<T>>>,
+    mask: u32,
+}
+
+impl<T> ObjectTable<T> {
+    /// Makes room for `count` objects, a power of two.
+    pub(super) fn new(count: u32) -> Result<Self> {
+        let leaves = filled((count as usize).div_ceil(LEAF), || None)?;
+        Ok(Self {
+            leaves,
+            spare: None,
+            mask: count.saturating_sub(1),
+        })
+    }
+
+    fn position(&self, number: u32) -> (usize, usize) {
+        let index = (number & self.mask) as usize;
+        (index / LEAF, index % LEAF)
+    }
+
+    pub(super) fn get(&self, number: u32) -> Option<&T> {
+        let (leaf, entry) = self.position(number);
+        match &self.leaves.get(leaf)?.as_ref()?.entries[entry] {
+            Some((known, object)) if *known == number || *known & self.mask == number => {
+                Some(object)
+            }
+            _ => None,
+        }
+    }
+
+    /// Adds `object` to the directory that `select` finds under `lock`. May sleep.
+    pub(super) fn insert<L>(
+        lock: &IrqLock<L>,
+        select: impl Fn(&mut L) -> &mut Self,
+        number: u32,
+        object: T,
+    ) -> Result
+    where
+        L: Unpin,
+    {
+        let mut fresh = None;
+        loop {
+            let mut guard = lock.lock();
+            let this = select(&mut guard);
+            let (leaf, entry) = this.position(number);
+            let slot = this.leaves.get_mut(leaf).ok_or(EINVAL)?;
+            if slot.is_none() {
+                *slot = this.spare.take().or_else(|| fresh.take());
+            }
+            if let Some(leaf) = slot {
+                if leaf.entries[entry].is_some() {
+                    return Err(EEXIST);
+                }
+                leaf.entries[entry] = Some((number, object));
+                leaf.used += 1;
+                return Ok(());
+            }
+            drop(guard);
+            let empty = init!(Leaf { entries <- pin_init::init_array_from_fn(|_| None), used: 0 });
+            fresh = Some(KBox::init(empty, GFP_KERNEL)?);
+        }
+    }
+
+    /// Takes the object out, for the caller to drop once the lock is released.
+    #[must_use]
+    pub(super) fn remove(&mut self, number: u32) -> Option<T> {
+        let (leaf, entry) = self.position(number);
+        let slot = self.leaves.get_mut(leaf)?;
+        let leaf = slot.as_mut()?;
+        let (_, object) = leaf.entries[entry].take_if(|(known, _)| *known == number)?;
+        leaf.used -= 1;
+        if leaf.used == 0 {
+            self.spare = slot.take();
+        }
+        Some(object)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        let leaves = self.leaves.iter().flatten();
+        leaves
+            .flat_map(|leaf| leaf.entries.iter().flatten())
+            .map(|(_, object)| object)
+    }
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A ucontext: a process that has opened the device.
+
+use super::hca::{Hca, Number, ObjectType};
+use crate::transport::family::Family;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    rbtree::RBTree,
+    sync::{Arc, Mutex},
+};
+
+/// A doorbell record, as libmthca names it.
+#[derive(Clone, Copy)]
+pub(crate) struct UserDbRecord {
+    pub(crate) index: u32,
+    /// The address of its page in the process.
+    pub(crate) page: u64,
+}
+
+struct Resources<F: Family> {
+    records: F::UserDbTable,
+    pds: RBTree<u32, Arc<Number<F>>>,
+}
+
+/// A UAR, with the doorbell records and the protection domains of the process that has it.
+#[pin_data]
+pub(crate) struct Ucontext<F: Family> {
+    // The records are unmapped before another process can get the UAR.
+    #[pin]
+    resources: Mutex<KBox<Resources<F>>>,
+    uar: Number<F>,
+}
+
+impl<F: Family> Ucontext<F> {
+    pub(crate) fn new(hca: &Arc<Hca<F>>) -> Result<Arc<Self>> {
+        let uar = Number::new(hca, ObjectType::Uar)?;
+        let resources = Resources {
+            records: hca.family.user_db_table(uar.get())?,
+            pds: RBTree::new(),
+        };
+        let resources = KBox::new(resources, GFP_KERNEL)?;
+        Arc::pin_init(
+            pin_init!(Self { resources <- new_mutex!(resources), uar }),
+            GFP_KERNEL,
+        )
+    }
+
+    /// The page of BAR2 that holds the process's doorbells.
+    pub(crate) fn uar(&self) -> u32 {
+        self.uar.get()
+    }
+
+    /// Shows the card `records`, and returns the values by which contexts name them.
+    pub(super) fn map_user_db<const N: usize>(
+        &self,
+        records: [UserDbRecord; N],
+    ) -> Result<[u32; N]> {
+        let mut resources = self.resources.lock();
+        let mut indices = [0; N];
+        for (index, record) in indices.iter_mut().zip(records) {
+            *index = self.uar.hca.family.map_user_db(
+                &mut resources.records,
+                record.index,
+                record.page,
+            )?;
+        }
+        Ok(indices)
+    }
+
+    pub(super) fn add_pd(&self, number: &Arc<Number<F>>) -> Result {
+        self.resources.lock().pds.try_create_and_insert(
+            number.get(),
+            number.clone(),
+            GFP_KERNEL,
+        )?;
+        Ok(())
+    }
+
+    pub(super) fn remove_pd(&self, number: u32) {
+        self.resources.lock().pds.remove(&number);
+    }
+
+    /// The protection domain with this number, if it is the process's own. No other process gets
+    /// the number while the result lives.
+    pub(super) fn pd(&self, number: u32) -> Result<Arc<Number<F>>> {
+        self.resources
+            .lock()
+            .pds
+            .get(&number)
+            .cloned()
+            .ok_or(EINVAL)
+    }
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turning a CQE into a work completion.
+
+use crate::{
+    hw::{cqe::*, wqe::opcode},
+    transport::{family::Family, ring::Cqe},
+};
+use mad::Words;
+use rdma::{Completion, CompletionOpcode, CompletionStatus, Lid, Qpn, Received};
+
+pub(super) fn describe_send(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
+    match code {
+        opcode::SEND => completion.sent(CompletionOpcode::Send, 0),
+        opcode::WRITE => completion.sent(CompletionOpcode::Write, 0),
+        _ => describe_other_send(completion, cqe, code),
+    }
+}
+
+#[inline(never)]
+fn describe_other_send(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
+    const ATOMIC_BYTES: u32 = 8;
+    match code {
+        opcode::READ => completion.sent(CompletionOpcode::Read, cqe.get(BYTE_COUNT)),
+        opcode::SEND_WITH_IMMEDIATE => completion.sent_with_immediate(CompletionOpcode::Send),
+        opcode::WRITE_WITH_IMMEDIATE => completion.sent_with_immediate(CompletionOpcode::Write),
+        opcode::COMPARE_AND_SWAP => completion.sent(CompletionOpcode::CompareSwap, ATOMIC_BYTES),
+        opcode::FETCH_AND_ADD => completion.sent(CompletionOpcode::FetchAdd, ATOMIC_BYTES),
+        _ => completion.failed(CompletionStatus::General, code),
+    }
+}
+
+/// What every successful receive reports.
+fn plain_receive(cqe: Cqe<'_>) -> Received {
+    Received {
+        opcode: CompletionOpcode::Receive,
+        length: cqe.get(BYTE_COUNT),
+        immediate: None,
+        source_qpn: Qpn(cqe.get(SOURCE_QPN)),
+        source_lid: Lid(cqe.get16(SLID)),
+        sl: cqe.get8(SL),
+        path_bits: cqe.get8(PATH_BITS),
+        pkey_index: cqe.get16(PKEY_INDEX),
+        has_grh: cqe.test(HAS_GRH),
+        checksum_ok: false,
+    }
+}
+
+// A bit for the opcode of each last or only packet with immediate data, for any service.
+const SEND_WITH_IMMEDIATE: u32 = (1 << 0x03) | (1 << 0x05);
+const WRITE_WITH_IMMEDIATE: u32 = (1 << 0x09) | (1 << 0x0b);
+
+pub(super) fn describe_receive<F: Family>(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
+    let packet = 1 << (code % 32);
+    if packet & (SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE) != 0
+        || (F::CHECKSUMS && cqe.test(IP_OK))
+    {
+        describe_other_receive::<F>(completion, cqe, packet);
+    } else {
+        completion.received(plain_receive(cqe));
+    }
+}
+
+#[inline(never)]
+fn describe_other_receive<F: Family>(completion: Completion<'_>, cqe: Cqe<'_>, packet: u32) {
+    let mut message = plain_receive(cqe);
+    if packet & (SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE) != 0 {
+        message.immediate = Some(cqe.get(IMMEDIATE).to_be_bytes());
+    }
+    if packet & WRITE_WITH_IMMEDIATE != 0 {
+        message.opcode = CompletionOpcode::ReceiveWriteImmediate;
+    }
+    message.checksum_ok =
+        F::CHECKSUMS && cqe.test(IP_OK) && cqe.get(CHECKSUM_LOW) & cqe.get(CHECKSUM_HIGH) == 0xff;
+    completion.received(message);
+}
+
+pub(super) fn status(syndrome: u32) -> CompletionStatus {
+    match syndrome {
+        0x01 => CompletionStatus::LocalLength,
+        0x02 => CompletionStatus::LocalQpOperation,
+        0x03 => CompletionStatus::LocalEecOperation,
+        0x04 => CompletionStatus::LocalProtection,
+        FLUSHED => CompletionStatus::Flushed,
+        0x06 => CompletionStatus::WindowBind,
+        0x10 => CompletionStatus::BadResponse,
+        0x11 => CompletionStatus::LocalAccess,
+        0x12 => CompletionStatus::RemoteInvalidRequest,
+        0x13 => CompletionStatus::RemoteAccess,
+        0x14 => CompletionStatus::RemoteOperation,
+        0x15 => CompletionStatus::RetryExceeded,
+        0x16 => CompletionStatus::RnrRetryExceeded,
+        0x20 => CompletionStatus::LocalRddViolation,
+        0x21 => CompletionStatus::RemoteInvalidRdRequest,
+        0x22 => CompletionStatus::RemoteAborted,
+        0x23 => CompletionStatus::InvalidEecNumber,
+        0x24 => CompletionStatus::InvalidEecState,
+        _ => CompletionStatus::General,
+    }
+}

@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Doorbell records: the counters in host memory by which a mem-free card learns of new work.
+//!
+//! Each UAR has its own array of them in the card's address space.
+
+use super::{card::Card, command::Undo, filled, icm::map_page, numbers, ring::Cell, Bitmap};
+use crate::hw::{allocator::NumberAllocator, firmware::ICM_PAGE, profile::UARC_BYTES};
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use mad::fields;
+use support::dma::{Buffer, UserPage};
+
+const RECORD: u32 = 8;
+const RECORDS: u32 = UARC_BYTES / RECORD;
+const PER_PAGE: u32 = ICM_PAGE as u32 / RECORD;
+const PAGES: u32 = RECORDS / PER_PAGE;
+
+/// What a record is for, by the card's code for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DbType {
+    CqConsumer = 1,
+    CqArm = 2,
+    Send = 3,
+    Recv = 4,
+    Srq = 5,
+}
+
+impl DbType {
+    /// The card looks for records that go with a doorbell from the start of the array, and for
+    /// the others from its end.
+    fn is_at_end(self) -> bool {
+        !matches!(self, Self::CqArm | Self::Send)
+    }
+
+    /// The second word of the record of queue `number`.
+    pub(super) fn label(self, number: u32) -> u32 {
+        fields! {
+            NUMBER = 4[31:8];
+            PURPOSE = 4[7:5];
+        }
+        NUMBER.place(number) | PURPOSE.place(self as u32)
+    }
+}
+
+/// The records that grow from one end of the array.
+struct Side {
+    ranks: NumberAllocator<Bitmap>,
+    /// They stay until the card closes. The card lets go of each before it is freed.
+    pages: KVec<(Undo, Arc<Buffer>)>,
+}
+
+/// The kernel's records.
+#[pin_data]
+pub(super) struct DbTable {
+    card: Arc<Card>,
+    base: u64,
+    #[pin]
+    sides: Mutex<[Side; 2]>,
+}
+
+/// One of the kernel's records.
+pub(crate) struct DbRecord {
+    pub(super) cell: Cell,
+    pub(super) index: u32,
+    at_end: bool,
+    records: Arc<DbTable>,
+}
+
+/// Converts between an index and the distance from one end, among `count` places.
+fn mirror(at_end: bool, count: u32, place: u32) -> u32 {
+    if at_end {
+        count - 1 - place
+    } else {
+        place
+    }
+}
+
+impl DbTable {
+    /// Manages the array at `base`.
+    pub(super) fn new(card: &Arc<Card>, base: u64) -> Result<Arc<Self>> {
+        let side = || {
+            numbers(RECORDS, 0, 0).map(|ranks| Side {
+                ranks,
+                pages: KVec::new(),
+            })
+        };
+        let sides = [side()?, side()?];
+        Arc::pin_init(
+            pin_init!(Self { card: card.clone(), base, sides <- new_mutex!(sides) }),
+            GFP_KERNEL,
+        )
+    }
+
+    /// Makes the record that queue `number` needs for `db_type`.
+    pub(super) fn take(self: &Arc<Self>, db_type: DbType, number: u32) -> Result<DbRecord> {
+        let at_end = db_type.is_at_end();
+        let mut sides = self.sides.lock();
+        let pages_in_use = sides.iter().map(|side| side.pages.len()).sum();
+        let side = &mut sides[usize::from(at_end)];
+
+        let rank = side.ranks.take().ok_or(ENOMEM)?;
+        let index = mirror(at_end, RECORDS, rank);
+        let cell = self
+            .cell(side, rank, index, pages_in_use)
+            .inspect_err(|_| side.ranks.release(rank))?;
+        cell.get().write(0, u64::from(db_type.label(number)));
+        Ok(DbRecord {
+            cell,
+            index,
+            at_end,
+            records: self.clone(),
+        })
+    }
+
+    fn cell(&self, side: &mut Side, rank: u32, index: u32, pages_in_use: usize) -> Result<Cell> {
+        let page = (rank / PER_PAGE) as usize;
+        if page == side.pages.len() {
+            // The two sides never touch.
+            if pages_in_use + 1 >= PAGES as usize {
+                return Err(ENOMEM);
+            }
+            side.pages.reserve(1, GFP_KERNEL)?;
+            let memory = Arc::new(Buffer::new(self.card.device(), ICM_PAGE)?, GFP_KERNEL)?;
+            let mapping = map_page(
+                &self.card,
+                page_place(self.base, index),
+                memory.dma_address(),
+            )?;
+            side.pages
+                .push_within_capacity((mapping, memory))
+                .map_err(|_| ENOMEM)?;
+        }
+        let (_, memory) = side.pages.get(page).ok_or(EINVAL)?;
+        Cell::new(memory, (index % PER_PAGE * RECORD) as usize)
+    }
+}
+
+impl Drop for DbRecord {
+    fn drop(&mut self) {
+        self.cell.get().write(0, 0u64);
+        let rank = mirror(self.at_end, RECORDS, self.index);
+        self.records.sides.lock()[usize::from(self.at_end)]
+            .ranks
+            .release(rank);
+    }
+}
+
+/// Where the page with record `index` is, in the array at `base`.
+fn page_place(base: u64, index: u32) -> u64 {
+    base + u64::from(index / PER_PAGE) * ICM_PAGE as u64
+}
+
+/// A page of a process that holds its records.
+struct LentPage {
+    address: u64,
+    // The card lets go before the page is unpinned.
+    _mapping: Undo,
+    _pin: UserPage,
+}
+
+/// The records of one process. libmthca keeps each page until it closes the device, so each is
+/// pinned once, and for that long.
+pub(crate) struct UserDbTable {
+    base: u64,
+    pages: KVVec<Option<KBox<LentPage>>>,
+}
+
+impl UserDbTable {
+    pub(super) fn new(base: u64) -> Result<Self> {
+        Ok(Self {
+            base,
+            pages: filled(PAGES as usize, || None)?,
+        })
+    }
+
+    /// Makes sure that the card finds record `index` in the current process's page at `address`.
+    pub(super) fn map_user_db(&mut self, card: &Arc<Card>, index: u32, address: u64) -> Result {
+        match self
+            .pages
+            .get_mut((index / PER_PAGE) as usize)
+            .ok_or(EINVAL)?
+        {
+            Some(page) if page.address == address => Ok(()),
+            slot @ None if address % ICM_PAGE as u64 == 0 => {
+                *slot = Some(Self::lend(card, page_place(self.base, index), address)?);
+                Ok(())
+            }
+            _ => Err(EINVAL),
+        }
+    }
+
+    #[cold]
+    fn lend(card: &Arc<Card>, place: u64, address: u64) -> Result<KBox<LentPage>> {
+        let pin = UserPage::pin(card.device(), address, ICM_PAGE)?;
+        let mapping = map_page(card, place, pin.dma_address())?;
+        Ok(KBox::new(
+            LentPage {
+                address,
+                _mapping: mapping,
+                _pin: pin,
+            },
+            GFP_KERNEL,
+        )?)
+    }
+}

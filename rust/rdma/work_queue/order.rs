@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which requests of a work queue a completion retires. It needs no kernel, and has host tests.
+
+/// The slots of a ring, each of which is full exactly while its request is outstanding.
+pub(crate) trait Slots {
+    fn holds(&self, index: u32) -> bool;
+    /// Whether the consumer waits for the completion of the request there.
+    fn is_awaited(&self, index: u32) -> bool;
+    fn forget(&self, index: u32);
+}
+
+/// How far the requests of a ring have completed.
+pub(crate) struct Order {
+    entries: u32,
+    /// The slot after the one that was retired last. It may equal `entries`.
+    next: u32,
+    /// How many requests have been retired. It wraps.
+    pub(crate) retired: u32,
+}
+
+impl Order {
+    pub(crate) fn new(entries: u32) -> Self {
+        Self {
+            entries,
+            next: 0,
+            retired: 0,
+        }
+    }
+
+    pub(crate) fn oldest(&self) -> u32 {
+        if self.next < self.entries {
+            self.next
+        } else {
+            0
+        }
+    }
+
+    /// The slots from the oldest up to, but not including, `index`.
+    fn before(&self, index: u32) -> impl Iterator<Item = u32> {
+        match index >= self.oldest() {
+            true => (self.oldest()..index).chain(0..0),
+            false => (self.oldest()..self.entries).chain(0..index),
+        }
+    }
+
+    /// Counts the request in slot `index`, which is the oldest, as retired.
+    #[inline]
+    pub(crate) fn step(&mut self, index: u32) {
+        self.next = index.wrapping_add(1);
+        self.retired = self.retired.wrapping_add(1);
+    }
+
+    /// Makes slot `index` the oldest, by retiring the unsignaled requests before it. Does nothing,
+    /// and returns false, if it is empty or a request that is awaited comes first.
+    #[inline]
+    pub(crate) fn reach(&mut self, slots: &impl Slots, index: u32) -> bool {
+        index == self.next || self.skip_to(slots, index)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn skip_to(&mut self, slots: &impl Slots, index: u32) -> bool {
+        let possible = slots.holds(index) && self.overtaken(slots, index).is_none();
+        for slot in self.before(index).take_while(|_| possible) {
+            slots.forget(slot);
+            self.step(slot);
+        }
+        possible
+    }
+
+    /// The oldest awaited request that a completion of slot `index` would pass over.
+    pub(crate) fn overtaken(&self, slots: &impl Slots, index: u32) -> Option<u32> {
+        slots
+            .holds(index)
+            .then(|| self.before(index).find(|&slot| slots.is_awaited(slot)))?
+    }
+}

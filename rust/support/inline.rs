@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the data path does inline on x86-64: atomic loads and stores, DMA barriers and doorbells.
+//!
+//! Each is one instruction or none, where the kernel crate calls a C helper. With the helpers,
+//! the worst whole call costs FIGURE more. All of the project's inline assembly is in this file.
+
+use kernel::sync::{
+    atomic::{Acquire, Atomic, Relaxed, Release},
+    barrier::{dma_mb, Read, Write},
+};
+
+const INLINE: bool = cfg!(CONFIG_X86_64);
+
+/// C's `barrier()`, which the kernel crate keeps to itself.
+#[inline]
+fn barrier() {
+    // SAFETY: There is no instruction.
+    unsafe { core::arch::asm!("", options(nostack, preserves_flags)) };
+}
+
+/// Orders reads of coherent memory: an entry's ownership bit, then its contents.
+#[inline]
+pub fn dma_rmb() {
+    if INLINE {
+        barrier()
+    } else {
+        dma_mb(Read)
+    }
+}
+
+/// Orders writes to coherent memory: an entry's contents, then its ownership bit.
+#[inline]
+pub fn dma_wmb() {
+    if INLINE {
+        barrier()
+    } else {
+        dma_mb(Write)
+    }
+}
+
+/// The loads and stores of an [`Atomic`], as the C headers define them for x86.
+pub trait InlineAtomic<T> {
+    /// `load(Relaxed)`.
+    fn read_once(&self) -> T;
+    /// `load(Acquire)`.
+    fn load_acquire(&self) -> T;
+    /// `store(value, Relaxed)`.
+    fn write_once(&self, value: T);
+    /// `store(value, Release)`.
+    fn store_release(&self, value: T);
+}
+
+macro_rules! inline_atomics {
+    ($($type:ty),*) => {$(
+        impl InlineAtomic<$type> for Atomic<$type> {
+            #[inline]
+            fn read_once(&self) -> $type {
+                if !INLINE {
+                    return self.load(Relaxed);
+                }
+                // SAFETY: The pointer is valid and aligned, so this is `READ_ONCE()`.
+                unsafe { self.as_ptr().read_volatile() }
+            }
+
+            #[inline]
+            fn load_acquire(&self) -> $type {
+                if !INLINE {
+                    return self.load(Acquire);
+                }
+                let value = self.read_once();
+                barrier();
+                value
+            }
+
+            #[inline]
+            fn write_once(&self, value: $type) {
+                if !INLINE {
+                    return self.store(value, Relaxed);
+                }
+                // SAFETY: The pointer is valid and aligned, so this is `WRITE_ONCE()`.
+                unsafe { self.as_ptr().write_volatile(value) }
+            }
+
+            #[inline]
+            fn store_release(&self, value: $type) {
+                if !INLINE {
+                    return self.store(value, Release);
+                }
+                barrier();
+                self.write_once(value);
+            }
+        }
+    )*};
+}
+
+inline_atomics!(u32, u64, usize);
+
+/// `writeq()`.
+///
+/// # Safety
+///
+/// `register` must be aligned and within a live mapping.
+#[inline]
+pub(crate) unsafe fn writeq(value: u64, register: *mut u64) {
+    // SAFETY: The caller guarantees that the register can be written.
+    unsafe {
+        #[cfg(CONFIG_X86_64)]
+        core::arch::asm!("mov [{}], {}", in(reg) register, in(reg) value, options(nostack, preserves_flags));
+        #[cfg(not(CONFIG_X86_64))]
+        crate::bindings::writeq(value, register.cast());
+    }
+}
+
+/// `writel()`.
+///
+/// # Safety
+///
+/// As for [`writeq`].
+#[inline]
+pub(crate) unsafe fn writel(value: u32, register: *mut u32) {
+    // SAFETY: The caller guarantees that the register can be written.
+    unsafe {
+        #[cfg(CONFIG_X86_64)]
+        core::arch::asm!("mov [{}], {:e}", in(reg) register, in(reg) value, options(nostack, preserves_flags));
+        #[cfg(not(CONFIG_X86_64))]
+        crate::bindings::writel(value, register.cast());
+    }
+}
