@@ -29,7 +29,7 @@ lab-modules: ## Build the drivers and the test modules as the lab's guests load 
 	@$(with_lib) setup_kernel; build_lab_modules "$$KERNEL" $(kbuild_args)
 
 run: ## Boot two nodes under OpenSM and show both drivers at work
-	@scripts/lab run --node mt25204 --node ehca:ports=1 --timeout 600 tests/demo.sh
+	@scripts/lab run --node mt25204 --node ehca:ports=1 --timeout 600 --share tests/selftests tests/lab/demo.sh
 
 test: ## Run the linters, the host tests and the lab's tests
 	@scripts/test --tier test

@@ -1,13 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Defines every set-up step: scripts/setup.d/NAME.sh holds `setup_NAME`.
+# Defines every set-up step: setup.d/NAME.sh holds `setup_NAME`. Those of scripts/ make the
+# toolchain, and those of tests/lab/ what the guests boot.
 
 # shellcheck source=scripts/lib/common.sh
 . "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 # shellcheck source=scripts/lib/debian.sh
 . "$SRC/scripts/lib/debian.sh"
-for file in "$SRC"/scripts/setup.d/*.sh; do
+for file in "$SRC"/{scripts,tests/lab}/setup.d/*.sh; do
 	# shellcheck source=/dev/null
 	. "$file"
 done

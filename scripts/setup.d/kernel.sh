@@ -10,7 +10,7 @@
 #   build/     a tree that builds modules for it, Rust ones too
 
 SERIES=7.3
-# The kernel that the project tests. scripts/config/stock.sha256 goes with it.
+# The kernel that the project tests. scripts/setup.d/stock.sha256 goes with it.
 TESTED_RELEASE=7.3.8+deb13-amd64
 TESTED_VERSION=7.3.8-1~bpo13+1
 
@@ -18,7 +18,7 @@ TESTED_VERSION=7.3.8-1~bpo13+1
 kernel_debs() {
 	local packages=("${@:3}")
 
-	download_debs "$1" "${packages[@]/%/=$2}" || archived_debs "$1" "$SRC/scripts/config/stock.sha256" "${@:2}"
+	download_debs "$1" "${packages[@]/%/=$2}" || archived_debs "$1" "$SRC/scripts/setup.d/stock.sha256" "${@:2}"
 }
 
 # stock_debs RELEASE VERSION

@@ -11,7 +11,7 @@ prepare_named_kernel() {
 	for deb in "$CACHE/$folder"/debs/*.deb; do
 		dpkg-deb -x "$deb" "$CACHE/$folder/debs"
 	done
-	in_tree /src/packaging/dkms/prepare-kernel "$release" \
+	in_tree /src/scripts/package/dkms/prepare-kernel "$release" \
 		"/cache/$folder/debs/usr/src/"{"linux-headers-$release","linux-source-$SERIES.tar.xz"} "/cache/$folder"
 	rm -r "$CACHE/$folder/debs"
 }

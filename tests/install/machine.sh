@@ -55,7 +55,7 @@ set_up() {
 	flock "$lock"
 	O=$BUILD/packages manual make-deb
 	cp "$BUILD"/packages/*.{deb,ko} "$copy/build"
-	cp -a "$SRC"/{Makefile,README.md,Documentation,packaging,scripts,tests} "$copy"
+	cp -a "$SRC"/{Makefile,README.md,Documentation,scripts,tests} "$copy"
 
 	# Packages replace the files of /usr and never write into them, so links will do.
 	cp -al "$CACHE/machine/usr" "$ROOT"

@@ -78,7 +78,7 @@ bad_input() {
 	refuses usage scripts/install modules everything
 	refuses "not a kernel module" scripts/doctor Makefile
 	refuses "has no run_kselftest.sh" scripts/report /tmp
-	refuses usage packaging/node/use both
+	refuses usage scripts/package/node/use both
 	refuses usage scripts/swap --help
 	refuses "not an ib_mthca module" scripts/swap "$MODULES/ib_ehca.ko"
 	[[ $(uname -r) == "$RELEASE" ]] || refuses "is for Linux ${RELEASE%%+*}" scripts/swap "$MODULES/ib_mthca.ko"
@@ -99,10 +99,10 @@ masking() {
 		fe80:0000:0000:0000:0002:c902:0024:f637 fe80::202:c902:24:f637 fe80::24:f637 \
 		80:00:04:04:fe:80:00:00:00:00:00:00:00:02:c9:02:00:24:f6:37 \
 		'Device Serial Number 00-02-c9-02-00-24-f6-36' '[SN] Serial number: MT0f6' 'f6-lab.example HCA-1'; do
-		expect_failure grep -i f6 <(packaging/node/mask f6-lab.example <<<"port ($secret)")
+		expect_failure grep -i f6 <(scripts/package/node/mask f6-lab.example <<<"port ($secret)")
 	done
 	secret='[   12.345678] ib_mthca 0000:01:00.0: firmware 1.2.0, 0.1.0-g1a2b3c4d5e6f, 12:34:56, 0x02510a68'
-	expect_eq "other text" "$(packaging/node/mask '' <<<"$secret")" "$secret"
+	expect_eq "other text" "$(scripts/package/node/mask '' <<<"$secret")" "$secret"
 }
 
 check "make install and uninstall leave nothing behind" install_and_uninstall

@@ -15,7 +15,8 @@ LDLIBS := -Wl,--as-needed -lrdmacm -libverbs -libumad
 
 programs := $(patsubst $(here)src/%.c,$(OUT)/%,$(wildcard $(here)src/*.c))
 # The tests proper are the scripts that source the library.
-tests := $(notdir $(shell grep -l '^\. .*/lib\.sh"$$' $(here)*.sh))
+scripts := $(shell grep -l '^\. .*/lib\.sh"$$' $(here)*/*.sh)
+tests := $(sort $(notdir $(scripts)))
 collection := $(INSTALL_PATH)/ib-rust
 
 all: $(programs)
@@ -24,11 +25,13 @@ $(OUT)/%: $(here)src/%.c $(wildcard $(here)src/*.h)
 	@mkdir -p $(@D)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $< $(LDLIBS)
 
+# A collection is one folder, so there the library is beside the tests.
 install: all
 	$(if $(INSTALL_PATH),,$(error set INSTALL_PATH to the folder to install into))
 	$(if $(KSRC),,$(error set KSRC to a Linux source tree, for its test runner))
 	mkdir -p "$(collection)" "$(INSTALL_PATH)/kselftest"
-	cp -R $(filter-out %/Makefile %/src,$(wildcard $(here)*)) $(programs) "$(collection)"
+	cp -R $(addprefix $(here),lib lib.sh run.sh settings) $(scripts) $(programs) "$(collection)"
+	cd "$(collection)" && sed -i 's|/\.\./lib\.sh"$$|/lib.sh"|' $(tests)
 	cd "$(KSRC)/tools/testing/selftests" && \
 		cp run_kselftest.sh "$(INSTALL_PATH)" && \
 		cp kselftest/runner.sh kselftest/ktap_helpers.sh kselftest/prefix.pl \

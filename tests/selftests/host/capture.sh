@@ -22,7 +22,8 @@ FIELDS=(
 )
 
 run_guests() {
-	"$SRC/scripts/lab" run --capture "$out/fabric.pcap" "$@" "$here/../redirect.sh" | tee "$out/report"
+	"$SRC/scripts/lab" run --capture "$out/fabric.pcap" --share "$here/.." "$@" "$here/../mad/redirect.sh" |
+		tee "$out/report"
 	return "${PIPESTATUS[0]}"
 }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Joins the eHCA model to the stand-in in a POWER guest's kernel, tests/power/ehca_standin.c.
+//! Joins the eHCA model to the stand-in in a POWER guest's kernel, tests/lab/power/ehca_standin.c.
 //!
 //! A request is two big-endian words: its kind in the top byte of an address, and a value. A call
 //! names a block of guest memory that holds r3 to r12. All but writes are answered with one word.

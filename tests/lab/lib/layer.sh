@@ -1,0 +1,81 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Builds what this checkout adds to the guests, and packs it as the top layer of
+# their root. A run has its own copy, so a rebuild meanwhile cannot disturb it.
+
+# Builds the launcher, the guests' programs and the modules for KERNEL.
+build_lab() {
+	local goals=(modules) name
+
+	logged "$RUN/build.log" in_tree cargo build --manifest-path tests/lab/Cargo.toml -p launcher -p guest
+	mkdir -p "$BUILD/programs"
+	logged "$RUN/build.log" in_tree make -C tests/selftests -j"$(nproc)" OUT=/build/programs
+
+	MODULES=()
+	if [[ -v LAB_MODULES ]]; then
+		goals=()
+		for name in $LAB_MODULES; do
+			goals+=("$name.ko")
+		done
+	fi
+	MODULE_FOLDER=$BUILD/modules/$KERNEL${DEBUG_INFO:+-gdb}
+	if ((${#goals[@]})) && grep -qx CONFIG_RUST=y "$CACHE/kernels/$KERNEL/build/.config"; then
+		logged "$RUN/build.log" build_lab_modules "$KERNEL" "${goals[@]}"
+		[[ -v LAB_MODULES ]] || mapfile -t goals < <(sed 's/\.o$/.ko/' "$MODULE_FOLDER/modules.order")
+		MODULES=("${goals[@]/#/"$MODULE_FOLDER/"}")
+	fi
+}
+
+# Runs depmod over the kernel's modules and those in the layer, into the cache.
+index_modules() {
+	local layer=$1 index=$2 release=$3 folder
+
+	folder=$CACHE/$index/lib/modules/$release
+	rm -rf "${CACHE:?}/$index"
+	mkdir -p "$folder"
+	ln -s "/cache/kernels/$KERNEL/root/usr/lib/modules/$release/kernel" "$folder"
+	cp "$CACHE/kernels/$KERNEL"/modules/modules.{order,builtin*} "$folder"
+	cp -r "$layer/usr/lib/modules/$release/updates" "$folder"
+	in_tree depmod -b "/cache/$index" "$release"
+	rm -r "$folder"/{kernel,updates}
+}
+
+# pack_layer rust|c: writes $RUN/layer-DRIVER.erofs.
+pack_layer() {
+	local driver=$1 layer=$RUN/layer release modules module key
+
+	release=$(<"$CACHE/kernels/$KERNEL/release")
+	modules=$layer/usr/lib/modules/$release
+	mkdir -p "$modules/updates" "$layer"/{lab/modules,usr/local/bin,usr/sbin,etc/modprobe.d}
+	[[ -z $OUTPUT ]] || mkdir "$layer/lab/output"
+	cp "$SRC/tests/lab/rootfs/init" "$CACHE/tree/usr/bin/busybox" "$layer/lab"
+	cp -r "$SRC/scripts/package/node" "$layer/lab"
+	cp "$BUILD/cargo/debug/lab" "$layer/usr/local/bin"
+	find "$BUILD/programs" -maxdepth 1 -type f -executable -exec cp -t "$layer/usr/local/bin" {} +
+	printf '%s\n' "${PARAMETERS[@]}" | sed -En 's/^([^.]+)\./options \1 /p' >"$layer/etc/modprobe.d/lab.conf"
+	cp "$RUN/nodes" "$layer/lab"
+	: >"$layer/lab/environment"
+	((${#VARIABLES[@]} == 0)) || printf '%s\0' "${VARIABLES[@]}" >"$layer/lab/environment"
+	install "$SRC/tests/lab/rootfs/reboot" "$layer/usr/sbin"
+	printf '127.0.0.1 localhost\n' >"$layer/etc/hosts"
+
+	[[ -z $PATCHED ]] || cp "$CACHE/$PATCHED"/*.ko "$modules/updates"
+	for module in "${MODULES[@]}"; do
+		cp "$module" "$layer/lab/modules"
+		[[ $driver == c && $module == */ib_mthca.ko ]] || ln -f "$layer/lab/modules/${module##*/}" "$modules/updates"
+	done
+	if [[ $DEBUG_INFO ]]; then
+		cp -rl "$modules/updates" "$RUN/symbols-$driver"
+		((${#MODULES[@]} == 0)) || cp "${MODULES[0]%.ko}.mod.o" "$RUN/symbols-$driver/types.o"
+	fi
+	# The index changes only with the modules' names, dependencies and aliases.
+	key=$(digest "$(stat -c %y "$CACHE/kernels/$KERNEL/modules.erofs")" \
+		"$(cd "$modules" && grep -raoE '(depends|alias|softdep)=[[:print:]]*' updates | LC_ALL=C sort)")
+	step "index-$key" "$key" "module index" index_modules "$layer" "kernels/$KERNEL/index/$key" "$release"
+	cp "$CACHE/kernels/$KERNEL/index/$key/lib/modules/$release"/modules.* "$modules"
+
+	chmod -R u+w,go-w,a+rX "$layer"
+	in_tree --rw "$RUN" /run mkfs.erofs --quiet --all-root "/run/layer-$driver.erofs" /run/layer
+	rm -r "$layer"
+}

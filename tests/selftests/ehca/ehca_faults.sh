@@ -1,0 +1,158 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The eHCA's driver against firmware that is slow, mean, broken or lying.
+
+# shellcheck source=tests/selftests/lib.sh
+. "${0%/*}/../lib.sh"
+# shellcheck source=tests/selftests/lib/ehca_faults.sh
+. "$SELFTESTS/lib/ehca_faults.sh"
+
+SEED=${IB_TEST_SEED:-1}
+NOISE=${IB_TEST_NOISE:-3000}
+
+set_up() {
+	require_ehca
+	fabric_up
+	on node2 modprobe ib_kverbs
+}
+
+lost_interrupts() {
+	local before
+
+	before=$(lab stat node2 lost-interrupts)
+	calm_afterwards
+	lab inject node2 lose-interrupts all
+	on node2 kverbs events
+	ehca_answers
+	(($(lab stat node2 lost-interrupts) > before))
+}
+
+stray_events() {
+	local word strays others
+
+	strays=$(counted stray_events)
+	others=$(counted other_events)
+	lab inject node2 spurious-interrupt
+	# A completion, a QP error and a CQ error for a token that nothing has; an unknown identifier.
+	for word in 0x40000001ffffffff 0x05000001ffffffff 0x07000001ffffffff 0x3f00000000000000; do
+		lab inject node2 event $word
+	done
+	wait_for prints $((others + 1)) counted other_events
+	expect_eq "stray events" $(($(counted stray_events) - strays)) 3
+	ehca_answers
+}
+
+# Makes the driver query the port.
+read_port() {
+	echo "$(<"/sys/class/infiniband/ehca0/ports/1/sm_lid")"
+}
+
+busy() {
+	local before expected
+
+	expected=$(read_port)
+	before=$(lab stat node2 failed-calls)
+	lab inject node2 fail-opcode 0x184 9901 4
+	expect_eq "SM LID" "$(read_port)" "$expected"
+	expect_eq "busy answers" $(($(lab stat node2 failed-calls) - before)) 4
+	lab inject node2 fail-opcode 0x184 9900 1000
+	expect_failure cat /sys/class/infiniband/ehca0/ports/1/sm_lid
+	lab inject node2 calm
+	lab inject node2 fail-opcode 0x168 9900 4
+	kverbs events
+}
+
+busy_calls() {
+	calm_afterwards
+	on node2 busy
+}
+
+cq_quota() {
+	calm_afterwards
+	lab inject node2 quota cq 30
+	on node2 kverbs cq-quota
+	on node2 logged 'CQ.*(limit|quota)|(limit|quota).*CQ'
+}
+
+huge_limits() {
+	restart_afterwards
+	on node2 ehca_driver unbind
+	lab inject node2 huge-limits on
+	on node2 ehca_driver bind
+	ehca_answers
+	on node2 kverbs limits
+}
+
+small_regions() {
+	restart_afterwards
+	on node2 ehca_driver unbind
+	lab inject node2 region-limit $((64 << 20))
+	expect_failure on node2 ehca_driver bind
+	on node2 logged 'region'
+	expect_no_resources "after the refusal"
+}
+
+failing_qp() {
+	local line
+
+	mark_log
+	kverbs qp-failure &
+	wait_for logged 'waiting for QP'
+	line=$(logged 'waiting for QP')
+	line=${line##*QP }
+	lab inject node2 qp-error "${line%% *}"
+	wait $!
+}
+
+failing_cqs() {
+	restart_afterwards
+	lab inject node2 cq-error all
+	on node2 wait_for logged 'CQ'
+	on node2 ehca_driver unbind
+	expect_no_resources "after unbinding"
+}
+
+dying_adapter() {
+	events_clear
+	kverbs device-failure &
+	wait_for logged 'waiting for the adapter'
+	lab inject node2 catastrophic
+	wait $!
+	logged malfunction
+	wait_for prints 1 event_count DEVICE_FATAL
+	ehca_driver unbind
+	expect_eq "DEVICE_FATAL events" "$(event_count DEVICE_FATAL)" 1
+}
+
+malfunction() {
+	leaks_on_purpose
+	restart_afterwards
+	on node2 dying_adapter
+}
+
+# noise events|completions
+noise() {
+	local strays
+
+	restart_afterwards
+	strays=$(counted "stray_$1")
+	flood "$1" "$SEED" "$NOISE"
+	wait_for exceeds "$strays" counted "stray_$1"
+	unbinds_cleanly
+}
+
+check "completions arrive though every interrupt is lost" lost_interrupts
+check "spurious interrupts and events for nobody are counted, and do no harm" stray_events
+check "a busy call is repeated, but not for ever" busy_calls
+check "a CQ past the quota gives ENOMEM, and the log names the limit" cq_quota
+check "a QP that fails is reported and flushed" on node2 failing_qp
+check "limits past INT_MAX are clamped" huge_limits
+check "memory that no region can hold is refused by name" small_regions
+check "CQs in error are logged, and freed by force" failing_cqs
+check "a dead adapter is reported once, flushes its requests, and can be unbound" malfunction
+check "$NOISE random events on each queue" noise events
+check "$NOISE random completions" noise completions
+check "the adapter works after all that" ehca_answers
+check "none of that leaks memory" ehca_loses_nothing
+run_checks set_up

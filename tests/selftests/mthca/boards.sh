@@ -1,0 +1,58 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Cards that are not as they should be. node1 needs these, in this order:
+#
+#   mt25204:bar0=0x80000+mt25204:no-bar2+mt23108:hidden-memory+mt23108:huge-bar4+mt25208-tavor:no-srq:firmware=4.6.2
+
+# shellcheck source=tests/selftests/lib.sh
+. "${0%/*}/../lib.sh"
+# shellcheck source=tests/selftests/lib/infinihost.sh
+. "$SELFTESTS/lib/infinihost.sh"
+
+set_up() {
+	require_lab
+	[[ $(pci_address 5) ]] || skip "needs five cards with flaws"
+}
+
+# refused CARD BAR
+refused() {
+	dmesg -C
+	expect_failure bind_card "$1"
+	expect_logged "$(pci_address "$1"): $2"
+}
+
+carries_data() {
+	local name
+
+	name=$(device_of "$1")
+	# The library's helpers act on the first adapter.
+	eval "adapter() { echo $name; }"
+	export IB_TEST_DEVICE=$name
+	activate
+	verbs_victim transfer
+}
+
+high_bars() {
+	local start
+
+	read -r start _ < <(sed -n 3p "/sys/bus/pci/devices/$(pci_address 4)/resource")
+	((start >> 32)) || fail "BAR2 is at $start, which is below 4 GB"
+	carries_data 4
+}
+
+without_srqs() {
+	unbind_card 5
+	dmesg -C
+	bind_card 5
+	expect_logged 'is old'
+	carries_data 5
+	expect_match "creating an SRQ" "$(verbs_events srq-limit 2>&1)" 'ibv_create_srq.*not supported'
+}
+
+check "BAR0 of the wrong size is refused by name" refused 1 BAR0
+check "a missing BAR2 is refused by name" refused 2 BAR2
+check "hidden card memory works" carries_data 3
+check "BARs above 4 GB work" high_bars
+check "old firmware without SRQs works, with a warning" without_srqs
+run_checks set_up

@@ -1,0 +1,110 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Objects that a client keeps when its device goes. IB_TEST_NODE has the adapter under test.
+
+# shellcheck source=tests/selftests/lib.sh
+. "${0%/*}/../lib.sh"
+# shellcheck source=tests/selftests/lib/binding.sh
+. "$SELFTESTS/lib/binding.sh"
+
+set_up() {
+	require_lab
+	sm_stop
+}
+
+leaker() {
+	[[ -d /sys/module/ib_leaker ]] || modprobe ib_leaker
+	echo "$1" >/sys/module/ib_leaker/parameters/run || fail "$1: $(dmesg -t | tail -n 1)"
+}
+
+is_refused() {
+	(($(</sys/module/ib_leaker/parameters/refusals) > 0))
+}
+
+# expect_destroyed COUNT: ib_leaker has a PD with its region, two CQs, an SRQ, two QPs and an AH.
+expect_destroyed() {
+	[[ $MODULE == ib_mthca && ${DRIVER[$NODE]} == c ]] ||
+		expect_match "the log" "$(on "$NODE" dmesg -t)" "destroyed $1 objects that clients had leaked"
+}
+
+leak() {
+	on "$NODE" take_back "$MODULE"
+	# An eHCA takes a QP only to a port that is active.
+	[[ $MODULE == ib_mthca ]] || fabric_up
+	on "$NODE" dmesg -C
+	defer on "$NODE" take_back "$MODULE"
+	defer on "$NODE" leaker destroy
+	on "$NODE" leaker create
+}
+
+# leaks_then_calls unbind|rmmod
+leaks_then_calls() {
+	leak
+	release "$1"
+	expect_destroyed 8
+	on "$NODE" leaker call
+	on "$NODE" take_back "$MODULE"
+	on "$NODE" leaker call
+	on "$NODE" leaker destroy
+}
+
+calls_throughout() {
+	leak
+	on "$NODE" leaker hammer
+	release rmmod
+	on "$NODE" wait_for is_refused
+	on "$NODE" leaker destroy
+}
+
+leaks_in_recovery() {
+	[[ $MODULE == ib_mthca ]] || skip "an eHCA is not reset"
+	leak
+	on "$NODE" leaker hammer
+	lab inject "$NODE" catastrophic
+	on "$NODE" wait_for is_refused
+	on "$NODE" wait_for adapter
+	on "$NODE" leaker call
+	release unbind
+	expect_destroyed '[89]'
+	on "$NODE" leaker destroy
+}
+
+# IPoIB comes to destroy its CQs and SRQ while a connection still waits for its sends. Under any
+# driver it then warns that it cannot, and leaks them. The Rust drivers keep their domain too.
+silent_peer() {
+	require_peer
+	rebind
+	# With this packet lifetime the sends stay outstanding for half a minute.
+	sm_start 'subnet_timeout 22'
+	use_ipoib connected
+	defer on "$NODE" take_back "$MODULE"
+	defer lab link "$OTHER/1" up
+	expect_warnings_from ib_ipoib "$NODE"
+	on "$NODE" dmesg -C
+	lab link "$OTHER/1" down
+	release "$1" expect_failure ping -c 3 -i .01 -W 0.01 "$(address "$OTHER")"
+	expect_match "IPoIB's log" "$(on "$NODE" dmesg -t)" 'sends not completed'
+	expect_destroyed 4
+	lab link "$OTHER/1" up
+	# The next OpenSM has the usual lifetime again.
+	[[ $NODE == node1 ]] || sm_stop
+	rebind
+	use_ipoib connected
+}
+
+nothing_is_lost() {
+	require_checkers "$NODE"
+	release unbind
+	defer on "$NODE" take_back "$MODULE"
+	on "$NODE" expect_nothing_lost "$(on "$NODE" bus_address)"
+}
+
+check "A client leaks each kind of object at unbind, and uses them later" leaks_then_calls unbind
+check "A client leaks each kind of object at rmmod, and uses them later" leaks_then_calls rmmod
+check "A client never stops calling during rmmod" calls_throughout
+check "A client never stops calling during a recovery" leaks_in_recovery
+check "none of that has leaked" nothing_is_lost
+check "Unbind while IPoIB waits for a silent peer" silent_peer unbind
+check "rmmod while IPoIB waits for a silent peer" silent_peer rmmod
+run_checks set_up
