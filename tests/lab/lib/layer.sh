@@ -4,11 +4,10 @@
 # Builds what this checkout adds to the guests, and packs it as the top layer of
 # their root. A run has its own copy, so a rebuild meanwhile cannot disturb it.
 
-# Builds the launcher, the guests' programs and the modules for KERNEL.
+# Builds the guests' programs and the modules for KERNEL.
 build_lab() {
 	local goals=(modules) name
 
-	logged "$RUN/build.log" in_tree cargo build --manifest-path tests/lab/Cargo.toml -p launcher -p guest
 	mkdir -p "$BUILD/programs"
 	logged "$RUN/build.log" in_tree make -C tests/selftests -j"$(nproc)" OUT=/build/programs
 
@@ -54,9 +53,7 @@ pack_layer() {
 	cp "$BUILD/cargo/debug/lab" "$layer/usr/local/bin"
 	find "$BUILD/programs" -maxdepth 1 -type f -executable -exec cp -t "$layer/usr/local/bin" {} +
 	printf '%s\n' "${PARAMETERS[@]}" | sed -En 's/^([^.]+)\./options \1 /p' >"$layer/etc/modprobe.d/lab.conf"
-	cp "$RUN/nodes" "$layer/lab"
-	: >"$layer/lab/environment"
-	((${#VARIABLES[@]} == 0)) || printf '%s\0' "${VARIABLES[@]}" >"$layer/lab/environment"
+	cp "$RUN"/{nodes,environment} "$layer/lab"
 	install "$SRC/tests/lab/rootfs/reboot" "$layer/usr/sbin"
 	printf '127.0.0.1 localhost\n' >"$layer/etc/hosts"
 

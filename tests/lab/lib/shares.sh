@@ -1,19 +1,18 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The host's files that a run of scripts/lab uses. The launcher sees only those in MOUNTS.
+# The host's files that a run of scripts/lab uses. The launcher sees only those in MOUNTS,
+# where tests/lab/launcher/src/setup.rs expects them.
 
-check_script() {
-	((${#COMMAND[@]})) || die "name a script to run; see scripts/lab --help"
-	[[ -e ${COMMAND[0]} ]] || die "no such script: ${COMMAND[0]}"
-	[[ ! -d ${COMMAND[0]} ]] || die "${COMMAND[0]} is a folder, not a script"
-	[[ -r ${COMMAND[0]} ]] || die "cannot read the script ${COMMAND[0]}"
-}
+MOUNTS=()
 
-# Shares the script's folder, and makes COMMAND what node1 runs.
+# share_script FILE: shares its folder, and sets SCRIPT to its path in the guests.
 share_script() {
-	local script=${COMMAND[0]} folder
+	local script=$1 folder
 
+	[[ -e $script ]] || die "no such script: $script"
+	[[ ! -d $script ]] || die "$script is a folder, not a script"
+	[[ -r $script ]] || die "cannot read the script $script"
 	if [[ ! -f $script || $script == /dev/fd/* || $script == /dev/stdin ]]; then
 		mkdir "$RUN/script"
 		cat -- "$script" >"$RUN/script/script.sh"
@@ -22,11 +21,10 @@ share_script() {
 		script=$(realpath -- "$script")
 	fi
 	folder=$(CDPATH='' cd -- "$(dirname -- "$script")" && pwd)
-	script=${folder%/}/${script##*/}
-	! head -n 1 "$script" | grep -q $'\r$' ||
-		die "${COMMAND[0]} has Windows line endings, which bash misreads; convert it with dos2unix"
+	SCRIPT=${folder%/}/${script##*/}
+	! head -n 1 "$SCRIPT" | grep -q $'\r$' ||
+		die "$1 has Windows line endings, which bash misreads; convert it with dos2unix"
 	SHARES+=("$folder")
-	COMMAND=(/usr/bin/env -C "$folder" /usr/bin/bash "$script" "${COMMAND[@]:1}")
 }
 
 # A folder that is reached through a link is shared under both its names.
@@ -34,6 +32,7 @@ share_folders() {
 	local folder paths=() shared=() outer
 
 	for folder in "${SHARES[@]}"; do
+		[[ -d $folder && -r $folder && -x $folder ]] || die "--share takes a folder that you can read, not '$folder'"
 		paths+=("$(realpath -- "$folder")" "$(CDPATH='' cd -- "$folder" && pwd)")
 		[[ ! ${paths[-2]}/ =~ ^/(proc|sys|dev)/ || ${paths[-2]}/ == /dev/shm/* ]] ||
 			die "cannot share $folder: the guests have their own"
@@ -54,15 +53,13 @@ share_files() {
 	if [[ $CAPTURE ]]; then
 		{ : >"$CAPTURE"; } 2>/dev/null || die "cannot write the capture $CAPTURE"
 		MOUNTS+=(--rw "$(realpath -- "$CAPTURE")" /files/capture)
-		LAUNCH+=(--capture=/files/capture)
 	fi
 	if [[ $OUTPUT ]]; then
 		mkdir -p -- "$OUTPUT" 2>/dev/null || die "cannot make the folder $OUTPUT"
 		MOUNTS+=(--rw "$(realpath -- "$OUTPUT")" /files/output)
-		LAUNCH+=(--output=/files/output)
 	fi
 	if [[ $TOPOLOGY ]]; then
+		[[ -f $TOPOLOGY && -r $TOPOLOGY ]] || die "cannot read the topology $TOPOLOGY"
 		MOUNTS+=(--ro "$(realpath -- "$TOPOLOGY")" /files/topology)
-		LAUNCH+=(--topology=/files/topology "--topology-name=$TOPOLOGY")
 	fi
 }

@@ -10,6 +10,7 @@ use crate::monitor;
 use crate::options::Options;
 use crate::power;
 use crate::qemu::{self, Sockets};
+use crate::setup::{RUN, Setup};
 use crate::waker::Waker;
 use control::{Frame, Kind};
 use std::fs::File;
@@ -38,6 +39,7 @@ impl Guest {
     /// Boots node `index`, whose adapters' models listen on `cards`.
     pub fn boot(
         options: &Options,
+        setup: &Setup,
         index: usize,
         cards: Vec<PathBuf>,
         events: &Sender<Event>,
@@ -51,7 +53,7 @@ impl Guest {
             control: socket("control"),
             cards,
         };
-        let log = File::create(options.logs.join(format!("{}.log", node.name)))?;
+        let log = File::create(Path::new(RUN).join(format!("{}.log", node.name)))?;
         let waker = options.suspend.map(|sleep| Waker::start(node, sleep));
         let mut consoles = Vec::new();
         for (path, waker) in [
@@ -66,15 +68,15 @@ impl Guest {
         let control = UnixListener::bind(&sockets.control)?;
         let agent = Line::open(&control, index, events.clone())?;
 
-        let terminal = index == options.home && options.terminal.is_some();
+        let terminal = index == options.home && setup.terminal.is_some();
         let power = power::card(node);
-        let mut qemu = match (power, &node.ipxe) {
-            (Some(card), _) => power::command(options, node, card, &sockets)?,
-            (_, Some(image)) => ipxe::command(options, image, &sockets),
-            _ => qemu::command(options, node, &sockets, terminal),
+        let mut qemu = match power {
+            Some(card) => power::command(options, node, card, &sockets)?,
+            None if node.runs_linux() => qemu::command(options, setup, node, &sockets, terminal),
+            None => ipxe::command(options, setup, &sockets),
         };
         let mut qemu = qemu.stderr(Stdio::piped()).spawn()?;
-        let mut log = File::create(options.logs.join(format!("{}-qemu.log", node.name)))?;
+        let mut log = File::create(Path::new(RUN).join(format!("{}-qemu.log", node.name)))?;
         let (stderr, ended) = (qemu.stderr.take(), events.clone());
         let complaint = thread::spawn(move || {
             // QEMU's error output ends when QEMU does.

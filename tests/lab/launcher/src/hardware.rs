@@ -4,7 +4,9 @@
 
 use crate::Event;
 use crate::options::{Card, Options};
+use crate::setup::{CAPTURE, TOPOLOGY};
 use fabric::{AdapterId, Config, Fabric, Help, Slot, Topology};
+use std::ffi::OsStr;
 use std::fmt::Write;
 use std::io::{self, Write as _};
 use std::path::PathBuf;
@@ -32,7 +34,7 @@ fn attach(
         "ehca" => ehca::attach(fabric, slot),
         crate::power::CARD => crate::power::attach(fabric, slot),
         _ => {
-            slot.options.insert(0, format!("seed={}", options.seed));
+            slot.options.insert(0, format!("seed={}", options.seed()));
             // A guest that counts instructions would count those that it spends waiting.
             slot.options
                 .extend(options.icount.then(|| "ideal".to_owned()));
@@ -58,17 +60,14 @@ fn list(sections: &[(&str, &[Help])]) -> String {
 }
 
 /// Gives the topology file, in a message, the name that the user knows it by.
-fn rename_topology(options: &Options, message: String) -> String {
-    match &options.topology {
-        Some(path) => message.replace(&*path.to_string_lossy(), &options.topology_name),
-        None => message,
-    }
+fn rename_topology(name: Option<&OsStr>, message: String) -> String {
+    message.replace(TOPOLOGY, &name.unwrap_or_default().to_string_lossy())
 }
 
-/// Reads the topology file and prints its cables.
-pub fn list_cables(options: &Options) -> Result<(), String> {
-    let path = options.topology.as_ref().ok_or("name a topology")?;
-    let topology = Topology::load(path).map_err(|error| rename_topology(options, error))?;
+/// Reads the topology file, which the user calls `name`, and prints its cables.
+pub fn list_cables(name: &OsStr) -> Result<(), String> {
+    let topology =
+        Topology::load(TOPOLOGY.as_ref()).map_err(|error| rename_topology(Some(name), error))?;
     let cables = topology.cables();
     // Whoever reads may have seen enough.
     let _ = (cables.iter()).try_for_each(|cable| writeln!(io::stdout(), "{cable}"));
@@ -79,14 +78,14 @@ impl Hardware {
     /// Builds the fabric and starts a model for every card.
     pub fn build(options: &Options, events: Sender<Event>) -> Result<Self, String> {
         let fabric = Fabric::new(Config {
-            capture: options.capture.clone(),
-            topology: options.topology.clone(),
+            capture: options.capture.as_ref().map(|_| CAPTURE.into()),
+            topology: options.topology.as_ref().map(|_| TOPOLOGY.into()),
             places: options.places.clone(),
             on_violation: Box::new(move |text| {
                 drop(events.send(Event::Violation(text.to_owned())))
             }),
         })
-        .map_err(|error| rename_topology(options, error))?;
+        .map_err(|error| rename_topology(options.topology.as_deref(), error))?;
 
         let mut hosts = Vec::new();
         let mut index = 0;

@@ -4,7 +4,7 @@
 
 use crate::options::Options;
 use crate::qemu::{self, Sockets};
-use std::path::Path;
+use crate::setup::{IPXE, Setup};
 use std::process::{Command, Stdio};
 
 /// iPXE runs its command line as a script. A failed `dhcp` stops the card, and the next
@@ -18,14 +18,13 @@ sleep 3
 goto again
 ";
 
-/// Describes the guest that boots `image`.
-pub fn command(options: &Options, image: &Path, sockets: &Sockets) -> Command {
-    let mut qemu = qemu::machine(options);
+/// Describes such a guest.
+pub fn command(options: &Options, setup: &Setup, sockets: &Sockets) -> Command {
+    let mut qemu = qemu::machine(options, setup);
     // Without graphics, the BIOS sends its screen to the serial port.
     qemu.args(["-no-reboot", "-machine", "graphics=off", "-serial"])
         .arg(format!("unix:{}", sockets.console.display()))
-        .arg("-kernel")
-        .arg(image)
+        .args(["-kernel", IPXE])
         .args(["-append", SCRIPT]);
     qemu::plug_cards(&mut qemu, sockets);
     qemu.stdin(Stdio::null()).stdout(Stdio::null());

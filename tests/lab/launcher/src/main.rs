@@ -11,20 +11,46 @@ mod ipxe;
 mod line;
 mod monitor;
 mod options;
+mod plan;
 mod power;
 mod qemu;
 mod request;
 mod run;
+mod setup;
 mod waker;
 
+use clap::Parser;
 use control::Frame;
-use options::Options;
+use options::Request;
+use setup::Setup;
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, Write};
 use std::process::{self, ExitCode};
 
 /// The exit status of a run in which a kernel, a model or the lab itself found fault.
 const FAILED: u8 = 125;
 /// The exit status of a run that took too long, as timeout(1) has it.
 const TIMED_OUT: u8 = 124;
+
+/// The steps in which `scripts/lab` calls the launcher. `words` are the user's own arguments.
+#[derive(Parser)]
+enum Step {
+    /// Checks the words, and prints what the host must prepare.
+    Plan {
+        #[arg(last = true)]
+        words: Vec<OsString>,
+    },
+    /// Prints the cables of the topology.
+    Cables { name: OsString },
+    /// Boots the guests.
+    Boot {
+        #[command(flatten)]
+        setup: Setup,
+        #[arg(last = true)]
+        words: Vec<OsString>,
+    },
+}
 
 /// Something that the run must act on. A number is the index of a node.
 enum Event {
@@ -54,19 +80,31 @@ fn main() -> ExitCode {
         process::exit(FAILED.into());
     }));
 
-    let options = Options::parse().map_err(|error| error.to_string());
-    ExitCode::from(
-        options
-            .and_then(|options| {
-                if options.check {
-                    hardware::list_cables(&options).map(|()| 0)
-                } else {
-                    run::run(&options)
+    ExitCode::from(take(Step::parse()).unwrap_or_else(|error| {
+        eprintln!("lab: {error}");
+        2
+    }))
+}
+
+/// Does one step, and returns its exit status.
+fn take(step: Step) -> Result<u8, String> {
+    let read = |words| Request::read(words, env::var("LAB_SEED").ok().as_deref());
+    match &step {
+        Step::Plan { words } => io::stdout()
+            .write_all(&plan::write(&read(words)?))
+            .and_then(|()| io::stdout().flush())
+            .map(|()| 0)
+            .map_err(|error| format!("cannot write the plan: {error}")),
+        Step::Cables { name } => hardware::list_cables(name).map(|()| 0),
+        Step::Boot { setup, words } => match read(words)? {
+            Request::Run(mut options) | Request::Shell(mut options) => {
+                if !setup.uses_kvm(&options) && !options.icount {
+                    options.append.insert(0, clock::parameter());
                 }
-            })
-            .unwrap_or_else(|error| {
-                eprintln!("lab: {error}");
-                2
-            }),
-    )
+                options.append.extend(setup.built_in_parameters(&options));
+                run::run(&options, setup)
+            }
+            _ => Err("only run and shell boot guests".into()),
+        },
+    }
 }

@@ -11,6 +11,7 @@ mod link;
 
 use crate::options::{Card, Node, Options};
 use crate::qemu::Sockets;
+use crate::setup::{OUTPUT, RUN};
 use fabric::{AdapterId, Fabric, Slot};
 use std::fs::{self, File};
 use std::io;
@@ -130,7 +131,7 @@ pub fn command(
             &arguments,
         ])
         .arg("-initrd")
-        .arg(options.logs.join("power.cpio"));
+        .arg(Path::new(RUN).join("power.cpio"));
     let lines = [sockets.console.clone(), sockets.control.clone()];
     for (unit, path) in (FIRST_TERMINAL..).zip(lines.into_iter().chain(terminals(slot))) {
         qemu.args([
@@ -143,7 +144,7 @@ pub fn command(
         ]);
     }
     if has("trace") {
-        let folder = options.output.as_ref();
+        let folder = options.output.as_ref().map(|_| Path::new(OUTPUT));
         let folder = folder.ok_or_else(|| io::Error::other("the option trace needs --output"))?;
         qemu.args(["-d", "int", "-D"])
             .arg(folder.join(format!("{}.trace", node.name)));

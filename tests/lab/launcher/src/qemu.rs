@@ -3,8 +3,9 @@
 //! The QEMU command line of an x86 guest.
 
 use crate::options::{Node, Options};
+use crate::setup::{self, Setup};
 use crate::waker;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 /// The sockets on which the launcher waits for one guest.
@@ -22,15 +23,15 @@ pub struct Sockets {
 }
 
 /// How long QEMU waits for a model, in milliseconds. A busy host must not look like a dead card.
-const MODEL_PATIENCE: u32 = 120_000;
+const MODEL_TIMEOUT: u32 = 120_000;
 
 fn kernel_command_line(options: &Options, node: &Node) -> String {
     let mut modules = vec!["ib_umad", "ib_uverbs"];
     for card in node.cards.iter().filter(|_| !options.no_load) {
-        modules.push(if card.is_ehca() {
-            "ib_ehca"
-        } else {
+        modules.push(if card.is_infinihost() {
             "ib_mthca"
+        } else {
+            "ib_ehca"
         });
     }
     let mut words = vec![
@@ -53,7 +54,7 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
 }
 
 /// What every x86 guest has, whatever it boots.
-pub fn machine(options: &Options) -> Command {
+pub fn machine(options: &Options, setup: &Setup) -> Command {
     let mut qemu = Command::new("qemu-system-x86_64");
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
@@ -72,7 +73,7 @@ pub fn machine(options: &Options) -> Command {
     );
     add("-m", &options.memory_mib.to_string());
     add("-smp", &options.cpus.to_string());
-    if options.accelerator == "kvm" && !options.icount {
+    if setup.uses_kvm(options) {
         add("-accel", "kvm");
         add("-cpu", "host");
     } else {
@@ -102,7 +103,7 @@ pub fn plug_cards(qemu: &mut Command, sockets: &Sockets) {
             "-device",
             &format!(
                 r#"{{"driver":"vfio-user-pci","id":"card{slot}","bus":"slot{slot}",
-                    "x-msg-timeout":{MODEL_PATIENCE},"socket":{{"type":"unix","path":"{}"}}}}"#,
+                    "x-msg-timeout":{MODEL_TIMEOUT},"socket":{{"type":"unix","path":"{}"}}}}"#,
                 socket.display()
             ),
         );
@@ -110,12 +111,18 @@ pub fn plug_cards(qemu: &mut Command, sockets: &Sockets) {
 }
 
 /// Describes a Linux guest. With `terminal`, its second console is the launcher's terminal.
-pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool) -> Command {
-    let mut qemu = machine(options);
+pub fn command(
+    options: &Options,
+    setup: &Setup,
+    node: &Node,
+    sockets: &Sockets,
+    terminal: bool,
+) -> Command {
+    let mut qemu = machine(options, setup);
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
     };
-    let kernel = |file: &str| options.kernel.join(file).display().to_string();
+    let kernel = |file: &str| setup.kernel.join(file).display().to_string();
 
     if options.icount {
         add("-icount", "shift=0");
@@ -132,8 +139,8 @@ pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool
         &format!("socket,id=early,path={}", sockets.early_console.display()),
     );
     add("-device", "isa-serial,chardev=early,index=1");
-    if options.gdb.is_some() {
-        let socket = options.logs.join(&node.name).with_extension("gdb");
+    if options.gdb {
+        let socket = Path::new(setup::RUN).join(&node.name).with_extension("gdb");
         add(
             "-gdb",
             &format!("unix:{},server=on,wait=off", socket.display()),
@@ -180,9 +187,9 @@ pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool
     }
 
     for (id, image) in [
-        ("system", &options.system),
-        ("modules", &options.kernel.join("modules.erofs")),
-        ("layer", &node.layer),
+        ("system", &setup.system),
+        ("modules", &setup.kernel.join("modules.erofs")),
+        ("layer", &setup::layer(node)),
     ] {
         let image = image.display();
         add(
@@ -191,9 +198,12 @@ pub fn command(options: &Options, node: &Node, sockets: &Sockets, terminal: bool
         );
         add("-device", &virtio(&format!("virtio-blk-pci,drive={id}")));
     }
-    let output = options.output.iter().map(|path| ("output", "off", path));
-    for (id, read_only, path) in [("script", "on", &options.share)].into_iter().chain(output) {
-        let (share, path) = ("local,security_model=none,multidevs=remap", path.display());
+    let output = options
+        .output
+        .iter()
+        .map(|_| ("output", "off", setup::OUTPUT));
+    for (id, read_only, path) in [("script", "on", setup::SHARE)].into_iter().chain(output) {
+        let share = "local,security_model=none,multidevs=remap";
         add(
             "-fsdev",
             &format!("{share},id={id},readonly={read_only},path={path}"),

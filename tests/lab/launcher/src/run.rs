@@ -8,6 +8,7 @@ use crate::hardware::Hardware;
 use crate::options::Options;
 use crate::power;
 use crate::request::{self, Outcome};
+use crate::setup::Setup;
 use crate::{Event, FAILED, TIMED_OUT};
 use control::{Frame, Kind};
 use std::collections::{HashMap, HashSet};
@@ -17,7 +18,7 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 /// How long the guests get to hand over the end of their logs.
-const LOG_PATIENCE: Duration = Duration::from_secs(60);
+const LOG_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many faults are printed. The logs have them all.
 const SHOWN_FAULTS: usize = 10;
 /// How often firmware may reset a machine again before it boots.
@@ -31,6 +32,7 @@ const SHELL: &str = r#"read -r TERM rows columns <<<"$1"; export TERM; exec </de
 
 struct Run<'a> {
     options: &'a Options,
+    setup: &'a Setup,
     guests: Vec<Guest>,
     hardware: Hardware,
     events: Receiver<Event>,
@@ -51,15 +53,16 @@ struct Run<'a> {
 }
 
 /// Does a whole run and returns its exit status.
-pub fn run(options: &Options) -> Result<u8, String> {
+pub fn run(options: &Options, setup: &Setup) -> Result<u8, String> {
     let (sender, events) = mpsc::channel();
     let hardware = Hardware::build(options, sender.clone())?;
     let guests = (0..options.nodes.len())
-        .map(|index| Guest::boot(options, index, hardware.sockets(index), &sender))
+        .map(|index| Guest::boot(options, setup, index, hardware.sockets(index), &sender))
         .collect::<io::Result<_>>()
         .map_err(|error| format!("cannot start QEMU: {error}"))?;
     let mut run = Run {
         options,
+        setup,
         guests,
         hardware,
         events,
@@ -67,7 +70,7 @@ pub fn run(options: &Options) -> Result<u8, String> {
         agents: options
             .nodes
             .iter()
-            .filter(|node| node.ipxe.is_none())
+            .filter(|node| node.runs_linux())
             .count(),
         ready: HashSet::new(),
         rebooting: HashMap::new(),
@@ -93,9 +96,7 @@ impl Run<'_> {
             run.ready.len() == run.agents
         })?;
         self.offer_debugger();
-        self.serve(deadline, "gdb", |run| {
-            run.debugged || !run.options.await_gdb
-        })?;
+        self.serve(deadline, "gdb", |run| run.debugged || !run.awaits_gdb())?;
         self.start_command(events);
         self.serve(deadline, "the script to end", |run| run.status.is_some())?;
 
@@ -105,7 +106,7 @@ impl Run<'_> {
         for guest in &self.guests {
             guest.end_log(self.calls.channel());
         }
-        let deadline = Some(Instant::now() + LOG_PATIENCE);
+        let deadline = Some(Instant::now() + LOG_TIMEOUT);
         self.serve(deadline, "the guests' last messages", |run| {
             run.complete_logs >= run.agents
         })?;
@@ -115,30 +116,48 @@ impl Run<'_> {
         self.status.ok_or(FAILED)
     }
 
+    /// Whether the command starts only when a debugger has attached.
+    fn awaits_gdb(&self) -> bool {
+        self.options.gdb && self.setup.script.is_some()
+    }
+
     fn offer_debugger(&self) {
-        let Some(command) = &self.options.gdb else {
+        if !self.options.gdb {
             return;
-        };
+        }
+        let command = self.setup.attach.to_string_lossy();
         let nodes = self.options.nodes.iter();
-        for node in nodes.filter(|node| node.ipxe.is_none() && power::card(node).is_none()) {
+        for node in nodes.filter(|node| node.runs_linux() && power::card(node).is_none()) {
             eprintln!("lab: to debug {0}, run: {command}{0}", node.name);
         }
-        if self.options.await_gdb {
+        if self.awaits_gdb() {
             eprintln!("lab: the script starts when gdb lets a guest continue");
         }
     }
 
-    fn start_command(&mut self, events: Sender<Event>) {
-        let words = match &self.options.terminal {
-            Some(terminal) => ["bash", "-c", SHELL, "bash", terminal]
+    /// What the home node runs.
+    fn command(&self) -> Vec<OsString> {
+        match (&self.setup.script, &self.setup.terminal) {
+            (Some(script), _) => {
+                let folder = script.parent().unwrap_or(script);
+                let mut words = vec!["/usr/bin/env".into(), "-C".into(), folder.into()];
+                words.extend(["/usr/bin/bash".into(), script.into()]);
+                words.extend(self.options.operands.iter().skip(1).cloned());
+                words
+            }
+            (None, Some(terminal)) => ["bash", "-c", SHELL, "bash", terminal]
                 .map(OsString::from)
                 .to_vec(),
-            None => self.options.command.clone(),
-        };
+            (None, None) => vec!["bash".into()],
+        }
+    }
+
+    fn start_command(&mut self, events: Sender<Event>) {
+        let words = self.command();
         let channel = self.calls.open(Caller::User, self.options.home);
         self.guests[self.options.home].send(Frame::command(channel, Kind::Exec, &words));
         let send = move |frame| events.send(Event::Input(frame)).is_ok();
-        if self.options.stdin {
+        if self.setup.script.is_none() && self.setup.terminal.is_none() {
             thread::spawn(move || control::forward_input(io::stdin(), channel, send));
         } else {
             control::forward_input(io::empty(), channel, send);
@@ -270,7 +289,7 @@ impl Run<'_> {
     /// Carries out a guest's `lab` command.
     fn answer(&mut self, node: usize, frame: &Frame) {
         let (kind, text, status) = match request::interpret(&self.hardware, &frame.words()) {
-            Ok(Outcome::Run(target, _)) if self.options.nodes[target].ipxe.is_some() => {
+            Ok(Outcome::Run(target, _)) if !self.options.nodes[target].runs_linux() => {
                 let name = &self.options.nodes[target].name;
                 (
                     Kind::Stderr,

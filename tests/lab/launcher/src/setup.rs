@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `scripts/lab` has built and mounted for a run.
+
+use crate::options::{Node, Options};
+use clap::Args;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// The run's folder, for its logs and images.
+pub const RUN: &str = "/run";
+/// The folder that holds the shared folders, at their full paths.
+pub const SHARE: &str = "/share";
+/// The file of `--capture`.
+pub const CAPTURE: &str = "/files/capture";
+/// The folder of `--output`.
+pub const OUTPUT: &str = "/files/output";
+/// The file of `--topology`.
+pub const TOPOLOGY: &str = "/files/topology";
+/// The image of iPXE.
+pub const IPXE: &str = "/cache/ipxe.lkrn";
+
+/// What only the host's side knows.
+#[derive(Args)]
+pub struct Setup {
+    /// A folder of the cache's `kernels`.
+    #[arg(long)]
+    pub kernel: PathBuf,
+    /// The image of the Debian system.
+    #[arg(long)]
+    pub system: PathBuf,
+    #[arg(long)]
+    accelerator: String,
+    /// The command that attaches gdb, once a node's name is added.
+    #[arg(long)]
+    pub attach: OsString,
+    /// The script's full path, if there is a script.
+    #[arg(long)]
+    pub script: Option<PathBuf>,
+    /// The user's terminal as "TYPE ROWS COLUMNS", if a shell is to open on it.
+    #[arg(long)]
+    pub terminal: Option<String>,
+}
+
+/// The image with this checkout's modules and programs.
+pub fn layer(node: &Node) -> PathBuf {
+    Path::new(RUN).join(format!("layer-{}.erofs", node.driver.name()))
+}
+
+impl Setup {
+    /// Whether the guests run on the host's CPU.
+    pub fn uses_kvm(&self, options: &Options) -> bool {
+        self.accelerator == "kvm" && !options.icount
+    }
+
+    /// Those of `--param` that are for built-in code, which reads only the kernel's command line.
+    pub fn built_in_parameters(&self, options: &Options) -> Vec<String> {
+        let list = fs::read_to_string(self.kernel.join("modules/modules.builtin"));
+        let list = list.unwrap_or_default().replace('-', "_");
+        let built_in = |parameter: &&String| {
+            let module = parameter.split('.').next().unwrap_or_default();
+            list.contains(&format!("/{}.ko", module.replace('-', "_")))
+        };
+        options
+            .parameters
+            .iter()
+            .filter(built_in)
+            .cloned()
+            .collect()
+    }
+}

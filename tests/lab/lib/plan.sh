@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034 # scripts/lab reads what this sets.
+#
+# What a command line of scripts/lab needs from the host. The launcher parses it, and
+# tests/lab/launcher/src/plan.rs fills these variables. A plural names an array.
+
+NODES=() DRIVERS=() PATCHES=() PACKAGES=() PARAMETERS=() VARIABLES=() SHARES=() OPERANDS=()
+HELP='' KERNEL='' TOPOLOGY='' CAPTURE='' OUTPUT='' SEED=''
+
+# read_plan ARGUMENT...
+read_plan() {
+	local name value
+
+	launcher plan -- "$@" >"$RUN/plan" </dev/null
+	while IFS='' read -rd '' name && IFS='' read -rd '' value; do
+		local -n variable=$name
+		case $name in
+		*S) variable+=("$value") ;;
+		*) printf -v variable %s "$value" ;;
+		esac
+	done <"$RUN/plan"
+}
+
+# Refuses what the host does not have, before anything slow begins.
+check_inputs() {
+	local index file
+
+	[[ $KERNEL == stock || $KERNEL == debug || -d $KERNEL ]] ||
+		die "--kernel takes stock, debug or a build folder, not '$KERNEL'"
+	for file in "${PATCHES[@]}"; do
+		[[ -r $file && ! -d $file ]] || die "cannot read the patch $file"
+	done
+	for index in "${!PACKAGES[@]}"; do
+		file=${PACKAGES[index]}
+		[[ $file == *.deb ]] || continue
+		[[ -f $file && -r $file ]] || die "cannot read the package $file"
+		dpkg-deb --info -- "$file" control &>/dev/null || die "$file is not a Debian package"
+		PACKAGES[index]=$(realpath -- "$file")
+	done
+}
+
+# Prints the name and the value of each --env, with a NUL after both.
+guest_environment() {
+	local word value
+
+	for word in "${VARIABLES[@]}"; do
+		value=${word#*=}
+		# From the environment that this script was given, since it has variables of its own.
+		[[ $word == *=* ]] || IFS='' read -rd '' value < <(sed -zn "s/^$word=//p" /proc/$$/environ) ||
+			die "--env $word: that variable is not set"
+		printf '%s\0' "${word%%=*}" "$value"
+	done
+}
