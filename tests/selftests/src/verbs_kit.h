@@ -58,22 +58,18 @@ struct adapter {
 	uint8_t port;
 };
 
-static inline struct ibv_device *choose_device(struct ibv_device **devices)
-{
-	const char *name = getenv("IB_TEST_DEVICE");
-
-	for (int i = 0; devices[i]; i++)
-		if (!name || !strcmp(name, ibv_get_device_name(devices[i])))
-			return devices[i];
-	errx(1, "there is no device %s", name ?: "at all");
-}
-
 static inline struct ibv_context *open_context(void)
 {
 	struct ibv_device **devices = MUST(ibv_get_device_list(NULL));
-	struct ibv_context *context = MUST(ibv_open_device(choose_device(devices)));
+	const char *name = getenv("IB_TEST_DEVICE");
+	struct ibv_context *context = NULL;
 
+	for (int i = 0; devices[i] && !context; i++)
+		if (!name || !strcmp(name, ibv_get_device_name(devices[i])))
+			context = MUST(ibv_open_device(devices[i]));
 	ibv_free_device_list(devices);
+	if (!context)
+		errx(1, "there is no device %s", name ?: "at all");
 	return context;
 }
 

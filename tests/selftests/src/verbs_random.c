@@ -6,7 +6,6 @@
  * then has up to three words replaced. The doorbells are never rung.
  */
 
-#include <fcntl.h>
 #include <rdma/ib_user_verbs.h>
 #include <rdma/mthca-abi.h>
 #include <sys/mman.h>
@@ -22,7 +21,7 @@
 
 enum kind { PD, MR, CQ, SRQ, QP, KINDS };
 
-static int command_fd = -1, event_fd;
+static struct ibv_context *context;
 static uint8_t *memory;
 static uint32_t response[256];
 /* The latest handles of each kind, whether or not they are still valid. */
@@ -47,7 +46,7 @@ static bool submit(uint32_t code, void *body, size_t size, size_t first)
 	memcpy(message.words, body, size);
 	for (int spoilt = careful ? 0 : ONE_OF(0, 0, 1, 1, 2, 3); spoilt; spoilt--)
 		message.words[first + below(size / 4 - first)] = awkward_word();
-	done = write(command_fd, &message, sizeof(message.header) + size) > 0;
+	done = write(context->cmd_fd, &message, sizeof(message.header) + size) > 0;
 	succeeded += done;
 	return done;
 }
@@ -192,36 +191,12 @@ static void release(void)
 	below(2) ? TELL(DEREG_MR, region) : TELL(DEALLOC_PD, domain);
 }
 
-static int open_device_file(void)
-{
-	struct ibv_device **devices = MUST(ibv_get_device_list(NULL));
-	char path[IBV_SYSFS_PATH_MAX];
-	int fd;
-
-	snprintf(path, sizeof(path), "/dev/infiniband/%s", choose_device(devices)->dev_name);
-	ibv_free_device_list(devices);
-	fd = open(path, O_RDWR);
-	if (fd < 0)
-		err(1, "%s", path);
-	return fd;
-}
-
-/*
- * Not by ibv_open_device(): when a driver refuses the ioctl that it uses, ib_core keeps the
- * caller's task_struct for ever, which would hide the driver's own leaks among the core's.
- */
 static void new_context(void)
 {
-	struct ib_uverbs_get_context command = { .response = RESPONSE };
-
-	if (command_fd >= 0) {
-		EXPECT(close(command_fd), 0);
-		EXPECT(close(event_fd), 0);
-	}
-	command_fd = open_device_file();
+	if (context)
+		EXPECT(ibv_close_device(context), 0);
+	context = open_context();
 	careful = true;
-	MUST(ASK(GET_CONTEXT, command));
-	event_fd = response[0];
 	create_pd();
 	create_mr();
 	create_cq();
