@@ -129,15 +129,11 @@ silent_agent() {
 	sleep 2
 	asked=$(lab stat node2 pma-requests-1)
 	expect_last_values "$last"
-	wait_for asked_more_than "$asked"
+	wait_for exceeds "$asked" lab stat node2 pma-requests-1
 
 	lab inject node2 silence-pma 0
 	wait_for shows_other_than "$last"
 	bracketed 1
-}
-
-asked_more_than() {
-	(($(lab stat node2 pma-requests-1) > $1))
 }
 
 shows_other_than() {

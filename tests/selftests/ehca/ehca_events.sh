@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# What the eHCA's driver counts of its interrupts and events, and how soon it lets a dead adapter go.
+# What the eHCA's driver counts of its interrupts and events, and how soon it releases a dead adapter.
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"

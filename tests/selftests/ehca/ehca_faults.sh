@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# The eHCA's driver against firmware that is slow, mean, broken or lying.
+# The eHCA's driver against firmware that is slow, short of resources or dead, or returns false data.
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"

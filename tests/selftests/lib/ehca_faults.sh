@@ -22,11 +22,6 @@ counted() {
 	on node2 port_attribute "hw_counters/$1"
 }
 
-# exceeds VALUE COMMAND...: a condition for wait_for.
-exceeds() {
-	(($("${@:2}") > $1))
-}
-
 # flood events|completions SEED COUNT
 flood() {
 	echo "seed $2"

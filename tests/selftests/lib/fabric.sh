@@ -71,10 +71,6 @@ sm_sweeps() {
 	grep -c 'SUBNET UP' /run/ib-selftests/opensm.log || :
 }
 
-sm_swept_more_than() {
-	(($(sm_sweeps) > $1))
-}
-
 # sm_start ['OPTION VALUE'...]: starts OpenSM afresh and waits for its first sweep.
 #
 # The arguments are lines of opensm.conf. Its files are in /run/ib-selftests;
@@ -94,7 +90,7 @@ sm_start() {
 	[[ -f $home/partitions.conf ]] ||
 		printf '%s, ipoib : ALL=full;\n' Default=0x7fff Second=0x0123 >$home/partitions.conf
 	OSM_CACHE_DIR=$home detach opensm -F $home/opensm.conf >$home/opensm.pid
-	(wait_for sm_swept_more_than 0) || fail "$(tail -n 15 $home/opensm.{out,log})"
+	(wait_for exceeds 0 sm_sweeps) || fail "$(tail -n 15 $home/opensm.{out,log})"
 }
 
 # Stops the OpenSM that sm_start started, if any.
@@ -110,16 +106,12 @@ sm_sweep() {
 
 	before=$(sm_sweeps)
 	kill -HUP "$(</run/ib-selftests/opensm.pid)"
-	wait_for sm_swept_more_than "$before"
+	wait_for exceeds "$before" sm_sweeps
 }
 
 # traps_from LID: how many traps OpenSM has had from there.
 traps_from() {
 	sm_log | grep -c "Received Generic Notice .* from LID:$1\\b" || :
-}
-
-more_traps_from() {
-	(($(traps_from "$1") > $2))
 }
 
 # Makes sure of a working subnet, from node1. Hardware must bring its own SM.

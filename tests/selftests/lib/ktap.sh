@@ -138,6 +138,15 @@ prints() {
 	return 1
 }
 
+# exceeds NUMBER COMMAND [ARG...]: another one.
+exceeds() {
+	local output
+
+	output=$("${@:2}") && ((output > $1)) && return
+	echo "got '$output'"
+	return 1
+}
+
 # wait_for COMMAND [ARG...]: repeats it until it succeeds, for $PATIENCE seconds.
 wait_for() {
 	local limit=${PATIENCE:-60} start=$SECONDS output

@@ -157,6 +157,10 @@ adapter() {
 	[[ $names ]] && echo "${names%%$'\n'*}"
 }
 
+rename_to() {
+	rdma dev set "$(adapter)" name "$1"
+}
+
 # Prints which ib_mthca runs here: rust, c or none.
 #
 # The evidence is the running code's symbols, which Rust mangles. Reading them

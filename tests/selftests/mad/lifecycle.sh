@@ -40,7 +40,7 @@ trap_reaches_sm() {
 	source=$(on "$1" lid)
 	before=$(traps_from "$source")
 	lab inject "$1" trap 1
-	wait_for more_traps_from "$source" "$before"
+	wait_for exceeds "$before" traps_from "$source"
 }
 
 reaches_peer() {

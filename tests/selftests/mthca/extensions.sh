@@ -51,16 +51,12 @@ four_vectors() {
 		"$(grep "ib_mthca-comp.*$(pci_address)" /proc/interrupts | grep -cE '^ *[0-9]+:( +0)* +[1-9][0-9]* ')" 4
 }
 
-has_grown() {
-	(($(driver_counter "$1") > $2))
-}
-
 counters() {
 	local before
 
 	before=$(driver_counter event_command)
 	verbs_victim transfer
-	wait_for has_grown event_command "$before"
+	wait_for exceeds "$before" driver_counter event_command
 }
 
 # Whether real firmware posts event 0x16 is unknown, so the report says.
@@ -72,7 +68,7 @@ reregister() {
 	by_event=$(driver_counter reregister_by_event)
 	echoes=$(driver_counter reregister_echoes)
 	request_reregister 1
-	wait_for has_grown reregister_by_mad "$by_mad"
+	wait_for exceeds "$by_mad" driver_counter reregister_by_mad
 	# An echo that came after the credit's four seconds would be a second event.
 	in_lab || sleep 5
 	expect_eq "events for the Set" "$(driver_counter reregister_by_mad)" $((by_mad + 1))

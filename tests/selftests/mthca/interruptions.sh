@@ -41,10 +41,6 @@ reset_function() {
 	echo 1 >"/sys/bus/pci/devices/$(pci_address)/reset"
 }
 
-rename_to() {
-	rdma dev set "$(adapter)" name "$1"
-}
-
 keeps_its_name() {
 	[[ -e /sys/bus/pci/devices/$(pci_address)/reset ]] || skip "the platform cannot reset the card"
 	require_commands rdma

@@ -47,23 +47,20 @@ start_reader() {
 	detach bash -c "$(declare -f read_for_ever); read_for_ever $(srp_disk)"
 }
 
-reads_more_than() {
-	(($(disk_reads) > $1 + 20))
-}
-
 # under_load datagram|connected COMMAND [ARG...]
 #
-# The command may cost the clients their connections. The driver must then let go of everything,
+# The command may cost the clients their connections. The driver must then release everything,
 # and carry their data after a fresh start.
 under_load() {
-	local reader
+	local reader reads
 
 	use_ipoib "$1"
 	srp_connect "$NODE" "$OTHER"
 	reader=$(on "$NODE" start_reader)
 	defer on "$NODE" kill -KILL -- "-$reader"
 	spawn "$OTHER" ping -q -i 0.02 -s 3000 "$(address "$NODE")"
-	on "$NODE" wait_for reads_more_than "$(on "$NODE" disk_reads)"
+	reads=$(on "$NODE" disk_reads)
+	on "$NODE" wait_for exceeds $((reads + 20)) disk_reads
 	"${@:2}"
 	lab inject "$NODE" clear
 	release unbind
@@ -89,7 +86,7 @@ garbled() {
 	note "$((COUNT - $(lab stat "$NODE" faults-pending))) completions were garbled"
 }
 
-# SRP does not let go of a QP before the flush of its last receive.
+# SRP does not destroy a QP before the flush of its last receive.
 lost_flushes() {
 	use_ipoib datagram
 	srp_connect "$NODE" "$OTHER"

@@ -39,11 +39,7 @@ works() {
 	source=$(on node2 "$@" lid)
 	before=$(traps_from "$source")
 	lab inject node2 trap 1
-	wait_for more_traps_from "$source" "$before"
-}
-
-rename_to() {
-	rdma dev set "$(adapter)" name "$1"
+	wait_for exceeds "$before" traps_from "$source"
 }
 
 # The core takes a name for a format when it registers a device.

@@ -230,10 +230,6 @@ lost_doorbells() {
 	modprobe ib_mthca
 }
 
-has_grown() {
-	(($(driver_counter "$1") > $2))
-}
-
 # noticed COUNTER COMMAND [ARG...]: the Rust driver must also count what the command causes.
 noticed() {
 	local before
@@ -244,7 +240,7 @@ noticed() {
 	fi
 	before=$(driver_counter "$1")
 	"${@:2}"
-	wait_for has_grown "$1" "$before"
+	wait_for exceeds "$before" driver_counter "$1"
 }
 
 # survives FAULT [ARG...]
