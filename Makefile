@@ -19,7 +19,7 @@ kbuild_args = $(foreach name,ARCH CLIPPY CROSS_COMPILE EHCA_MAILBOX LLVM RUSTC V
 	$(if $($(name)),$(name)=$($(name)))) \
 	$(or $(foreach goal,$(ONLY),$(if $(suffix $(goal)),$(goal),$(goal).ko)),modules)
 
-.PHONY: modules lab-modules run test soak lint setup clean help
+.PHONY: modules lab-modules run test soak debug-sample lint setup clean help
 
 modules: ## Build the drivers in build/, for Debian's stock kernel or for KDIR
 	@$(with_lib) [[ -n $$KDIR ]] || named_kernel "$${DEBIAN_KERNEL-}"; \
@@ -34,8 +34,12 @@ run: ## Boot two nodes under OpenSM and show both drivers at work
 test: ## Run the linters, the host tests and the lab's tests
 	@scripts/test --tier test
 
-soak: ## Run the long tests
-	@scripts/test --tier soak
+soak: ## Run the long tests that have not yet passed on this code
+	@scripts/test --resume --tier soak
+
+debug-sample: ## Run a sample of the fault tests on the debug kernel
+	@scripts/setup debug
+	@scripts/test debug-sample
 
 lint: ## Run the linters alone
 	@scripts/lint

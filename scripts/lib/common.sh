@@ -75,7 +75,7 @@ step() {
 		rm -f "$stamp"
 		logged "$CACHE/logs/$name.log" "$@"
 		printf '%s\n' "$key" >"$stamp"
-		say "set-up: done in $((SECONDS - start)) s"
+		say "set-up: $name done in $((SECONDS - start)) s"
 	fi
 	exec {lock}>&-
 }

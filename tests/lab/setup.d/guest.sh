@@ -25,7 +25,9 @@ build_guest_image() {
 setup_guest() {
 	local package packages key contents=''
 
-	setup_kernel
+	setup_tree
+	# That step also fetches the package lists, in which further packages are looked up.
+	(($# == 0)) || setup_kernel
 	mapfile -t packages < <(printf '%s\n' "${GUEST_PACKAGES[@]}" "$@" | LC_ALL=C sort -u)
 	key=$(digest "${packages[@]}")
 	GUEST_IMAGE=guests/$key.erofs

@@ -130,7 +130,7 @@ works() {
 	verbs_victim transfer
 }
 
-# expect_released [PCI_ADDRESS]: fails unless the driver has let go of the card.
+# expect_released [PCI_ADDRESS]: fails unless the driver has released the card.
 #
 # Sweeps call this thousands of times, so it starts few processes.
 # shellcheck disable=SC2120

@@ -18,7 +18,7 @@ set_up() {
 	note "seed $SEED"
 }
 
-# survives COMMAND [ARG...]: the driver must then let go of everything, and start afresh.
+# survives COMMAND [ARG...]: the driver must then release everything, and start afresh.
 survives() {
 	local pins
 

@@ -8,9 +8,10 @@
 
 MIB=${IB_TEST_MIB:-64}
 
+# An emulated CPU computes BLAKE2 twice as fast as SHA-256.
 make_payload() {
 	mkdir -p /run/ib-selftests
-	head -c "$1M" /dev/urandom | tee /run/ib-selftests/payload | sha256sum >/run/ib-selftests/payload.sum
+	head -c "$1M" /dev/urandom | tee /run/ib-selftests/payload | b2sum >/run/ib-selftests/payload.sum
 }
 
 set_up() {
@@ -51,7 +52,7 @@ use_on_both() {
 }
 
 receive_payload() {
-	timeout 900 nc -l -d 18700 | sha256sum
+	timeout 900 nc -l -d 18700 | b2sum
 }
 
 send_payload() {
@@ -65,7 +66,7 @@ transfer() {
 	on "$5" wait_for tcp_listening 18700
 	on "$4" send_payload "$3.${5#node}"
 	wait $!
-	expect_eq SHA-256 "$(<"$WORK/received")" "$(on "$4" cat /run/ib-selftests/payload.sum)"
+	expect_eq BLAKE2 "$(<"$WORK/received")" "$(on "$4" cat /run/ib-selftests/payload.sum)"
 }
 
 remove_child() {
