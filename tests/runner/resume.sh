@@ -1,0 +1,114 @@
+#!/usr/bin/env bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Tests `scripts/test --resume`, in a stand-in checkout whose suites only note that they have run.
+
+# shellcheck source=tests/install/lib.sh
+. "${0%/*}/../install/lib.sh"
+
+# enter NAME...: makes a checkout with these suites, and the real rules for their inputs.
+enter() {
+	local name
+
+	cd "$(mktemp -d -p "$WORK")"
+	export IB_RUST_CACHE=$PWD/build/cache JOBS=1
+	mkdir -p build scripts tests/plans rust/{mthca,ehca} Documentation
+	cp -r "$CHECKOUT"/scripts/{test,lib} scripts
+	cp "$CHECKOUT/tests/plans/inputs" tests/plans
+	echo '#!/bin/sh' | tee scripts/{setup,lab} >/dev/null
+	chmod +x scripts/{setup,lab}
+	cat >suite <<-'END'
+		echo "$1" >>build/ran
+		[[ ! -f build/$1.sh ]] || . "build/$1.sh"
+		echo ok 1
+	END
+	for name; do
+		echo "soak $name bash suite $name"
+	done >tests/plans/stand-in.plan
+}
+
+# runs STATUS NAMES: a soak ends so, after running just these. Leaves its output in $out.
+runs() {
+	local status=0
+
+	: >build/ran
+	out=$(scripts/test --resume --tier soak) || status=$?
+	echo "$out"
+	expect_eq "status and suites" "$status $(sort build/ran | xargs)" "$1 $2"
+}
+
+passes_are_kept() {
+	enter a b
+	echo 'exit 1' >build/b.sh
+	runs 1 'a b'
+	runs 1 b
+	expect_match table "$out" $'\nPASS a +1 ok[^\n]*earlier[^\n]*\nFAIL b .*1 passed, 1 failed$'
+	rm build/b.sh
+	runs 0 b
+	runs 0 ''
+	scripts/test --tier soak
+	expect_eq "suites without --resume" "$(sort build/ran | xargs)" 'a b'
+}
+
+changes() {
+	local all='ehca-a matrix-a own-code-slow'
+
+	enter ehca-a matrix-a own-code-slow
+	runs 0 "$all"
+	echo text | tee README.md CHANGELOG.md Documentation/lab.rst
+	runs 0 ''
+	echo text >Documentation/own-code.rst
+	runs 0 own-code-slow
+	echo code >rust/ehca/ehca.rs
+	runs 0 'ehca-a own-code-slow'
+	echo code >rust/mthca/mthca.rs
+	runs 0 "$all"
+	sed -i 's/suite matrix-a/& more/' tests/plans/stand-in.plan
+	runs 0 matrix-a
+	LAB_SEED=$((${LAB_SEED:-1} + 1)) runs 0 "$all"
+}
+
+change_meanwhile() {
+	enter a
+	echo 'touch rust/mthca/new.rs' >build/a.sh
+	runs 0 a
+	rm build/a.sh rust/mthca/new.rs
+	runs 0 a
+}
+
+has_ended() {
+	! grep -qs '^State:\s[^Z]' "/proc/$1/status"
+}
+
+stopped() {
+	local job status=0
+
+	enter a b c
+	echo 'echo ok 1; echo $$ >build/pid; exec sleep 600' >build/b.sh
+	scripts/test --resume --tier soak >build/out &
+	job=$!
+	wait_for test -s build/pid
+	kill $job
+	wait $job || status=$?
+	expect_eq status $status 143
+	wait_for has_ended "$(<build/pid)"
+	expect_match table "$(<build/out)" $'\nPASS a [^\n]*\nTODO b *\nTODO c'
+	rm build/b.sh
+	runs 0 'b c'
+}
+
+longest_first() {
+	enter a b
+	echo 'sleep 2' >build/b.sh
+	runs 0 'a b'
+	rm build/{b.sh,ran}
+	scripts/test a b
+	expect_eq order "$(xargs <build/ran)" 'b a'
+}
+
+check "a suite that has passed is skipped, and one that has failed is not" passes_are_kept
+check "a change reruns the suites that depend on it, and no others" changes
+check "a pass is not kept if the code has changed meanwhile" change_meanwhile
+check "a stopped soak ends its suites, prints the table, and goes on where it was" stopped
+check "the suite that took longest starts first" longest_first
+run_checks :
