@@ -85,7 +85,7 @@ stopped() {
 
 	enter a b c
 	echo 'echo ok 1; echo $$ >build/pid; exec sleep 600' >build/b.sh
-	scripts/test --resume --tier soak >build/out &
+	bash scripts/test --resume --tier soak >build/out &
 	job=$!
 	wait_for test -s build/pid
 	kill $job
