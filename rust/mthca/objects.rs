@@ -13,6 +13,9 @@
 //! Of the mutexes, that of a QP, a process, the ports or the multicast table comes first, then
 //! the allocators' or the ICM's, then the command interface's. None is held across another of its
 //! own rank.
+//!
+//! Nothing is forced inline but what the data path measurably needs: `Documentation/figures.rst`
+//! has the cost of doing without.
 
 pub(crate) mod ah;
 pub(crate) mod cq;

@@ -342,7 +342,7 @@ impl Completion<'_> {
     }
 
     /// Reports a successful receive request.
-    #[inline]
+    #[inline(always)]
     pub fn received(self, message: Received) {
         let (rules, length) = (&self.qp.rules, message.length);
         let fits = length >= rules.least_length && length <= self.posted.length();

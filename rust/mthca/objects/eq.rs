@@ -149,6 +149,7 @@ impl<F: Family> EventQueue<F> {
     }
 
     /// Handles the waiting events, and returns whether there were any.
+    #[inline(always)]
     pub(super) fn drain(&self) -> bool {
         let (hca, number) = (&*self.number.hca, self.number());
         // SAFETY: Each guard that is created under this one is dropped in its own scope.

@@ -18,6 +18,7 @@ pub(super) fn write_sge(segment: Segment<'_>, data: &rdma::Segment) {
 
 /// Fills the segments of the cursor's WQE from `first` on with `list`, unless that is too long.
 /// Returns the segment after them.
+#[inline(always)]
 pub(super) fn write_sges(
     cursor: &Cursor<MIN_WQE>,
     first: usize,

@@ -9,6 +9,7 @@ use crate::{
 use mad::Words;
 use rdma::{Completion, CompletionOpcode, CompletionStatus, Lid, Qpn, Received};
 
+#[inline(always)]
 pub(super) fn describe_send(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
     match code {
         opcode::SEND => completion.sent(CompletionOpcode::Send, 0),
@@ -50,6 +51,7 @@ fn plain_receive(cqe: Cqe<'_>) -> Received {
 const SEND_WITH_IMMEDIATE: u32 = (1 << 0x03) | (1 << 0x05);
 const WRITE_WITH_IMMEDIATE: u32 = (1 << 0x09) | (1 << 0x0b);
 
+#[inline(always)]
 pub(super) fn describe_receive<F: Family>(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
     let packet = 1 << (code % 32);
     if packet & (SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE) != 0

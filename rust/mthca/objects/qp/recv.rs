@@ -32,6 +32,7 @@ impl<F: Family> RecvQueue<F> {
     }
 
     /// Writes the first of `requests`, and returns its size in segments.
+    #[inline(always)]
     fn write_wqe(&mut self, requests: &mut ReceiveRequests<'_>) -> Result<u32> {
         let data = requests.peek().ok_or(EINVAL)?.segments();
         let cursor = &mut self.cursor;

@@ -112,6 +112,7 @@ pub(super) struct SendRing<F: Family> {
 impl<F: Family> SendRing<F> {
     /// Writes and links the first of `requests`. Returns what a doorbell would say about it: where
     /// it is, its size and its operation.
+    #[inline(always)]
     fn append<T: Verbs>(
         &mut self,
         requests: &mut SendRequests<'_, T>,
@@ -222,6 +223,7 @@ struct Connected {
 }
 
 impl<T: Verbs> Writer<T> for Connected {
+    #[inline(always)]
     fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
         let wqe = cursor.current();
         write_flags(wqe, request, false);
@@ -295,6 +297,7 @@ fn datagram_opcode<T: Verbs>(request: &SendRequest<'_, T>) -> Result<u32> {
 struct Unconnected;
 
 impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
+    #[inline(always)]
     fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
         let (wqe, opcode) = (cursor.current(), datagram_opcode(request)?);
         if opcode == opcode::SEND_WITH_IMMEDIATE {
