@@ -45,6 +45,10 @@ rdma::counters! {
         command_timeouts,
         fatal_errors,
         resets,
+        fast_registrations,
+        invalidations,
+        /// SYNC_TPT commands, each of which serves every invalidation before it.
+        tpt_syncs,
     }
 }
 

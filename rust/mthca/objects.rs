@@ -8,7 +8,7 @@
 //! 2. [`Hca::listeners`](hca::Hca::listeners). Event handlers run under it.
 //! 3. A QP's send queue's, or its receive queue's.
 //! 4. A CQ's.
-//! 5. An SRQ's.
+//! 5. An SRQ's, or that of the regions in [`fast_mr`].
 //!
 //! Of the mutexes, that of a QP, a process, the ports or the multicast table comes first, then
 //! the allocators' or the ICM's, then the command interface's. None is held across another of its
@@ -20,6 +20,7 @@
 pub(crate) mod ah;
 pub(crate) mod cq;
 pub(crate) mod eq;
+pub(crate) mod fast_mr;
 pub(crate) mod hca;
 pub(crate) mod interrupts;
 mod kernel_cq;

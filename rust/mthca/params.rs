@@ -51,6 +51,8 @@ support::module_params! {
         "Seconds after which an unanswered firmware command is a fatal error";
     pub(crate) static LARGE_PAGES: i32 = 1, "large_pages", 0o644,
         "Describe contiguous user memory to the adapter in large pages if nonzero";
+    pub(crate) static FAST_REGISTRATION: i32 = 0, "fast_registration", 0o444,
+        "Provide fast registration, for the NFS, NVMe and iSER clients, if nonzero";
     static NUM_COMP_VECTORS: i32 = 1, "num_comp_vectors", 0o444,
         "Completion vectors for each adapter, with MSI-X (1-16)";
 }

@@ -10,6 +10,7 @@ pub(crate) mod family;
 mod icm;
 mod reset;
 pub(crate) mod ring;
+pub(crate) mod window;
 
 use crate::hw::allocator::NumberAllocator;
 use kernel::{

@@ -11,8 +11,10 @@ mod user;
 use crate::{
     hw::firmware::Feature,
     objects::{
-        ah::Paths, hca::Hca, interrupts::Interrupts, multicast::MulticastTable, pd::Pd, port::Ports,
+        ah::Paths, fast_mr::Syncer, hca::Hca, interrupts::Interrupts, multicast::MulticastTable,
+        pd::Pd, port::Ports,
     },
+    params,
     transport::{card::Card, command::Undo, family::Family},
 };
 use kernel::{
@@ -25,6 +27,7 @@ use rdma::{Builder, Identity, NodeDescription, Port, Registration, Tables};
 
 /// An adapter that is ready to be registered. The fields are in the order of teardown.
 pub(crate) struct Device<F: Family> {
+    syncer: Option<Syncer<F>>,
     groups: MulticastTable<F>,
     _special_qps: [Undo; 2],
     pub(crate) interrupts: Interrupts<F>,
@@ -59,6 +62,7 @@ impl<F: Family> Device<F> {
             node: ports
                 .get(PortNumber(1), AttributeId::NODE_INFO, 0)?
                 .node_info(),
+            syncer: Syncer::start(&hca)?,
             groups: MulticastTable::new(&hca)?,
             _special_qps: special_qps,
             interrupts,
@@ -109,6 +113,19 @@ impl<F: Family> Device<F> {
             builder = builder.shared_receive_queues();
         } else {
             dev_warn!(dev, "the firmware has no shared receive queues\n");
+        }
+        if self.syncer.is_some() {
+            builder = builder.fast_registration();
+        } else if params::FAST_REGISTRATION.get() != 0 {
+            dev_warn!(
+                dev,
+                "fast_registration has no effect: this adapter hides its memory\n"
+            );
+        } else {
+            dev_info!(
+                dev,
+                "the NFS, NVMe, iSER and RDS clients need fast_registration=1\n"
+            );
         }
         for _ in 0..limits.ports {
             builder = builder.port(Port::infiniband(Tables {

@@ -81,6 +81,10 @@ c_enum! {
         CompareSwap = IB_WC_COMP_SWAP,
         /// An atomic fetch and add.
         FetchAdd = IB_WC_FETCH_ADD,
+        /// The invalidation of a local key.
+        LocalInvalidate = IB_WC_LOCAL_INV,
+        /// A fast registration.
+        Register = IB_WC_REG_MR,
         /// A receive that a send has used.
         Receive = IB_WC_RECV,
         /// A receive that an RDMA write with immediate data has used.
@@ -93,7 +97,9 @@ impl CompletionOpcode {
     #[inline]
     fn of(posted: Posted) -> Option<Self> {
         Some(match posted.opcode()? {
-            Opcode::Send | Opcode::SendWithImmediate => Self::Send,
+            Opcode::Send | Opcode::SendWithImmediate | Opcode::SendWithInvalidate => Self::Send,
+            Opcode::LocalInvalidate => Self::LocalInvalidate,
+            Opcode::Register => Self::Register,
             Opcode::Write | Opcode::WriteWithImmediate => Self::Write,
             Opcode::Read => Self::Read,
             Opcode::CompareSwap => Self::CompareSwap,
@@ -316,6 +322,14 @@ impl Completion<'_> {
             (Some(opcode), _) if immediate => self.sent_with_immediate(opcode),
             (Some(opcode), length) => self.sent(opcode, length),
             (None, _) => self.refuse(CompletionStatus::General, 0),
+        }
+    }
+
+    /// Reports a successful fast registration or local invalidation, whichever was posted.
+    pub fn done_locally(self) {
+        match CompletionOpcode::of(self.posted) {
+            Some(CompletionOpcode::Register) => self.sent(CompletionOpcode::Register, 0),
+            _ => self.sent(CompletionOpcode::LocalInvalidate, 0),
         }
     }
 

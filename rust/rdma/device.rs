@@ -18,6 +18,8 @@ pub(crate) struct State {
     pub(crate) ports: KVec<PortInfo>,
     /// The queue pairs that the iWARP connection manager may ask for, on a device that it serves.
     pub(crate) connectable: Option<Pin<KBox<QpTable>>>,
+    /// The most pages in a fast registration; 0 if the device has none.
+    pub(crate) max_fast_pages: u32,
     pub(crate) sysfs: Tables,
     #[pin]
     pub(crate) agents: Agents,

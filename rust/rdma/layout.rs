@@ -20,6 +20,7 @@ static_assert!(offset_of!(Segment, lkey) == offset_of!(bindings::ib_sge, lkey));
 
 static_assert!(offset_of!(bindings::ib_rdma_wr, wr) == 0);
 static_assert!(offset_of!(bindings::ib_atomic_wr, wr) == 0);
+static_assert!(offset_of!(bindings::ib_reg_wr, wr) == 0);
 static_assert!(offset_of!(bindings::ib_ud_wr, wr) == 0);
 static_assert!(offset_of!(bindings::device_attribute, attr) == 0);
 static_assert!(bindings::RUST_RDMA_BUNDLE_UDATA_OFFSET == 0);

@@ -5,6 +5,7 @@
 use crate::{
     bindings,
     calls::Call,
+    fast_registration::PageList,
     object::{self, Object, Pd, Release},
     user::User,
     UserVerbs, Verbs,
@@ -232,17 +233,24 @@ impl Iterator for Blocks<'_> {
 impl ExactSizeIterator for Blocks<'_> {}
 
 /// A memory region. Unlike the other objects, it is the driver's to allocate.
-type Mr<T> = Object<bindings::ib_mr, Option<UserMemory>, <T as Verbs>::Mr>;
+pub(crate) type Mr<T> = Object<bindings::ib_mr, Backing, <T as Verbs>::Mr>;
+
+/// What this crate keeps for a region.
+pub(crate) enum Backing {
+    AllMemory,
+    User { _memory: UserMemory },
+    Fast(PageList),
+}
 
 /// Allocates a region and has `create` fill it. Returns it, or an error, as the core expects.
 ///
 /// # Safety
 ///
 /// The core is creating a region in `pd`, on a device registered for `T`.
-unsafe fn create<T: Verbs>(
+pub(crate) unsafe fn create<T: Verbs>(
     pd: *mut bindings::ib_pd,
     access: c_int,
-    create: impl FnOnce(&T, &Pd<T>, AccessFlags) -> Result<(Option<UserMemory>, (T::Mr, Keys))>,
+    create: impl FnOnce(&T, &Pd<T>, AccessFlags) -> Result<(Backing, (T::Mr, Keys))>,
 ) -> *mut bindings::ib_mr {
     let attempt = || {
         // SAFETY: The PD is one of `T`, and live during the call.
@@ -287,7 +295,9 @@ unsafe extern "C" fn create_dma<T: Verbs>(
     pd: *mut bindings::ib_pd,
     access: c_int,
 ) -> *mut bindings::ib_mr {
-    let region = |provider: &T, pd: &Pd<T>, access| Ok((None, provider.create_dma_mr(pd, access)?));
+    let region = |provider: &T, pd: &Pd<T>, access| {
+        Ok((Backing::AllMemory, provider.create_dma_mr(pd, access)?))
+    };
     // SAFETY: By the caller's guarantee.
     unsafe { create::<T>(pd, access, region) }
 }
@@ -341,7 +351,7 @@ unsafe extern "C" fn create_user<T: UserVerbs>(
             access: flags,
         };
         let region = provider.create_user_mr(pd, &mut memory, user)?;
-        Ok((Some(memory), region))
+        Ok((Backing::User { _memory: memory }, region))
     };
     // SAFETY: By the caller's guarantee.
     unsafe { create::<T>(pd, access, region) }

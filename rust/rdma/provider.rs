@@ -99,6 +99,10 @@ unsafe extern "C" fn query_device<T: Provider>(
         // SAFETY: `udata` is null or valid.
         kernel::error::to_result(unsafe { bindings::rust_rdma_no_udata_io(udata) })?;
         provider.query_device()?.store(out);
+        out.max_fast_reg_page_list_len = provider.device.state().max_fast_pages;
+        if out.max_fast_reg_page_list_len != 0 {
+            out.device_cap_flags |= bindings::IB_DEVICE_MEM_MGT_EXTENSIONS as u64;
+        }
         Ok(0)
     })
 }

@@ -16,6 +16,7 @@
 //! | [`IwarpCm`] | iWARP connections | [`Port::iwarp`] |
 //! | [`SharedReceiveQueues`] | SRQs | [`Builder::shared_receive_queues`] |
 //! | [`Multicast`] | multicast groups | [`Builder::multicast`] |
+//! | [`FastRegistration`] | NFS, NVMe and iSER clients | [`Builder::fast_registration`] |
 //! | [`UserVerbs`] | libibverbs | [`Builder::user_verbs`] |
 //!
 //! # Contexts
@@ -47,6 +48,7 @@ mod counters;
 mod cq;
 mod device;
 mod event;
+mod fast_registration;
 mod identity;
 mod inventory;
 mod iwarp;
@@ -77,6 +79,7 @@ pub use counters::Counter;
 pub use cq::{CqHandle, CqInit, Notify};
 pub use device::Device;
 pub use event::{EventHandle, Events, PortEvent};
+pub use fast_registration::{FastRegistration, Register};
 pub use identity::Identity;
 pub use iwarp::{Attempt, Connection, ConnectionParameters, IwarpCm, Listener};
 pub use mad::{Gid, GlobalRoute, Grh, Guid, Lid, Mad, Pkey, PortNumber, Qkey, Qpn};

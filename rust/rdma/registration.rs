@@ -7,6 +7,7 @@ use crate::{
     bindings,
     device::{Device, State},
     event::{Claim, EventHandle, Events},
+    fast_registration::{self, FastRegistration},
     identity::{Identity, Namespace, Place},
     inventory::Inventory,
     iwarp::QpTable,
@@ -64,6 +65,8 @@ pub struct Builder<T> {
     multicast: Option<Install>,
     shared_receive_queues: Option<Install>,
     user_verbs: Option<Install>,
+    fast_registration: Option<Install>,
+    max_fast_pages: u32,
     agents: bool,
 }
 
@@ -87,6 +90,8 @@ impl<T: Provider> Builder<T> {
             multicast: None,
             shared_receive_queues: None,
             user_verbs: None,
+            fast_registration: None,
+            max_fast_pages: 0,
             agents: false,
         }
     }
@@ -181,6 +186,16 @@ impl<T: Provider> Builder<T> {
         self
     }
 
+    /// Offers fast registration, and says so in the device's capabilities.
+    pub fn fast_registration(mut self) -> Self
+    where
+        T: FastRegistration,
+    {
+        self.fast_registration = Some(fast_registration::install::<T>);
+        self.max_fast_pages = T::MAX_PAGES;
+        self
+    }
+
     /// Offers the device to processes.
     pub fn user_verbs(mut self) -> Self
     where
@@ -206,6 +221,7 @@ impl<T: Provider> Builder<T> {
         let state = try_pin_init!(State {
             ports,
             connectable,
+            max_fast_pages: self.max_fast_pages,
             sysfs: sysfs::Tables::new::<T>()?,
             agents <- Agents::new(self.agents),
             description_lock <- new_mutex!(()),
@@ -324,7 +340,8 @@ impl<T: Provider> Builder<T> {
             let verbs = self
                 .multicast
                 .or(self.shared_receive_queues)
-                .or(self.user_verbs);
+                .or(self.user_verbs)
+                .or(self.fast_registration);
             if count > 1 {
                 return refuse(fmt!("port 0 (switch) must be the only port"));
             }
@@ -358,6 +375,7 @@ impl<T: Provider> Builder<T> {
             self.multicast,
             self.shared_receive_queues,
             self.user_verbs,
+            self.fast_registration,
         ];
         for install in Iterator::chain(of_ports, of_device).flatten() {
             install(&mut ops);

@@ -7,7 +7,7 @@ use crate::{
     object::Ah,
     qp::QpType,
     request_ids::{Posted, QueueKey, RequestIds},
-    Qkey, Qpn, Verbs,
+    Qkey, Qpn, Register, Verbs,
 };
 use core::{marker::PhantomData, slice};
 use kernel::prelude::*;
@@ -30,6 +30,12 @@ c_enum! {
         CompareSwap = IB_WR_ATOMIC_CMP_AND_SWP,
         /// Atomic fetch and add.
         FetchAdd = IB_WR_ATOMIC_FETCH_AND_ADD,
+        /// Send that asks the receiver to invalidate one of its keys.
+        SendWithInvalidate = IB_WR_SEND_WITH_INV,
+        /// Invalidation of a local key.
+        LocalInvalidate = IB_WR_LOCAL_INV,
+        /// Fast registration.
+        Register = IB_WR_REG_MR,
     }
 }
 
@@ -398,6 +404,20 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
                 swap: request.swap,
             }
         })
+    }
+
+    /// Returns what a fast registration asks for, unless the region's pages do not cover that.
+    pub fn registration(&self) -> Option<Register<'a, T>> {
+        let present = self.opcode()? == Opcode::Register && !self.datagram;
+        // SAFETY: By the invariants, and the opcode.
+        present.then(|| unsafe { Register::load(&*self.raw.cast()) })?
+    }
+
+    /// Returns the key that a local invalidation names.
+    pub fn invalidated_key(&self) -> Option<u32> {
+        // SAFETY: With this opcode the consumer has set this member.
+        (self.opcode()? == Opcode::LocalInvalidate)
+            .then(|| unsafe { self.common().ex.invalidate_rkey })
     }
 
     /// Returns the destination of a send on a datagram QP, be it an ordinary or a special one.

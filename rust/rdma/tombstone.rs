@@ -76,6 +76,8 @@ pub(crate) fn end_verbs(device: &Device) {
             create_ah,
             query_ah,
             get_dma_mr,
+            alloc_mr,
+            map_mr_sg,
             reg_user_mr,
             iw_create_listen,
             iw_connect,

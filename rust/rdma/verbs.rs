@@ -8,6 +8,7 @@ use crate::{
     calls::Call,
     completion::Completions,
     cq::{self, CqInit, Notify},
+    fast_registration,
     memory::{self, AccessFlags, Keys},
     object::{self, Ah, Cq, Pd, Qp, Release},
     qp::{self, QpCreated, QpInit},
@@ -151,6 +152,8 @@ unsafe extern "C" fn create_pd<T: Verbs>(
     from_result(|| {
         // SAFETY: The PD and the request are for a device of `T`.
         let (provider, user) = unsafe { (Call::<T>::enter(pd)?, User::from_raw(udata)?) };
+        // SAFETY: The core is creating the PD.
+        unsafe { fast_registration::admit_client(pd) }?;
         let writable = Arc::new(Atomic::new(false), GFP_KERNEL)?;
         let data = provider.create_pd(user)?;
         // SAFETY: The core allocated `size_ib_pd` bytes, has not yet shown them to anyone, and

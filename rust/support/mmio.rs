@@ -84,6 +84,14 @@ impl<const SIZE: usize> Mmio<SIZE> {
         Ok(())
     }
 
+    /// Writes the byte at any `offset`.
+    pub fn try_write8(&self, offset: usize, value: u8) -> Result {
+        let register = self.try_register::<u8>(offset)?;
+        // SAFETY: `try_register` checks the bounds.
+        unsafe { bindings::writeb(value, register.cast()) };
+        Ok(())
+    }
+
     /// Writes `values` side by side to those `bytes` of the device's memory, until either runs out.
     #[inline]
     pub fn write_all_be64(

@@ -90,14 +90,21 @@ void support_init_delayed_work_timer(struct delayed_work *work)
 	timer_setup(&work->timer, delayed_work_timer_fn, TIMER_IRQSAFE);
 }
 
-bool support_queue_delayed_work(struct delayed_work *work, unsigned long delay)
+bool support_queue_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
+				unsigned long delay)
 {
-	return queue_delayed_work(system_dfl_long_wq, work, delay);
+	return queue_delayed_work(queue ?: system_dfl_long_wq, work, delay);
 }
 
-bool support_mod_delayed_work(struct delayed_work *work, unsigned long delay)
+bool support_mod_delayed_work(struct workqueue_struct *queue, struct delayed_work *work,
+				unsigned long delay)
 {
-	return mod_delayed_work(system_dfl_long_wq, work, delay);
+	return mod_delayed_work(queue ?: system_dfl_long_wq, work, delay);
+}
+
+struct workqueue_struct *support_alloc_reclaim_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND | WQ_MEM_RECLAIM, 1, name);
 }
 
 void support_local_bh_disable(void)

@@ -3,7 +3,10 @@
 //! Deferred and periodic work that can be stopped, which the kernel crate's cannot.
 
 use crate::{bindings, jiffies};
-use core::cell::UnsafeCell;
+use core::{
+    cell::UnsafeCell,
+    ptr::{self, NonNull},
+};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -12,11 +15,15 @@ use kernel::{
     types::Opaque,
 };
 
-/// Creates a [`Work`] initialiser with lock classes of its own.
+/// Creates a [`Work`] initialiser with lock classes of its own, and optionally a [`ReclaimQueue`].
 #[macro_export]
 macro_rules! new_work {
     ($name:literal) => {
+        $crate::new_work!($name, None)
+    };
+    ($name:literal, $queue:expr) => {
         $crate::work::Work::new(
+            $queue,
             ::kernel::c_str!($name),
             ::kernel::static_lock_class!(),
             ::kernel::static_lock_class!(),
@@ -46,6 +53,29 @@ pub fn on_worker<R: Send + Unpin + 'static>(
     result.ok_or(EIO)?
 }
 
+/// A workqueue with a rescuer (`WQ_MEM_RECLAIM`), for work that writeback waits for.
+///
+/// # Invariants
+///
+/// This value owns the workqueue.
+pub struct ReclaimQueue(NonNull<bindings::workqueue_struct>);
+
+impl ReclaimQueue {
+    /// Creates the queue. Its work must not allocate memory.
+    pub fn new(name: &CStr) -> Result<Self> {
+        // SAFETY: The queue keeps a copy of `name`.
+        let raw = unsafe { bindings::support_alloc_reclaim_workqueue(name.as_char_ptr()) };
+        NonNull::new(raw).map(Self).ok_or(ENOMEM)
+    }
+}
+
+impl Drop for ReclaimQueue {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant. The one `Work` that can use it has been stopped.
+        unsafe { bindings::destroy_workqueue(self.0.as_ptr()) };
+    }
+}
+
 type Action = KBox<dyn FnMut() + Send>;
 
 /// An action that runs in a kernel thread on request, never twice at once.
@@ -67,6 +97,7 @@ pub struct Work {
     action: UnsafeCell<Option<Action>>,
     #[pin]
     started: Mutex<bool>,
+    queue: Option<ReclaimQueue>,
 }
 
 static_assert!(core::mem::offset_of!(bindings::delayed_work, work) == 0);
@@ -80,6 +111,7 @@ unsafe impl Sync for Work {}
 impl Work {
     /// Use [`new_work!`], which supplies the lock classes.
     pub fn new(
+        queue: Option<ReclaimQueue>,
         name: &'static CStr,
         work_class: Pin<&'static LockClassKey>,
         lock_class: Pin<&'static LockClassKey>,
@@ -95,6 +127,7 @@ impl Work {
             }),
             action: UnsafeCell::new(None),
             started <- Mutex::new(false, name, lock_class),
+            queue,
         })
     }
 
@@ -109,6 +142,13 @@ impl Work {
         if let Some(action) = unsafe { &mut *this.action.get() } {
             action();
         }
+    }
+
+    /// The work's own queue. The shims take null for the system's.
+    fn raw_queue(&self) -> *mut bindings::workqueue_struct {
+        self.queue
+            .as_ref()
+            .map_or(ptr::null_mut(), |it| it.0.as_ptr())
     }
 
     /// Sets the action and starts to accept requests, or fails with [`EBUSY`] if already started.
@@ -147,13 +187,15 @@ impl Work {
     /// Asks for a run at once, bringing a delayed request forward. Works in any context.
     pub fn queue(&self) {
         // SAFETY: `raw` is initialised, and the destructor withdraws the request.
-        unsafe { bindings::support_mod_delayed_work(self.raw.get(), 0) };
+        unsafe { bindings::support_mod_delayed_work(self.raw_queue(), self.raw.get(), 0) };
     }
 
     /// Asks for a run after `delay`, unless a request is waiting. Works in any context.
     pub fn queue_after(&self, delay: Delta) {
         // SAFETY: `raw` is initialised, and the destructor withdraws the request.
-        unsafe { bindings::support_queue_delayed_work(self.raw.get(), jiffies(delay)) };
+        unsafe {
+            bindings::support_queue_delayed_work(self.raw_queue(), self.raw.get(), jiffies(delay))
+        };
     }
 
     /// Runs a waiting request now, and sleeps until the action has returned.

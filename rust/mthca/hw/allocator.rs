@@ -70,6 +70,18 @@ impl<S: DerefMut<Target = [u64]>> NumberAllocator<S> {
         })
     }
 
+    /// Takes an even index and the one after it, and returns the number of the first.
+    pub(crate) fn take_pair(&mut self) -> Option<u32> {
+        const EVEN: u64 = u64::MAX / 3;
+        let pairs = |used: u64| !used & (!used >> 1) & EVEN;
+        let mut words = (0..).zip(self.used.iter_mut()).skip(self.hint);
+        let (position, word) = words.find(|(_, word)| pairs(**word) != 0)?;
+        let bit = pairs(*word).trailing_zeros();
+        let index = Some(position * BITS + bit).filter(|index| index + 1 < self.count)?;
+        *word |= 0b11 << bit;
+        Some(index | self.generation)
+    }
+
     pub(crate) fn release(&mut self, number: u32) {
         let (word, bit) = position(number & self.count.wrapping_sub(1));
         if let Some(used) = self.used.get_mut(word) {

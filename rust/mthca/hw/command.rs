@@ -42,6 +42,7 @@ mad::opcodes! {
     MgidHash = 0x027 "MGID_HASH",
     ResizeCq = 0x02c "RESIZE_CQ",
     Init2Init = 0x02d "INIT2INIT_QPEE",
+    SyncTpt = 0x02f "SYNC_TPT",
     Nop = 0x031 "NOP",
     Sw2HwSrq = 0x035 "SW2HW_SRQ",
     Hw2SwSrq = 0x036 "HW2SW_SRQ",

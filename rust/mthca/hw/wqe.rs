@@ -46,6 +46,7 @@ pub(crate) mod flag {
 
 /// The operations of a send queue.
 pub(crate) mod opcode {
+    pub(crate) const NOP: u32 = 0x00;
     pub(crate) const WRITE: u32 = 0x08;
     pub(crate) const WRITE_WITH_IMMEDIATE: u32 = 0x09;
     pub(crate) const SEND: u32 = 0x0a;

@@ -280,6 +280,14 @@ impl<F: Family> Number<F> {
         Self::backed(hca, kind, value)
     }
 
+    /// An even MPT number, and the one after it.
+    pub(super) fn mpt_pair(hca: &Arc<Hca<F>>) -> Result<[Self; 2]> {
+        let even = hca.allocators.lock().numbers[ObjectType::Mpt as usize].take_pair();
+        let even = even.ok_or_else(|| hca.exhausted(Some(Table::Mpt)))?;
+        let [even, odd] = [even, even + 1].map(|it| Self::backed(hca, ObjectType::Mpt, it));
+        Ok([even?, odd?])
+    }
+
     /// The number of QP0 or QP1 of `port`, unless that QP exists.
     pub(super) fn special(hca: &Arc<Hca<F>>, general_services: bool, port: u8) -> Result<Self> {
         let value = hca.profile.special_qp(general_services, port);

@@ -14,6 +14,7 @@ use crate::{
     transport::{command::Output, family::Family},
 };
 use kernel::{prelude::*, sync::Arc};
+use rdma::{Access, AccessFlags};
 use support::dma::{Buffer, Chunks};
 
 /// Addresses that the card may access under a key.
@@ -21,22 +22,42 @@ pub(crate) struct Mr<F: Family> {
     number: Number<F>,
     /// The first MTT segment, and log2 of their number.
     segments: Option<(u32, u8)>,
-    /// Whether the card knows the MR.
-    live: bool,
+    /// Whether HW2SW_MPT must take the entry back.
+    pub(super) live: bool,
 }
 
 impl<F: Family> Mr<F> {
-    fn unknown(hca: &Arc<Hca<F>>) -> Result<Self> {
-        Ok(Self {
-            number: Number::new(hca, ObjectType::Mpt)?,
+    /// An MPT entry that the card does not know yet.
+    pub(super) fn new(number: Number<F>) -> Self {
+        Self {
+            number,
             segments: None,
             live: false,
-        })
+        }
+    }
+
+    /// Gives the MR room for `pages` in the MTT, and returns the first segment.
+    pub(super) fn reserve_mtt(&mut self, pages: usize) -> Result<u32> {
+        let hca = &self.number.hca;
+        let bytes = pages
+            .checked_mul(MTT_BYTES as usize)
+            .and_then(usize::checked_next_power_of_two)
+            .ok_or(ENOMEM)?;
+        let log_segment = hca.profile[Table::Mtt].entry.trailing_zeros();
+        let order = bytes.trailing_zeros().saturating_sub(log_segment);
+        let first = hca.alloc_mtt(order)?;
+        self.segments = Some((first, order as u8));
+        Ok(first)
     }
 
     /// An MR whose addresses are bus addresses.
     pub(crate) fn physical(hca: &Arc<Hca<F>>, pd: u32, rights: MptAccess) -> Result<Self> {
-        Self::unknown(hca)?.publish(pd, rights, MptRange::EVERYTHING, None)
+        Self::new(Number::new(hca, ObjectType::Mpt)?).publish(
+            pd,
+            rights,
+            MptRange::EVERYTHING,
+            None,
+        )
     }
 
     /// An MR that leads to `pages`, which the caller keeps for as long as the MR lives.
@@ -51,16 +72,11 @@ impl<F: Family> Mr<F> {
             return Err(EINVAL);
         }
         let table = &hca.profile[Table::Mtt];
-        let bytes = pages.len().checked_mul(MTT_BYTES as usize).ok_or(ENOMEM)?;
-        let log_bytes = bytes
-            .checked_next_power_of_two()
-            .ok_or(ENOMEM)?
-            .trailing_zeros();
-        let order = log_bytes.saturating_sub(table.entry.trailing_zeros());
-
-        let mut mr = Self::unknown(hca)?;
-        let first = hca.alloc_mtt(order)?;
-        mr.segments = Some((first, order as u8));
+        let mut mr = Self::new(Number::new(hca, ObjectType::Mpt)?);
+        let (first, bytes) = (
+            mr.reserve_mtt(pages.len())?,
+            pages.len() * MTT_BYTES as usize,
+        );
         let start = first as usize * table.entry as usize;
         hca.family.write_mtt(start..start + bytes, pages)?;
         mr.publish(pd, rights, span, Some(table.address(first)))
@@ -89,7 +105,8 @@ impl<F: Family> Mr<F> {
         Self::translated(hca, pd, rights, span, pages)
     }
 
-    fn publish(
+    /// Hands the entry to the card.
+    pub(super) fn publish(
         mut self,
         pd: u32,
         rights: MptAccess,
@@ -105,7 +122,7 @@ impl<F: Family> Mr<F> {
         Ok(self)
     }
 
-    fn index(&self) -> u32 {
+    pub(super) fn index(&self) -> u32 {
         self.number.hca.index(Table::Mpt, self.number.get())
     }
 
@@ -136,5 +153,14 @@ impl<F: Family> Drop for Mr<F> {
         if let Some((first, order)) = self.segments {
             hca.free_mtt(first, order.into());
         }
+    }
+}
+
+pub(crate) fn rights(access: AccessFlags) -> MptAccess {
+    MptAccess {
+        local_write: access.contains(Access::LocalWrite),
+        remote_read: access.contains(Access::RemoteRead),
+        remote_write: access.contains(Access::RemoteWrite),
+        atomic: access.contains(Access::RemoteAtomic),
     }
 }

@@ -3,16 +3,20 @@
 //! Queue pairs (QPs).
 
 mod attributes;
+mod backlog;
 mod config;
 mod in_kernel;
+mod mlx;
 mod recv;
 mod send;
+mod sq;
 
 pub(crate) use config::QpParams;
 
 use self::{attributes::Shadow, config::QpConfig, in_kernel::KernelQp};
 use super::{
     ah::{Ah, Paths},
+    fast_mr::AnyMr,
     hca::{Hca, Number, ObjectType},
     port::Link,
     table::ObjectTable,
@@ -152,6 +156,11 @@ impl<F: Family> Qp<F> {
         let (from, to) = change.transition(attributes::to_verbs(shadow.state))?;
         let (from, to) = (attributes::from_verbs(from), attributes::from_verbs(to));
         let opcode = from.transition(to).ok_or(EINVAL)?;
+        // No WQE that is held back may reach the card between its reset and ours.
+        let fast_mrs = self.kernel_qp.as_ref().and_then(|it| it.fast_mrs.as_ref());
+        let _paused = fast_mrs
+            .filter(|_| to == State::Reset)
+            .map(|it| it.queues());
         let mut cmd = card.command_slot()?;
         let mut mailbox = cmd.staging();
         mailbox.0.fill(0);
@@ -245,10 +254,10 @@ impl<F: Family> Qp<F> {
         requests: &mut SendRequests<'_, T>,
     ) -> Result
     where
-        T: Verbs<Ah = Ah<F>>,
+        T: Verbs<Ah = Ah<F>, Mr = AnyMr<F>>,
     {
         let sq = &self.kernel_qp.as_ref().ok_or(EOPNOTSUPP)?.sq;
-        // SAFETY: Posting creates and drops no other guard.
+        // SAFETY: Each guard that is created under this one is dropped in its own scope.
         unsafe { lock_irqsave(sq) }.post(&self.number, device, requests)
     }
 
@@ -263,6 +272,9 @@ impl<F: Family> Drop for Qp<F> {
     fn drop(&mut self) {
         let (hca, qpn) = (&self.number.hca, self.number());
         let _handle = hca.listeners.lock().qps.remove(qpn);
+        if let Some(kernel_qp) = &self.kernel_qp {
+            kernel_qp.stop_releasing(qpn);
+        }
         if self.control.shadow.lock().state != State::Reset {
             hca.card.reclaim(
                 Opcode::ToReset.on(qpn).op_modifier(RESET_WITH_COPY),

@@ -49,7 +49,14 @@ impl<T> ObjectTable<T> {
         }
     }
 
-    /// Adds `object` to the directory that `select` finds under `lock`. May sleep.
+    /// The object whose number is exactly `number`.
+    pub(super) fn get_mut(&mut self, number: u32) -> Option<&mut T> {
+        let (leaf, entry) = self.position(number);
+        let (known, object) = self.leaves.get_mut(leaf)?.as_mut()?.entries[entry].as_mut()?;
+        (*known == number).then_some(object)
+    }
+
+    /// Adds `object` to the table that `select` finds under `lock`. May sleep.
     pub(super) fn insert<L>(
         lock: &IrqLock<L>,
         select: impl Fn(&mut L) -> &mut Self,

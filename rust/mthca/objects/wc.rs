@@ -22,6 +22,7 @@ pub(super) fn describe_send(completion: Completion<'_>, cqe: Cqe<'_>, code: u32)
 fn describe_other_send(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
     const ATOMIC_BYTES: u32 = 8;
     match code {
+        opcode::NOP => completion.done_locally(),
         opcode::READ => completion.sent(CompletionOpcode::Read, cqe.get(BYTE_COUNT)),
         opcode::SEND_WITH_IMMEDIATE => completion.sent_with_immediate(CompletionOpcode::Send),
         opcode::WRITE_WITH_IMMEDIATE => completion.sent_with_immediate(CompletionOpcode::Write),

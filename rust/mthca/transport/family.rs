@@ -14,6 +14,7 @@ use super::{
     card::Card,
     db_record::DbType,
     ring::{Ring, Segment, Wqe},
+    window::TableWindow,
 };
 use crate::hw::{
     av::Av,
@@ -34,7 +35,7 @@ const CQ_DOORBELL: usize = 0x20;
 const EQ_DOORBELL: usize = 0x28;
 
 /// Marks an MTT entry as valid.
-const PRESENT: u64 = 1;
+pub(crate) const PRESENT: u64 = 1;
 
 /// Entries of a table that are in use.
 pub(crate) type IcmRange = (Table, Range<u32>);
@@ -110,6 +111,12 @@ pub(crate) trait Family: DataPath + Send + Sync + Sized + 'static {
 
     /// Stores the addresses of `pages` in those `bytes` of the MTT.
     fn write_mtt(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result;
+
+    /// Whether [`Self::window`] works: `fast_registration` is set, and the tables are not hidden.
+    fn has_windows(&self) -> bool;
+
+    /// The MPT or the MTT from byte `offset` on, whose entry is in use.
+    fn window(&self, table: Table, offset: usize) -> Result<TableWindow>;
 
     /// Makes the doorbell record that the kernel's queue `number` needs for `db_type`.
     fn record(&self, db_type: DbType, number: u32) -> Result<Self::DbRecord>;

@@ -10,12 +10,14 @@ use super::{
     command::{Input, Output, Undo, MAILBOX},
     family::IcmRange,
     filled,
+    window::TableWindow,
 };
 use crate::hw::{
     command::Opcode,
     firmware::ICM_PAGE,
     profile::{Extent, Profile, Table, MTT_BYTES},
 };
+use crate::params;
 use core::ops::Range;
 use kernel::{
     new_mutex,
@@ -150,18 +152,17 @@ struct Chunk {
     /// Memory that only the card touches.
     private: KVec<Pages>,
     /// Memory that the driver writes too.
-    shared: Option<Chunks>,
+    shared: Option<Arc<Chunks>>,
     users: u32,
 }
 
 impl Chunk {
     fn new(card: &Card, table: Table, bytes: usize) -> Result<KBox<Self>> {
-        let (private, shared) = if table == Table::Mtt {
+        let fast_mpt = table == Table::Mpt && params::FAST_REGISTRATION.get() != 0;
+        let (private, shared) = if table == Table::Mtt || fast_mpt {
             let whole = Chunks::new(card.device(), bytes, bytes);
-            (
-                KVec::new(),
-                Some(whole.or_else(|_| Chunks::new(card.device(), bytes, PAGE_SIZE))?),
-            )
+            let memory = whole.or_else(|_| Chunks::new(card.device(), bytes, PAGE_SIZE))?;
+            (KVec::new(), Some(Arc::new(memory, GFP_KERNEL)?))
         } else {
             (allocate(card, bytes)?, None)
         };
@@ -180,7 +181,7 @@ impl Chunk {
             .private
             .iter()
             .map(|pages| (pages.dma_address(), pages.size()));
-        let shared = self.shared.iter().flat_map(Chunks::chunks);
+        let shared = self.shared.iter().flat_map(|it| it.chunks());
         let shared = shared.map(|buffer| (buffer.dma_address(), buffer.window().size()));
         Iterator::chain(private, shared).map(move |(address, bytes)| {
             let mapping = Mapping {
@@ -334,6 +335,17 @@ impl Icm {
                 _ => icm_table.shrink(&self.card, icm_table.span(entries)),
             }
         }
+    }
+
+    /// The shared chunk that holds byte `offset` of `table`, from that byte on.
+    pub(super) fn window(&self, table: Table, offset: usize) -> Result<TableWindow> {
+        let tables = self.tables.lock();
+        let chunk = tables[table as usize].chunks.get(offset >> LOG_CHUNK);
+        let memory = chunk.and_then(|chunk| chunk.as_ref()?.shared.clone());
+        Ok(TableWindow::Host(
+            memory.ok_or(EINVAL)?,
+            offset % (1 << LOG_CHUNK),
+        ))
     }
 
     /// Writes `entries` to those `bytes` of the MTT, until either runs out.

@@ -2,12 +2,13 @@
 
 //! The verbs that the kernel and processes share.
 
-use super::{abi, user::rights, Device};
+use super::{abi, Device};
 use crate::{
     objects::{
         ah::Ah,
         cq::{Cq, UserCq},
-        mr::Mr,
+        fast_mr::{AnyMr, FastMr, MAX_PAGES},
+        mr::{rights, Mr},
         pd::Pd,
         qp::{Qp, QpParams, UserQp},
         srq::{Srq, UserSrq},
@@ -17,8 +18,8 @@ use crate::{
 };
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
 use rdma::{
-    AccessFlags, AddressVector, Completions, CqInit, Gid, Keys, Lid, Multicast, Notify,
-    QpAttributes, QpCreated, QpInit, QpModify, QpType, Qpn, ReceiveRequests, SendRequests,
+    AccessFlags, AddressVector, Completions, CqInit, FastRegistration, Gid, Keys, Lid, Multicast,
+    Notify, QpAttributes, QpCreated, QpInit, QpModify, QpType, Qpn, ReceiveRequests, SendRequests,
     SharedReceiveQueues, SrqAttributes, SrqInit, SrqModify, User, Verbs,
 };
 
@@ -32,7 +33,7 @@ impl<F: Family> Verbs for Device<F> {
     type Cq = Cq<F>;
     type Qp = Qp<F>;
     type Ah = Ah<F>;
-    type Mr = Mr<F>;
+    type Mr = AnyMr<F>;
     type Srq = Srq<F>;
     type Context = Arc<Ucontext<F>>;
 
@@ -101,6 +102,10 @@ impl<F: Family> Verbs for Device<F> {
                 },
             })
         });
+        let syncer = self
+            .syncer
+            .as_ref()
+            .filter(|_| init.kind == QpType::Rc && user.is_none());
         let params = QpParams::<F> {
             kind: init.kind,
             port: init.port,
@@ -108,6 +113,7 @@ impl<F: Family> Verbs for Device<F> {
             send_cq: init.send_cq,
             recv_cq: init.receive_cq,
             srq: init.srq.map(|srq| &**srq),
+            fast_mrs: syncer.map(|it| &it.0),
             capacity: init.capacity,
             signal_all: init.signal_all,
             handle: init.handle,
@@ -146,20 +152,40 @@ impl<F: Family> Verbs for Device<F> {
         ah.query(&self.paths())
     }
 
-    fn create_dma_mr(&self, pd: &rdma::Pd<Self>, access: AccessFlags) -> Result<(Mr<F>, Keys)> {
+    fn create_dma_mr(&self, pd: &rdma::Pd<Self>, access: AccessFlags) -> Result<(AnyMr<F>, Keys)> {
         Mr::physical(&self.hca, pd.number(), rights(access)).map(with_keys)
     }
 }
 
-pub(super) fn with_keys<F: Family>(mr: Mr<F>) -> (Mr<F>, Keys) {
-    let key = mr.key();
-    (
-        mr,
-        Keys {
-            local: key,
-            remote: key,
-        },
-    )
+/// The card has one key for both uses.
+fn keys(key: u32) -> Keys {
+    Keys {
+        local: key,
+        remote: key,
+    }
+}
+
+pub(super) fn with_keys<F: Family>(mr: Mr<F>) -> (AnyMr<F>, Keys) {
+    let keys = keys(mr.key());
+    (AnyMr::Fixed { _mr: mr }, keys)
+}
+
+impl<F: Family> FastRegistration for Device<F> {
+    const MAX_PAGES: u32 = MAX_PAGES;
+
+    fn create_fast_mr(&self, pd: &rdma::Pd<Self>, pages: u32) -> Result<(AnyMr<F>, Keys)> {
+        let all = &self.syncer.as_ref().ok_or(EOPNOTSUPP)?.0;
+        let mr = FastMr::new(all, pd.number(), pages as usize)?;
+        let keys = keys(mr.key());
+        Ok((AnyMr::Fast(mr), keys))
+    }
+
+    fn next_keys(&self, mr: &AnyMr<F>) -> Option<Keys> {
+        match mr {
+            AnyMr::Fast(mr) => mr.next_key().map(keys),
+            AnyMr::Fixed { .. } => None,
+        }
+    }
 }
 
 impl<F: Family> SharedReceiveQueues for Device<F> {

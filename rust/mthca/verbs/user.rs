@@ -4,31 +4,21 @@
 
 use super::{abi, queues::with_keys, Device};
 use crate::{
-    hw::{
-        mpt::{MptAccess, MptRange},
-        profile::Table,
+    hw::{mpt::MptRange, profile::Table},
+    objects::{
+        fast_mr::AnyMr,
+        mr::{rights, Mr},
+        ucontext::Ucontext,
     },
-    objects::{mr::Mr, ucontext::Ucontext},
     params,
     transport::{card::UAR_BAR, family::Family},
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sizes::SZ_2M, sync::Arc};
-use rdma::{
-    Access, AccessFlags, DriverId, Keys, User, UserData, UserMapping, UserMemory, UserVerbs,
-};
+use rdma::{DriverId, Keys, User, UserData, UserMapping, UserMemory, UserVerbs};
 
 /// The least page above the CPU's that is offered to the card. With smaller ones the MTT entries
 /// of ordinary memory would depend on the luck of the page allocator, and save next to nothing.
 const LARGE_PAGE: u64 = SZ_2M as u64;
-
-pub(super) fn rights(access: AccessFlags) -> MptAccess {
-    MptAccess {
-        local_write: access.contains(Access::LocalWrite),
-        remote_read: access.contains(Access::RemoteRead),
-        remote_write: access.contains(Access::RemoteWrite),
-        atomic: access.contains(Access::RemoteAtomic),
-    }
-}
 
 /// The sum of the page sizes in which `length` bytes may be described.
 fn page_sizes(length: u64) -> u64 {
@@ -67,7 +57,7 @@ impl<F: Family> UserVerbs for Device<F> {
         pd: &rdma::Pd<Self>,
         memory: &mut UserMemory,
         user: User<'_, Self>,
-    ) -> Result<(Mr<F>, Keys)> {
+    ) -> Result<(AnyMr<F>, Keys)> {
         // Old libraries send nothing. No field matters, but an unknown extension is refused.
         if user.data.input_len() > size_of::<abi::RegisterRegion>() {
             user.data.read::<abi::RegisterRegion>()?;

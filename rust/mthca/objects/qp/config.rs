@@ -8,10 +8,10 @@ use crate::{
         qp::Service,
         wq::{QpCap, QpLayout},
     },
-    objects::{cq::Cq, hca::Hca, pd::Pd, srq::Srq},
+    objects::{cq::Cq, fast_mr::FastMrs, hca::Hca, pd::Pd, srq::Srq},
     transport::family::Family,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use rdma::{PortNumber, QpCapacity, QpHandle, QpType};
 
 /// What a new QP is to be like.
@@ -23,6 +23,8 @@ pub(crate) struct QpParams<'a, F: Family> {
     pub(crate) send_cq: &'a Cq<F>,
     pub(crate) recv_cq: &'a Cq<F>,
     pub(crate) srq: Option<&'a Srq<F>>,
+    /// For a reliable QP of a card with fast registration.
+    pub(crate) fast_mrs: Option<&'a Arc<FastMrs<F>>>,
     pub(crate) capacity: QpCapacity,
     pub(crate) signal_all: bool,
     pub(crate) handle: QpHandle,

@@ -5,14 +5,18 @@
 //! The MAD layer creates QPs deep in the stack of probe, so each step has a frame of its own.
 
 use super::{
+    backlog::Backlog,
     config::{QpConfig, QpParams},
+    mlx::Headers,
     recv::RecvQueue,
-    send::{Headers, SendQueue, SendRing, Transport},
+    send::SendRing,
+    sq::{SendQueue, Transport},
 };
 use crate::{
     hw::{qp::Service, wq::WqLayout},
     objects::{
-        hca::{Hca, Number},
+        fast_mr::FastMrs,
+        hca::Number,
         kernel_cq::KernelCq,
         mr::Mr,
         poll::{Member, RecvSource, WorkQueue},
@@ -39,6 +43,8 @@ pub(super) struct KernelQp<F: Family> {
     recv_cq: Arc<KernelCq<F>>,
     pub(super) sq: Arc<IrqLock<SendQueue<F>>>,
     pub(super) rq: Pin<KBox<IrqLock<RecvQueue<F>>>>,
+    /// Set if the send queue may hold WQEs back.
+    pub(super) fast_mrs: Option<Arc<FastMrs<F>>>,
 }
 
 fn ring(memory: &Arc<Chunks>, mut layout: WqLayout) -> Ring {
@@ -54,15 +60,30 @@ fn ring(memory: &Arc<Chunks>, mut layout: WqLayout) -> Ring {
 
 #[inline(never)]
 fn transport<F: Family>(
-    hca: &Hca<F>,
+    number: &Number<F>,
     params: &QpParams<'_, F>,
     config: &QpConfig,
-) -> Result<Transport> {
+) -> Result<Transport<F>> {
+    if let Some(mrs) = params.fast_mrs {
+        let backlog = Backlog::new(
+            mrs,
+            params.pd.number(),
+            number.get(),
+            config.layout.send.entries,
+        )?;
+        return Ok(Transport::Held(KBox::new(backlog, GFP_KERNEL)?));
+    }
     Ok(match (config.service, config.port) {
         (Service::Mlx, Some(port)) => {
             params.pd.for_management.store(true, Relaxed);
             let entries = config.layout.send.entries;
-            let headers = Headers::new(hca, params.kind, port, entries, params.pd.bus_key()?)?;
+            let headers = Headers::new(
+                &number.hca,
+                params.kind,
+                port,
+                entries,
+                params.pd.bus_key()?,
+            )?;
             Transport::Mlx(KBox::new(headers, GFP_KERNEL)?)
         }
         (Service::Ud, _) => Transport::Datagram,
@@ -77,7 +98,7 @@ fn send_queue<F: Family>(
     params: &QpParams<'_, F>,
     ring: Ring,
     record: F::DbRecord,
-    transport: Transport,
+    transport: Transport<F>,
 ) -> Result<(Arc<IrqLock<SendQueue<F>>>, WorkQueue)> {
     // SAFETY: The tail retires requests in order, for the card's CQEs or once the card has been
     // stopped. Only then is a slot used again, and `rewind` empties them all at a move to Reset.
@@ -163,7 +184,12 @@ impl<F: Family> KernelQp<F> {
         let send_record = hca.family.record(DbType::Send, qpn)?;
         [config.send_record, config.recv_record] =
             [&send_record, &recv_record].map(F::record_index);
-        let (sq, sends) = send_queue(params, send, send_record, transport(hca, params, config)?)?;
+        let (sq, sends) = send_queue(
+            params,
+            send,
+            send_record,
+            transport(number, params, config)?,
+        )?;
         let (rq, receives) = recv_queue(params, recv, recv_record)?;
         let (receiving, sending) = match Arc::ptr_eq(&send_cq, &recv_cq) {
             true => (member(qpn, Some(sends), receives)?, None),
@@ -173,9 +199,12 @@ impl<F: Family> KernelQp<F> {
             ),
         };
 
-        // Nothing fails after this, so the MR never outlives the memory.
+        // After a failure the MR is dropped first, so it never outlives the memory.
         let mr = Mr::for_queue(hca, config.queue_buffer.pd, memory, bytes as usize, false)?;
         config.queue_buffer.lkey = mr.key();
+        if let Some(mrs) = params.fast_mrs {
+            mrs.add_queue(qpn, sq.clone())?;
+        }
         recv_cq.poller.lock().join(receiving);
         if let Some(member) = sending {
             send_cq.poller.lock().join(member);
@@ -186,6 +215,7 @@ impl<F: Family> KernelQp<F> {
             recv_cq,
             sq,
             rq,
+            fast_mrs: params.fast_mrs.cloned(),
         })
     }
 
@@ -227,6 +257,14 @@ impl<F: Family> KernelQp<F> {
         {
             rq.rewind(&mut wq.tail);
         };
+    }
+
+    /// Makes sure that no WQE that is held back reaches the card any more.
+    pub(super) fn stop_releasing(&self, qpn: u32) {
+        if let Some(mrs) = &self.fast_mrs {
+            mrs.queues().remove(&qpn);
+            self.sq.lock().forget_held();
+        }
     }
 
     /// Takes a QP that the card has reset out of its CQs.

@@ -6,15 +6,8 @@
 //! refused halfway leaves the chain as it was.
 
 use crate::{
-    hw::{
-        ud_header::{Datagram, MAX_HEADER, MAX_PAYLOAD, PERMISSIVE_LID},
-        wqe::{flag, opcode, DOORBELL_FENCE, EE_NDS, FLAGS, INLINE, NDA_OP, NEXT_FENCE},
-    },
-    objects::{
-        ah::Ah,
-        hca::{Hca, Number},
-        sge::{write_sge, write_sges},
-    },
+    hw::wqe::{flag, opcode, DOORBELL_FENCE, EE_NDS, FLAGS, NDA_OP, NEXT_FENCE},
+    objects::{ah::Ah, hca::Number, sge::write_sges},
     transport::{
         family::{Batch, Family},
         ring::{Cursor, Wqe, MIN_WQE},
@@ -22,83 +15,39 @@ use crate::{
 };
 use kernel::prelude::*;
 use mad::join;
-use rdma::{
-    Atomic, Opcode, PortNumber, Qkey, QpModify, QpType, Remote, SendFlag, SendRequest,
-    SendRequests, Verbs, WqHead, WqTail,
-};
-use support::{dma::Buffer, inline::dma_wmb};
-
-/// The bytes of a packet's invariant CRC, which the card fills in.
-const ICRC: u32 = 4;
-
-/// What comes between a WQE's control segment and its data.
-pub(super) enum Transport {
-    /// A remote address, for some operations.
-    Connected { reliable: bool },
-    /// A destination.
-    Datagram,
-    /// The packet's header.
-    Mlx(KBox<Headers>),
-}
+use rdma::{Atomic, Opcode, Remote, SendFlag, SendRequest, SendRequests, Verbs, WqHead};
+use support::inline::dma_wmb;
 
 /// A WQE, as the link to it describes it.
 #[derive(Clone, Copy)]
-struct WqeInfo {
-    opcode: u32,
+pub(super) struct WqeInfo {
+    pub(super) opcode: u32,
     /// In segments.
-    size: usize,
+    pub(super) size: usize,
 }
 
-/// The posting end of a send queue.
-pub(super) struct SendQueue<F: Family> {
-    pub(super) ring: SendRing<F>,
-    pub(super) transport: Transport,
-}
-
-impl<F: Family> SendQueue<F> {
-    pub(super) fn rewind(&mut self, tail: &mut WqTail) {
-        self.ring.cursor.rewind();
-        self.ring.head.reset(tail);
-        F::rewind(&self.ring.record);
-    }
-
-    /// Takes on those attributes of a transition that go into packet headers.
-    pub(super) fn adjust(&mut self, change: &QpModify) {
-        if let Transport::Mlx(headers) = &mut self.transport {
-            headers.pkey_index = change.pkey_index.unwrap_or(headers.pkey_index);
-            headers.qkey = change.qkey.unwrap_or(headers.qkey);
-            headers.psn = change.send_psn.unwrap_or(headers.psn);
-        }
-    }
-
-    pub(super) fn post<'a, T>(
-        &mut self,
-        qp: &Number<F>,
-        device: impl FnOnce() -> &'a rdma::Device,
-        requests: &mut SendRequests<'_, T>,
-    ) -> Result
-    where
-        T: Verbs<Ah = Ah<F>>,
-    {
-        let ring = &mut self.ring;
-        match &mut self.transport {
-            &mut Transport::Connected { reliable } => {
-                ring.post(qp, requests, &mut Connected { reliable })
-            }
-            Transport::Datagram => ring.post(qp, requests, &mut Unconnected),
-            Transport::Mlx(headers) => {
-                let mlx = Mlx {
-                    headers,
-                    device: device(),
-                };
-                requests.aside(|requests| mlx.post(ring, qp, requests))
-            }
-        }
+impl WqeInfo {
+    /// Makes `previous` point to `wqe`, which is at `offset`. Returns what a doorbell would say
+    /// about it: where it is, its size and its operation.
+    pub(super) fn link<F: Family>(
+        self,
+        [previous, wqe]: [Wqe<'_>; 2],
+        offset: u32,
+        fenced: bool,
+        first_of_batch: bool,
+    ) -> [u32; 3] {
+        let (size, fenced) = (self.size as u32, u32::from(fenced));
+        let start = F::open_send(wqe, first_of_batch);
+        previous.write(NDA_OP, offset | self.opcode);
+        // A size that is not zero makes the link valid.
+        dma_wmb();
+        previous.write(EE_NDS, start | (fenced * NEXT_FENCE) | size);
+        [offset, size, self.opcode | (fenced * DOORBELL_FENCE)]
     }
 }
 
 /// A way to write a request into the cursor's WQE, apart from its link.
-trait Writer<T: Verbs> {
+pub(super) trait Writer<T: Verbs> {
     fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo>;
 }
 
@@ -110,8 +59,7 @@ pub(super) struct SendRing<F: Family> {
 }
 
 impl<F: Family> SendRing<F> {
-    /// Writes and links the first of `requests`. Returns what a doorbell would say about it: where
-    /// it is, its size and its operation.
+    /// Writes and links the first of `requests`. Returns what [`WqeInfo::link`] does.
     #[inline(always)]
     fn append<T: Verbs>(
         &mut self,
@@ -121,22 +69,20 @@ impl<F: Family> SendRing<F> {
     ) -> Result<[u32; 3]> {
         let request = &requests.peek().ok_or(EINVAL)?;
         let cursor = &mut self.cursor;
-        let WqeInfo { opcode, size } = writer.write(cursor, request)?;
-        let fenced = u32::from(request.flags().contains(SendFlag::Fence));
+        let info = writer.write(cursor, request)?;
+        let fenced = request.flags().contains(SendFlag::Fence);
         self.head.accept(requests, cursor.index())?;
 
-        let offset = cursor.ring().offset(cursor.index());
-        let start = F::open_send(cursor.current(), first_of_batch);
-        let previous = cursor.previous();
-        previous.write(NDA_OP, offset | opcode);
-        // A size that is not zero makes the link valid.
-        dma_wmb();
-        previous.write(EE_NDS, start | (fenced * NEXT_FENCE) | size as u32);
+        let (wqes, offset) = (
+            [cursor.previous(), cursor.current()],
+            cursor.ring().offset(cursor.index()),
+        );
+        let doorbell = info.link::<F>(wqes, offset, fenced, first_of_batch);
         cursor.advance();
-        Ok([offset, size as u32, opcode | (fenced * DOORBELL_FENCE)])
+        Ok(doorbell)
     }
 
-    fn post<T: Verbs>(
+    pub(super) fn post<T: Verbs>(
         &mut self,
         qp: &Number<F>,
         requests: &mut SendRequests<'_, T>,
@@ -174,7 +120,7 @@ impl<F: Family> SendRing<F> {
 }
 
 /// Writes the flags of an ordinary WQE.
-fn write_flags<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>, checksums: bool) {
+pub(super) fn write_flags<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>, checksums: bool) {
     /// The word for each set of the five flags that the verbs have, in the card's byte order.
     const WORDS: [u32; 32] = {
         let (mut words, mut set) = ([0; 32], 0);
@@ -218,8 +164,8 @@ fn write_remote(wqe: Wqe<'_>, remote: Remote) {
     wqe.write(0x18, join(remote.rkey, 0));
 }
 
-struct Connected {
-    reliable: bool,
+pub(super) struct Connected {
+    pub(super) reliable: bool,
 }
 
 impl<T: Verbs> Writer<T> for Connected {
@@ -278,6 +224,10 @@ impl Connected {
                 remote(opcode::WRITE_WITH_IMMEDIATE)
             }
             _ if !self.reliable => Err(EINVAL),
+            // The card has no such packet. NVMe's target asks for one whatever a device can do, and
+            // its host, like those of NFS and iSER, invalidates the key itself after a plain send.
+            Opcode::SendWithInvalidate => Ok((opcode::SEND, 1)),
+            Opcode::Register | Opcode::LocalInvalidate => Err(EINVAL),
             Opcode::Read => remote(opcode::READ),
             Opcode::CompareSwap => atomic(opcode::COMPARE_AND_SWAP, |it| [it.swap, it.compare_add]),
             Opcode::FetchAdd => atomic(opcode::FETCH_AND_ADD, |it| [it.compare_add, 0]),
@@ -286,7 +236,7 @@ impl Connected {
 }
 
 /// The opcode of a datagram, which can only be sent.
-fn datagram_opcode<T: Verbs>(request: &SendRequest<'_, T>) -> Result<u32> {
+pub(super) fn datagram_opcode<T: Verbs>(request: &SendRequest<'_, T>) -> Result<u32> {
     match request.opcode() {
         Some(Opcode::Send) => Ok(opcode::SEND),
         Some(Opcode::SendWithImmediate) => Ok(opcode::SEND_WITH_IMMEDIATE),
@@ -294,7 +244,7 @@ fn datagram_opcode<T: Verbs>(request: &SendRequest<'_, T>) -> Result<u32> {
     }
 }
 
-struct Unconnected;
+pub(super) struct Unconnected;
 
 impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
     #[inline(always)]
@@ -309,124 +259,6 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
         Ok(WqeInfo {
             opcode,
             size: write_sges(cursor, 4, request.segments())?,
-        })
-    }
-}
-
-/// The packet headers of QP0 or QP1: one for each WQE of the send queue.
-pub(super) struct Headers {
-    buffer: Buffer,
-    lkey: u32,
-    port: PortNumber,
-    is_qp0: bool,
-    pkey_index: u16,
-    qkey: Qkey,
-    psn: u32,
-}
-
-impl Headers {
-    pub(super) fn new<F: Family>(
-        hca: &Hca<F>,
-        kind: QpType,
-        port: PortNumber,
-        entries: u32,
-        lkey: u32,
-    ) -> Result<Self> {
-        Ok(Self {
-            buffer: Buffer::new(hca.card.device(), entries.max(1) as usize * MAX_HEADER)?,
-            lkey,
-            port,
-            is_qp0: kind == QpType::Smi,
-            pkey_index: 0,
-            qkey: Qkey(0),
-            psn: 0,
-        })
-    }
-}
-
-struct Mlx<'a> {
-    headers: &'a mut Headers,
-    device: &'a rdma::Device,
-}
-
-impl Mlx<'_> {
-    /// [`SendRing::post`], kept out of the way of the queues that are in a hurry.
-    #[cold]
-    #[inline(never)]
-    fn post<F: Family, T: Verbs<Ah = Ah<F>>>(
-        mut self,
-        ring: &mut SendRing<F>,
-        qp: &Number<F>,
-        requests: &mut SendRequests<'_, T>,
-    ) -> Result {
-        // The MAD layer would wait for the answer to a request even if that was flushed.
-        if qp.hca.card.has_failed() {
-            return Err(EIO);
-        }
-        ring.post(qp, requests, &mut self)
-    }
-}
-
-impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
-    #[inline(never)]
-    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
-        let headers = &mut *self.headers;
-        let (opcode, target) = (datagram_opcode(request)?, request.datagram().ok_or(EINVAL)?);
-        let size = write_sges(cursor, 2, request.segments())?;
-        let payload = request
-            .segments()
-            .iter()
-            .fold(0u32, |sum, data| sum.saturating_add(data.length));
-        if payload > MAX_PAYLOAD {
-            return Err(EINVAL);
-        }
-
-        let path = &target.ah.path;
-        let pkey_index = if headers.is_qp0 {
-            headers.pkey_index
-        } else {
-            target.pkey_index
-        };
-        let (header, length) = Datagram {
-            path,
-
-            source_qp: (!headers.is_qp0).into(),
-            destination_qp: target.qpn.0,
-            pkey: self.device.cached_pkey(headers.port, pkey_index)?.0,
-            qkey: target.qkey.or_own(headers.qkey).0,
-            psn: headers.psn,
-            solicited: request.flags().contains(SendFlag::Solicited),
-            immediate: request.immediate().map(u32::from_be_bytes),
-            payload,
-        }
-        .header();
-        let offset = cursor.index() as usize * MAX_HEADER;
-        headers.buffer.window().write_bytes(offset, &header.0)?;
-        let address = headers.buffer.dma_address() + offset as u64;
-        let header = rdma::Segment {
-            address,
-            length: length as u32,
-            lkey: headers.lkey,
-        };
-        write_sge(cursor.segment(1).ok_or(EINVAL)?, &header);
-        cursor
-            .segment(size)
-            .ok_or(EINVAL)?
-            .write(0, join(INLINE | ICRC, 0));
-
-        let bit = |set: bool, bit| if set { bit } else { 0 };
-        let flags = bit(request.flags().contains(SendFlag::Signaled), flag::SIGNALED)
-            | bit(headers.is_qp0, flag::VL15)
-            | bit(path.dlid == PERMISSIVE_LID, flag::KEEP_SLID)
-            | (u32::from(path.sl) << flag::SL_SHIFT);
-        cursor
-            .current()
-            .write(FLAGS, join(flags, u32::from(path.dlid) << 16));
-
-        headers.psn = headers.psn.wrapping_add(1);
-        Ok(WqeInfo {
-            opcode,
-            size: size + 1,
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::{
         profile::{Extent, EQS, UARC_BYTES},
         wqe::{EE_NDS, INVALID_LKEY, NDA_OP, NEXT_DBD},
     },
+    params,
     transport::{
         card::REGISTER_BAR,
         command::{Input, Output, Undo},
@@ -154,6 +155,14 @@ impl Family for MemFree {
 
     fn write_mtt(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
         self.icm.write_mtt(bytes, pages.map(|page| page | PRESENT))
+    }
+
+    fn has_windows(&self) -> bool {
+        params::FAST_REGISTRATION.get() != 0
+    }
+
+    fn window(&self, table: Table, offset: usize) -> Result<TableWindow> {
+        self.icm.window(table, offset)
     }
 
     fn record(&self, db_type: DbType, number: u32) -> Result<DbRecord> {

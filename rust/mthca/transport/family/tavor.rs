@@ -11,6 +11,7 @@ use crate::{
         profile::{Extent, MTT_BYTES},
         wqe::{EE_NDS, NDA_OP, NEXT_DBD, NEXT_IS_RECV},
     },
+    params,
     transport::{
         card::{offset_in, MEMORY_BAR},
         command::{Input, Output, Undo, MAILBOX},
@@ -70,7 +71,9 @@ pub(crate) struct Tavor {
     card: Arc<Card>,
     mtt_base: u64,
     /// The MTT, unless the card's memory is hidden.
-    translations: Option<Mmio>,
+    mtt: Option<Arc<Mmio>>,
+    /// The MPT, if it is visible and wanted for fast registration.
+    mpt: Option<Arc<Mmio>>,
     udav_table: Option<Arc<UdavTable>>,
     av_pool: Arc<Pool>,
     _enabled: Undo,
@@ -101,10 +104,20 @@ impl Tavor {
             )
         });
 
+        let share = |table| {
+            map(table)
+                .map(|it| Ok::<_, Error>(Arc::new(it?, GFP_KERNEL)?))
+                .transpose()
+        };
+        let mpt = match params::FAST_REGISTRATION.get() {
+            0 => None,
+            _ => share(Table::Mpt)?,
+        };
         let family = try_init!(Self {
             card: card.clone(),
             mtt_base: profile[Table::Mtt].base,
-            translations: map(Table::Mtt).transpose()?,
+            mtt: share(Table::Mtt)?,
+            mpt,
             udav_table: udav_table.transpose()?,
             av_pool: Pool::new(card.device(), c"mthca_av", AV_SIZE, AV_SIZE)?,
             _enabled: enabled,
@@ -159,10 +172,23 @@ impl Family for Tavor {
 
     fn write_mtt(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
         let mut entries = pages.map(|page| page | PRESENT);
-        match &self.translations {
+        match &self.mtt {
             Some(table) => table.write_all_be64(bytes, &mut entries),
             None => self.write_by_command(bytes, entries),
         }
+    }
+
+    fn has_windows(&self) -> bool {
+        self.mpt.is_some()
+    }
+
+    fn window(&self, table: Table, offset: usize) -> Result<TableWindow> {
+        let memory = if table == Table::Mpt {
+            &self.mpt
+        } else {
+            &self.mtt
+        };
+        Ok(TableWindow::Card(memory.clone().ok_or(EOPNOTSUPP)?, offset))
     }
 
     fn record(&self, _: DbType, _: u32) -> Result {

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sends of QP0 and QP1, for which the driver builds whole packets (the card's MLX transport).
+
+use super::send::{datagram_opcode, SendRing, WqeInfo, Writer};
+use crate::{
+    hw::{
+        ud_header::{Datagram, MAX_HEADER, MAX_PAYLOAD, PERMISSIVE_LID},
+        wqe::{flag, FLAGS, INLINE},
+    },
+    objects::{
+        ah::Ah,
+        hca::{Hca, Number},
+        sge::{write_sge, write_sges},
+    },
+    transport::{
+        family::Family,
+        ring::{Cursor, MIN_WQE},
+    },
+};
+use kernel::prelude::*;
+use mad::join;
+use rdma::{PortNumber, Qkey, QpModify, QpType, SendFlag, SendRequest, SendRequests, Verbs};
+use support::dma::Buffer;
+
+/// The bytes of a packet's invariant CRC, which the card fills in.
+const ICRC: u32 = 4;
+
+/// The packet headers of QP0 or QP1: one for each WQE of the send queue.
+pub(super) struct Headers {
+    buffer: Buffer,
+    lkey: u32,
+    port: PortNumber,
+    is_qp0: bool,
+    pkey_index: u16,
+    qkey: Qkey,
+    psn: u32,
+}
+
+impl Headers {
+    /// Takes on those attributes of a transition that go into packet headers.
+    pub(super) fn adjust(&mut self, change: &QpModify) {
+        self.pkey_index = change.pkey_index.unwrap_or(self.pkey_index);
+        self.qkey = change.qkey.unwrap_or(self.qkey);
+        self.psn = change.send_psn.unwrap_or(self.psn);
+    }
+
+    pub(super) fn new<F: Family>(
+        hca: &Hca<F>,
+        kind: QpType,
+        port: PortNumber,
+        entries: u32,
+        lkey: u32,
+    ) -> Result<Self> {
+        Ok(Self {
+            buffer: Buffer::new(hca.card.device(), entries.max(1) as usize * MAX_HEADER)?,
+            lkey,
+            port,
+            is_qp0: kind == QpType::Smi,
+            pkey_index: 0,
+            qkey: Qkey(0),
+            psn: 0,
+        })
+    }
+}
+
+pub(super) struct Mlx<'a> {
+    pub(super) headers: &'a mut Headers,
+    pub(super) device: &'a rdma::Device,
+}
+
+impl Mlx<'_> {
+    /// [`SendRing::post`], kept out of the way of the queues that are in a hurry.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn post<F: Family, T: Verbs<Ah = Ah<F>>>(
+        mut self,
+        ring: &mut SendRing<F>,
+        qp: &Number<F>,
+        requests: &mut SendRequests<'_, T>,
+    ) -> Result {
+        // The MAD layer would wait for the answer to a request even if that was flushed.
+        if qp.hca.card.has_failed() {
+            return Err(EIO);
+        }
+        ring.post(qp, requests, &mut self)
+    }
+}
+
+impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
+    #[inline(never)]
+    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
+        let headers = &mut *self.headers;
+        let (opcode, target) = (datagram_opcode(request)?, request.datagram().ok_or(EINVAL)?);
+        let size = write_sges(cursor, 2, request.segments())?;
+        let payload = request
+            .segments()
+            .iter()
+            .fold(0u32, |sum, data| sum.saturating_add(data.length));
+        if payload > MAX_PAYLOAD {
+            return Err(EINVAL);
+        }
+
+        let path = &target.ah.path;
+        let pkey_index = if headers.is_qp0 {
+            headers.pkey_index
+        } else {
+            target.pkey_index
+        };
+        let (header, length) = Datagram {
+            path,
+
+            source_qp: (!headers.is_qp0).into(),
+            destination_qp: target.qpn.0,
+            pkey: self.device.cached_pkey(headers.port, pkey_index)?.0,
+            qkey: target.qkey.or_own(headers.qkey).0,
+            psn: headers.psn,
+            solicited: request.flags().contains(SendFlag::Solicited),
+            immediate: request.immediate().map(u32::from_be_bytes),
+            payload,
+        }
+        .header();
+        let offset = cursor.index() as usize * MAX_HEADER;
+        headers.buffer.window().write_bytes(offset, &header.0)?;
+        let address = headers.buffer.dma_address() + offset as u64;
+        let header = rdma::Segment {
+            address,
+            length: length as u32,
+            lkey: headers.lkey,
+        };
+        write_sge(cursor.segment(1).ok_or(EINVAL)?, &header);
+        cursor
+            .segment(size)
+            .ok_or(EINVAL)?
+            .write(0, join(INLINE | ICRC, 0));
+
+        let bit = |set: bool, bit| if set { bit } else { 0 };
+        let flags = bit(request.flags().contains(SendFlag::Signaled), flag::SIGNALED)
+            | bit(headers.is_qp0, flag::VL15)
+            | bit(path.dlid == PERMISSIVE_LID, flag::KEEP_SLID)
+            | (u32::from(path.sl) << flag::SL_SHIFT);
+        cursor
+            .current()
+            .write(FLAGS, join(flags, u32::from(path.dlid) << 16));
+
+        headers.psn = headers.psn.wrapping_add(1);
+        Ok(WqeInfo {
+            opcode,
+            size: size + 1,
+        })
+    }
+}
