@@ -30,6 +30,8 @@ pub const COUNTERS: &[Help] = help! {
     "eq-overruns" "" "times that an EQ was full";
     "completions" "" "entries written to any CQ";
     "cq-overruns" "" "times that a CQ was full";
+    "nops" "" "NOP work requests fetched";
+    "sends-with-invalidate" "" "packets received that ask for an R_Key to be invalidated";
     "checksums-made" "" "TCP and UDP checksums that the card has filled in";
     "bad-checksums" "" "wrong ones that it has received";
     "icm-pages" "" "4 KiB pages of ICM now mapped";
@@ -76,6 +78,8 @@ pub struct Counters {
     pub eq_overruns: u64,
     pub completions: u64,
     pub cq_overruns: u64,
+    pub nops: u64,
+    pub sends_with_invalidate: u64,
     pub newest_cq: u32,
     pub newest_srq: u32,
     pub newest_qp: u32,
@@ -108,6 +112,8 @@ impl Card {
             "eq-overruns" => counters.eq_overruns,
             "completions" => counters.completions,
             "cq-overruns" => counters.cq_overruns,
+            "nops" => counters.nops,
+            "sends-with-invalidate" => counters.sends_with_invalidate,
             "icm-pages" => self.bus.icm.len() as u64,
             "icm-pages.mgm" => self.pages_of_table(chip.layout.groups.base),
             "icm-pages.rdb" => self.pages_of_table(chip.layout.responder_buffers),

@@ -207,6 +207,7 @@ impl Card {
         if !self.is_working() {
             return;
         }
+        self.counters.sends_with_invalidate += u64::from(packet.ieth.is_some());
         let gid = packet.grh.map(|grh| grh.dgid);
         let is_ours = gid.is_none_or(|gid| cx.port(port).is_some_and(|port| port.has_gid(&gid)));
         let numbers = match (packet.bth.dest_qp, gid) {

@@ -75,6 +75,8 @@ pub struct Packet {
     pub atomic_ack: Option<u64>,
     /// Immediate data, read as a big-endian number.
     pub immediate: Option<u32>,
+    /// The R_Key that a send asks the responder to invalidate.
+    pub ieth: Option<u32>,
     /// The payload, without padding.
     pub payload: Vec<u8>,
 }
@@ -92,6 +94,7 @@ impl Packet {
             aeth: None,
             atomic_ack: None,
             immediate: None,
+            ieth: None,
             payload: Vec::new(),
         }
     }

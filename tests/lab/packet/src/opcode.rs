@@ -55,13 +55,15 @@ pub enum Operation {
     AtomicAcknowledge,
     CompareSwap,
     FetchAdd,
+    SendLastInvalidate = 0x16,
+    SendOnlyInvalidate,
 }
 
 use Operation::*;
 
 impl Operation {
     /// Every operation, in the order of their codes.
-    pub const ALL: [Self; 21] = [
+    pub const ALL: [Self; 23] = [
         SendFirst,
         SendMiddle,
         SendLast,
@@ -83,6 +85,8 @@ impl Operation {
         AtomicAcknowledge,
         CompareSwap,
         FetchAdd,
+        SendLastInvalidate,
+        SendOnlyInvalidate,
     ];
 
     /// Whether a responder sends it.
@@ -116,9 +120,14 @@ impl Operation {
         )
     }
 
+    /// Whether it carries an R_Key to invalidate (IETH).
+    pub fn has_ieth(self) -> bool {
+        matches!(self, SendLastInvalidate | SendOnlyInvalidate)
+    }
+
     /// Whether it may carry a payload.
     pub fn has_payload(self) -> bool {
-        self != ReadRequest && self < Acknowledge
+        self != ReadRequest && !(Acknowledge..=FetchAdd).contains(&self)
     }
 }
 
@@ -127,6 +136,8 @@ pub(crate) fn split(opcode: u8) -> Option<(Service, Operation)> {
     let service = Service::ALL
         .into_iter()
         .find(|&service| service as u8 == opcode & 0xe0)?;
-    let operation = *Operation::ALL.get(usize::from(opcode & 0x1f))?;
+    let operation = Operation::ALL
+        .into_iter()
+        .find(|&operation| operation as u8 == opcode & 0x1f)?;
     service.offers(operation).then_some((service, operation))
 }

@@ -203,6 +203,7 @@ impl Packet {
             })?,
             atomic_ack: reader.optional(operation == Operation::AtomicAcknowledge, Reader::u64)?,
             immediate: reader.optional(operation.has_immediate(), Reader::u32)?,
+            ieth: reader.optional(operation.has_ieth(), Reader::u32)?,
             payload: {
                 let length = reader
                     .0
@@ -262,6 +263,7 @@ impl Packet {
         }
         out.extend(self.atomic_ack.into_iter().flat_map(u64::to_be_bytes));
         out.extend(self.immediate.into_iter().flat_map(u32::to_be_bytes));
+        out.extend(self.ieth.into_iter().flat_map(u32::to_be_bytes));
         out.extend_from_slice(&self.payload);
         out.resize(out.len() + pad, 0);
 
@@ -297,6 +299,7 @@ impl Packet {
             (self.aeth.is_some(), 4),
             (self.atomic_ack.is_some(), 8),
             (self.immediate.is_some(), 4),
+            (self.ieth.is_some(), 4),
         ];
         let headers: usize = headers
             .iter()
@@ -329,6 +332,7 @@ impl Packet {
                 self.immediate.is_some(),
                 operation.has_immediate(),
             ),
+            ("IETH", self.ieth.is_some(), operation.has_ieth()),
         ] {
             require(present == wanted, Error::Header(name))?;
         }

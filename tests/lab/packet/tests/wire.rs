@@ -69,6 +69,7 @@ fn random_packet(rng: &mut Rng) -> Packet {
     });
     packet.atomic_ack = (operation == Operation::AtomicAcknowledge).then(|| rng.u64(..));
     packet.immediate = operation.has_immediate().then(|| rng.u32(..));
+    packet.ieth = operation.has_ieth().then(|| rng.u32(..));
     if operation.has_payload() {
         packet.payload = (0..rng.choice([0, 1, 2, 3, 4, 255, MAX_PAYLOAD]).unwrap())
             .map(|_| rng.u8(..))
@@ -181,6 +182,29 @@ fn headers_must_fit_the_opcode() {
         ..write.bth
     };
     assert_eq!(Packet { bth, ..write }.encode(), Err(Error::Opcode(0x6a)));
+}
+
+#[test]
+fn a_send_with_invalidate_has_its_key_before_the_payload() {
+    for (operation, code) in [
+        (Operation::SendLastInvalidate, 0x16),
+        (Operation::SendOnlyInvalidate, 0x17),
+    ] {
+        let mut send = Packet {
+            ieth: Some(0x0102_0304),
+            payload: vec![5, 6, 7, 8],
+            ..Packet::new(Lrh::default(), Bth::new(Service::Rc, operation, 0, 0, 0))
+        };
+        let mut bytes = send.encode().unwrap();
+        assert_eq!(
+            (bytes[8], &bytes[20..28]),
+            (code, &[1, 2, 3, 4, 5, 6, 7, 8][..])
+        );
+        bytes[8] = 0x15;
+        assert_eq!(Packet::parse(&bytes), Err(Error::Opcode(0x15)));
+        send.bth.service = Service::Uc;
+        assert_eq!(send.encode(), Err(Error::Opcode(0x20 | code)));
+    }
 }
 
 #[test]

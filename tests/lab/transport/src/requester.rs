@@ -449,6 +449,13 @@ fn build(
     let mut packet = qp.packet(host, piece.operation(request.immediate.is_some()), psn);
     packet.reth = target.filter(|_| piece.first).map(reth);
     packet.immediate = request.immediate.filter(|_| piece.last);
+    if let Some(key) = request.invalidate {
+        (packet.bth.operation, packet.ieth) = match packet.bth.operation {
+            Opcode::SendLast => (Opcode::SendLastInvalidate, Some(key)),
+            Opcode::SendOnly => (Opcode::SendOnlyInvalidate, Some(key)),
+            other => (other, None),
+        };
+    }
     packet.bth.solicited =
         request.solicited && piece.last && (target.is_none() || request.immediate.is_some());
     packet.bth.ack_request =

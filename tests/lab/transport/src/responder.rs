@@ -174,6 +174,8 @@ impl Responder {
             }
         }
 
+        // The lab's adapters are older than remote invalidation, so its opcodes are reserved.
+        require(!packet.bth.operation.has_ieth())?;
         if let Some(piece) = Piece::of(packet.bth.operation) {
             self.take_piece(qp, host, packet, piece)?;
             self.expected = wire::advance(psn, 1);

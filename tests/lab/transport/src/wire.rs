@@ -122,6 +122,8 @@ impl Piece {
             ReadResponseLast => (Stream::ReadResponse, false, true),
             ReadResponseOnly => (Stream::ReadResponse, true, true),
             ReadRequest | Acknowledge | AtomicAcknowledge | CompareSwap | FetchAdd => return None,
+            // No responder here takes these as part of a message.
+            SendLastInvalidate | SendOnlyInvalidate => return None,
         };
         Some(Self {
             stream,

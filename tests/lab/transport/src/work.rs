@@ -86,6 +86,8 @@ pub struct SendRequest {
     pub segments: Vec<Segment>,
     /// Immediate data of a send or a write, as a big-endian number.
     pub immediate: Option<u32>,
+    /// An R_Key for the peer to invalidate. Only for an RC send without immediate data.
+    pub invalidate: Option<u32>,
     /// Whether success is to be reported.
     pub signaled: bool,
     /// Sets the solicited event bit.
@@ -104,6 +106,7 @@ impl SendRequest {
             inline: Vec::new(),
             segments: Vec::new(),
             immediate: None,
+            invalidate: None,
             signaled: true,
             solicited: false,
             fence: false,

@@ -38,6 +38,7 @@ pub const FAULTS: &[Help] = help! {
     "mad-status" "ATTRIBUTE STATUS" "until the next INIT_IB, answer Gets of this SMP attribute with that status and junk";
     "bad-checksums" "COUNT" "get the checksums of the next COUNT TCP segments wrong";
     "pass-checksums" "on|off" "report every TCP or UDP checksum that arrives as good";
+    "send-with-invalidate" "on|off|COUNT [RKEY]" "as a newer card would, ask the peer to invalidate RKEY (0) in every plain RC send, or the next COUNT";
     "lose-interrupts" "msix|intx|all|none|COUNT" "withhold interrupts of one kind, or the next COUNT";
     "spurious-interrupts" "COUNT" "raise interrupts without events, on each EQ in turn";
     "lose-doorbells" "on|off" "drop all writes to BAR2";
@@ -131,6 +132,8 @@ pub struct Faults {
     pub mad_statuses: HashMap<u16, u16>,
     pub bad_checksums: u64,
     pub passes_checksums: bool,
+    /// How many more sends carry an R_Key to invalidate, and that key.
+    invalidations: (u64, u32),
     completions: Tampering,
     commands: Vec<(Target, Mishap)>,
     random_replies: Option<(Rng, u64)>,
@@ -155,6 +158,7 @@ impl Faults {
             mad_statuses: HashMap::new(),
             bad_checksums: 0,
             passes_checksums: false,
+            invalidations: (0, 0),
             completions: Tampering::default(),
             commands: Vec::new(),
             random_replies: None,
@@ -191,6 +195,13 @@ impl Faults {
         let (rng, left) = self.random_replies.as_mut()?;
         *left = left.checked_sub(1)?;
         Some(rng.u64(..))
+    }
+
+    /// The R_Key that the next plain RC send asks its peer to invalidate, if any.
+    pub fn next_invalidation(&mut self) -> Option<u32> {
+        let (left, key) = &mut self.invalidations;
+        *left = left.checked_sub(1)?;
+        Some(*key)
     }
 
     fn aim(&mut self, which: &str, mishap: Mishap) -> Result<(), String> {
@@ -301,6 +312,14 @@ impl Card {
             }
             ("bad-checksums", [count]) => faults.bad_checksums = number(count)?,
             ("pass-checksums", [state]) => faults.passes_checksums = switch(state)?,
+            ("send-with-invalidate", [count, key @ ..]) => {
+                let count = match switch(count) {
+                    Ok(true) => u64::MAX,
+                    Ok(false) => 0,
+                    Err(_) => number(count)?,
+                };
+                faults.invalidations = (count, words::<1>(key)?[0]);
+            }
             ("lose-interrupts", [which]) => faults.lost_interrupts = which.parse()?,
             ("spurious-interrupts", [count]) => {
                 self.start_burst(cx, Source::Interrupts, number(count)?)

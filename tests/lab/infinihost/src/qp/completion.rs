@@ -26,6 +26,8 @@ pub const UNUSED_IN_FAILURE: &Defined = &[
 /// Tavor mode alone has the size of the WQE below its address, and counts doorbells.
 pub const WQE_SIZE: (usize, u32) = (0x18, 0x3f);
 pub const DOORBELL_COUNT: (usize, u32) = (0x10, 0xffff);
+/// A NOP has none to report.
+pub const BYTE_COUNT: (usize, u32) = (0x14, !0);
 /// Immediate data, or else the P_Key index of a special QP.
 pub const IMMEDIATE: (usize, u32) = (0x10, !0);
 

@@ -10,7 +10,7 @@ use transport::{
 };
 
 use super::completion::{self, Arrival, Failure};
-use super::send::TAG_HAS_DOORBELL;
+use super::send::{TAG_HAS_DOORBELL, opcode};
 use super::{Queues, Receives};
 use crate::block::{Block, Defined};
 use crate::card::Card;
@@ -139,24 +139,21 @@ impl transport::Host for Host<'_, '_> {
     }
 
     fn check(&mut self, key: u32, address: u64, length: u64, access: Access) -> Result<(), Denied> {
-        let check = |pd| {
-            self.card
-                .check_access(Buffer { key, pd }, address, length, access)
-        };
-        check(self.queues.context.buffer().pd).or_else(|Denied| {
+        let pd = self.queues.context.buffer().pd;
+        let checked = self
+            .card
+            .check_access(Buffer { key, pd }, address, length, access);
+        checked.or_else(|Denied| {
             // The buffers of an SRQ belong to its own PD.
             let srq = self
                 .queues
                 .context
                 .srq()
                 .filter(|_| access == Access::LocalWrite);
-            check(
-                srq.and_then(|srq| self.card.chip.srqs.get(&srq))
-                    .ok_or(Denied)?
-                    .queue
-                    .buffer
-                    .pd,
-            )
+            let srq = srq.and_then(|srq| self.card.chip.srqs.get(&srq));
+            let pd = srq.ok_or(Denied)?.queue.buffer.pd;
+            self.card
+                .check_access(Buffer { key, pd }, address, length, access)
         })
     }
 
@@ -179,7 +176,12 @@ impl transport::Host for Host<'_, '_> {
                 request.tag & TAG_HAS_DOORBELL != 0,
             );
         } else if request.signaled {
-            let entry = completion::sent(self.queues.number, &completion);
+            let mut entry = completion::sent(self.queues.number, &completion);
+            if request.tag as u8 == opcode::NOP {
+                self.card
+                    .quirks
+                    .litter(&mut entry, &[completion::BYTE_COUNT]);
+            }
             self.post(Side::Send, entry, completion::UNUSED_IN_SENT, false);
         }
     }

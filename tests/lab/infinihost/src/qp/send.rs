@@ -267,6 +267,13 @@ impl Host<'_, '_> {
         if [opcode::SEND_IMMEDIATE, opcode::WRITE_IMMEDIATE].contains(&link.opcode) {
             request.immediate = Some(entry.u32(12));
         }
+        if link.opcode == opcode::NOP {
+            self.card.counters.nops += 1;
+            return Ok(Operation::Finished(Status::Success));
+        }
+        if (service, link.opcode) == (Service::Rc, opcode::SEND) && self.may_send {
+            request.invalidate = self.card.faults.next_invalidation();
+        }
         let operation = self.operation(service, link.opcode, &mut segments)?;
         while let Some(data) = segments.data()? {
             match data {
@@ -306,7 +313,6 @@ impl Host<'_, '_> {
     ) -> Result<Operation, Status> {
         let may_read = service == Service::Rc && self.queues.context.may_read_and_atomic();
         Ok(match code {
-            opcode::NOP => Operation::Finished(Status::Success),
             opcode::SEND | opcode::SEND_IMMEDIATE if service == Service::Ud => {
                 Operation::SendTo(self.destination(&segments.take(48)?)?)
             }

@@ -54,6 +54,32 @@ fn local_errors_wait_their_turn_and_spare_the_peer() {
 }
 
 #[test]
+fn a_send_with_invalidate_is_an_invalid_request() {
+    use packet::Operation::{SendLastInvalidate, SendOnlyInvalidate};
+    // A message that has begun has a receive to report the error, so it needs no event.
+    for (length, opcode, receive, events) in [
+        (8, SendOnlyInvalidate, Flushed, &[Event::InvalidRequest][..]),
+        (600, SendLastInvalidate, RemoteInvalidRequest, &[]),
+    ] {
+        let mut pair = Pair::new(Service::Rc);
+        pair.b.post_receive(0..600);
+        let bad = SendRequest {
+            invalidate: Some(KEY),
+            ..request(Operation::Send, 0..length)
+        };
+        fails_with(&mut pair, bad, RemoteInvalidRequest);
+        let keys = pair
+            .log
+            .iter()
+            .filter_map(|packet| Some((packet.bth.operation, packet.ieth?)));
+        assert_eq!(keys.collect::<Vec<_>>(), [(opcode, KEY)]);
+        assert_eq!(pair.b.qp.state(), State::Error);
+        assert_eq!(pair.b.receive_statuses(), [receive]);
+        assert_eq!(pair.b.host.events, events);
+    }
+}
+
+#[test]
 fn the_responder_refuses_and_says_why() {
     let wrong_key = Remote {
         key: 1,
