@@ -11,6 +11,7 @@ use pci::{Bar, Capability, Description};
 
 use crate::faults::Loss;
 use crate::number;
+use crate::tpt::Caching;
 
 /// The cards, as `--node` names them.
 pub const CARDS: &[&str] = &["mt23108", "mt25208-tavor", "mt25208", "mt25204"];
@@ -28,6 +29,7 @@ pub const OPTIONS: &[Help] = help! {
     "seed" "N" "the seed of its delays, junk and multicast hash, in place of the run's";
     "ideal" "" "commands take no time, and unused bits are 0";
     "lenient" "" "rules that are only habits of the Linux drivers are off, as iPXE needs";
+    "tpt-cache" "all|entries|none" "cache MPT entries and translations, entries alone, or nothing; else the seed picks one of the first two";
     "sdr" "" "links of 10 Gb/s, as the MT23108 always has";
     "no-checksum" "" "mem-free firmware without checksum offload";
     "hidden-memory" "" "Tavor mode: the card's memory has no BAR";
@@ -77,6 +79,8 @@ pub struct Board {
     pub is_ideal: bool,
     /// It also accepts what iPXE asks of real cards, and no Linux driver does.
     pub is_lenient: bool,
+    /// If not given, the seed decides.
+    pub caching: Option<Caching>,
     pub has_checksums: bool,
     pub memory_size: u64,
     pub hidden_memory: bool,
@@ -119,6 +123,7 @@ impl Board {
             seed: 1,
             is_ideal: false,
             is_lenient: false,
+            caching: None,
             has_checksums: matches!(model, Model::Mt25208 | Model::Mt25204),
             memory_size: 128 << 20,
             hidden_memory: false,
@@ -150,6 +155,7 @@ impl Board {
             ("seed", seed) => self.seed = number(seed)?,
             ("ideal", "") => self.is_ideal = true,
             ("lenient", "") if self.is_mem_free() => self.is_lenient = true,
+            ("tpt-cache", which) => self.caching = Some(which.parse()?),
             ("sdr", "") => self.link = Link::SDR_4X,
             ("no-checksum", "") if self.is_mem_free() => self.has_checksums = false,
             ("hidden-memory", "") if !self.is_mem_free() => self.hidden_memory = true,

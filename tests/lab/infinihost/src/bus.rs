@@ -135,18 +135,32 @@ impl Bus {
     }
 
     /// The bus address of a place in context memory: ICM, or the card's own memory.
+    fn find(&self, address: u64) -> Option<u64> {
+        match self.mem_free {
+            true => Some(self.icm.get(&(address / PAGE))? + address % PAGE),
+            false => self.local_range.contains(&address).then_some(address),
+        }
+    }
+
     fn locate(&mut self, what: &str, address: u64) -> Result<u64, Aborted> {
-        let (found, problem) = if self.mem_free {
-            let page = self.icm.get(&(address / PAGE));
-            (page.map(|page| page + address % PAGE), "unmapped ICM")
-        } else {
-            let inside = self.local_range.contains(&address);
-            (inside.then_some(address), "no memory of the card")
-        };
-        found.ok_or_else(|| {
+        self.find(address).ok_or_else(|| {
+            let problem = match self.mem_free {
+                true => "unmapped ICM",
+                false => "no memory of the card",
+            };
             self.complain(format!("{what} at {address:#x} lies in {problem}"));
             Aborted
         })
+    }
+
+    /// A byte of context memory, if it is in reach. Nobody is blamed if it is not.
+    pub fn peek_context(&self, at: u64) -> Option<u8> {
+        let (address, mut byte) = (self.find(at)?, [0]);
+        match self.mem_free {
+            true => self.function.dma_read(address, &mut byte).ok()?,
+            false => self.read_local(address - self.local_range.start, &mut byte),
+        }
+        Some(byte[0])
     }
 
     pub fn read_context(&mut self, what: &str, at: u64, length: usize) -> Result<Block, Aborted> {

@@ -16,9 +16,9 @@ use crate::faults::Faults;
 use crate::firmware::Firmware;
 use crate::qp::Qp;
 use crate::quirks::Quirks;
-use crate::region::Region;
 use crate::srq::Srq;
 use crate::tables::{Holdings, Layout};
+use crate::tpt::Tpt;
 use crate::trace::Trace;
 
 /// Timer tokens. Any lower one is the number of a QP.
@@ -44,8 +44,7 @@ pub struct Chip {
     pub layout: Layout,
     pub holdings: Holdings,
     pub events: Events,
-    /// By index in the table.
-    pub regions: HashMap<u32, Region>,
+    pub tpt: Tpt,
     pub cqs: BTreeMap<u32, Cq>,
     pub srqs: BTreeMap<u32, Srq>,
     /// The QPs that are not in Reset. One that is running is taken out meanwhile.
@@ -71,10 +70,6 @@ impl Chip {
 
     pub fn is_kernel(&self, uar: u32) -> bool {
         self.kernel_uar.is_none_or(|kernel| kernel == uar)
-    }
-
-    pub fn objects(&self) -> usize {
-        self.events.len() + self.regions.len() + self.cqs.len() + self.srqs.len() + self.qps.len()
     }
 }
 
@@ -105,6 +100,11 @@ impl Card {
         self.chip = Chip::default();
         self.bus.function.set_intx(false);
         (1..=self.board.ports()).for_each(|port| cx.reset_port(port));
+    }
+
+    pub fn objects(&self) -> usize {
+        let chip = &self.chip;
+        chip.events.len() + self.regions() + chip.cqs.len() + chip.srqs.len() + chip.qps.len()
     }
 
     /// Notes a mistake in a queue or doorbell of `uar`. A process may write what it likes there

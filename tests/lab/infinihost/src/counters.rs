@@ -43,8 +43,10 @@ pub const COUNTERS: &[Help] = help! {
     "cqs" "" "CQs that the card now owns";
     "srqs" "" "SRQs that the card now owns";
     "qps" "" "QPs that are not in Reset";
-    "regions" "" "memory regions that the card now owns";
+    "regions" "" "MPT entries that are open, or marked and not yet synced";
     "objects" "" "the sum of the last five";
+    "direct-keys" "" "keys that the host has written into the MPT and the card has used";
+    "stale-key-uses" "" "times that the cache has supplied a key that had left the MPT";
     "multicast-members" "" "attachments of QPs to multicast groups";
     "newest-cq" "" "the number of the CQ last given to the card";
     "newest-srq" "" "the number of the SRQ last given to the card";
@@ -80,6 +82,8 @@ pub struct Counters {
     pub cq_overruns: u64,
     pub nops: u64,
     pub sends_with_invalidate: u64,
+    pub direct_keys: u64,
+    pub stale_key_uses: u64,
     pub newest_cq: u32,
     pub newest_srq: u32,
     pub newest_qp: u32,
@@ -125,8 +129,10 @@ impl Card {
             "cqs" => chip.cqs.len() as u64,
             "srqs" => chip.srqs.len() as u64,
             "qps" => chip.qps.len() as u64,
-            "regions" => chip.regions.len() as u64,
-            "objects" => chip.objects() as u64,
+            "regions" => self.regions() as u64,
+            "objects" => self.objects() as u64,
+            "direct-keys" => counters.direct_keys,
+            "stale-key-uses" => counters.stale_key_uses,
             "multicast-members" => self.group_members() as u64,
             "newest-cq" => counters.newest_cq.into(),
             "newest-srq" => counters.newest_srq.into(),

@@ -25,6 +25,7 @@ mod region;
 mod registers;
 mod srq;
 mod tables;
+mod tpt;
 mod trace;
 mod uar;
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The choices that the sources leave to a card, made from a seed: how long a command takes, and
-//! what unused bits hold.
+//! The choices that the sources leave to a card, made from a seed: how long a command takes, what
+//! unused bits hold, and what it caches.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use fastrand::Rng;
 
 use crate::block::{Block, Defined};
 use crate::board::Board;
+use crate::tpt::Caching;
 
 /// Long enough for a driver to start looking at other registers while it polls.
 const START_MICROSECONDS: std::ops::Range<u64> = 50_000..60_000;
@@ -25,6 +26,7 @@ pub struct Delay {
 }
 
 pub struct Quirks {
+    pub caching: Caching,
     /// Apart from `junk`, so that traffic does not change which commands are slow.
     timing: Rng,
     junk: Rng,
@@ -36,7 +38,13 @@ impl Quirks {
     /// `index` tells the cards of a run apart.
     pub fn new(board: &Board, index: usize) -> Self {
         let seed = Rng::with_seed(board.seed ^ ((index as u64) << 48)).u64(..);
+        // The seed never turns the cache off, so a missing SYNC_TPT shows under every seed.
+        let caching = match board.is_ideal || seed % 2 == 0 {
+            true => Caching::All,
+            false => Caching::Entries,
+        };
         Self {
+            caching: board.caching.unwrap_or(caching),
             timing: Rng::with_seed(seed),
             junk: Rng::with_seed(!seed),
             seed,

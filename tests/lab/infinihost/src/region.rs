@@ -8,22 +8,26 @@ use transport::{Access, Denied};
 
 use crate::block::{Block, Defined};
 use crate::board::Board;
-use crate::bus::{Aborted, pieces};
+use crate::bus::{Aborted, PAGE, pieces};
 use crate::card::Card;
-use crate::firmware::{Outcome, Reply, Request, Status, ensure};
+use crate::firmware::{Outcome, Refusal, Reply, Request, Status, ensure};
+use crate::tpt::Caching;
 
+pub const ENTRY_SIZE: usize = 0x40;
+/// The offset of an entry's key.
+pub const KEY: usize = 0x08;
 const SOFTWARE_OWNS: u32 = 0xf << 28;
 const MEMORY_IO: u32 = 1 << 17;
 const PHYSICAL: u32 = 1 << 9;
 const IS_REGION: u32 = 1 << 8;
 const ALWAYS: u32 = SOFTWARE_OWNS | MEMORY_IO | IS_REGION;
-const RIGHTS: u32 = 0x1f << 10;
+pub const RIGHTS: u32 = 0x1f << 10;
 const PRESENT: u64 = 1;
 
 const DEFINED: &Defined = &[
     (0x00, ALWAYS | RIGHTS | PHYSICAL),
-    (0x04, 0x1f),      // Page size.
-    (0x08, !0),        // Key.
+    (0x04, 0x1f), // Page size.
+    (KEY, !0),
     (0x0c, 0xff_ffff), // PD.
     (0x10, !0),        // Start.
     (0x14, !0),
@@ -40,16 +44,23 @@ const LENIENT: &Defined = &[(0x0c, 1 << 28)];
 pub struct Region {
     flags: u32,
     /// As the context has it. A mem-free card's work requests have it rotated.
-    key: u32,
+    pub key: u32,
     pd: u32,
     start: u64,
     length: u64,
     page_size: u64,
-    /// Its entries in context memory. A physical region has none.
-    translations: Option<Range<u64>>,
+    /// Where its translations start in context memory.
+    table: u64,
+    /// Those translations, as they were when it was decoded. A physical region has none.
+    pub pages: Vec<u64>,
 }
 
 impl Region {
+    /// The part of context memory that holds its translations, if it has any.
+    pub fn translations(&self) -> Option<Range<u64>> {
+        (!self.pages.is_empty()).then(|| self.table..self.table + 8 * self.pages.len() as u64)
+    }
+
     fn grants(&self, access: Access) -> bool {
         let bit = match access {
             Access::LocalRead => 10,
@@ -109,25 +120,35 @@ impl From<Aborted> for Denied {
     }
 }
 
+fn changed_translation(key: u32, page: usize) -> String {
+    format!("translation {page} of key {key:#x} changed while the key was open or not yet synced")
+}
+
 impl Card {
-    pub fn sw2hw_mpt(&mut self, request: &Request) -> Outcome {
-        let (index, context, layout) = (request.modifier, &request.inbox, self.chip.layout);
-        context.check_reserved(&[DEFINED, self.board.by_rules(&[], LENIENT)].concat())?;
-        let mut region = Region {
-            flags: context.u32(0x00),
-            page_size: 1 << (12 + context.u32(0x04)),
-            key: context.u32(0x08),
-            pd: context.u24(0x0c),
-            start: context.u64(0x10),
-            length: context.u64(0x18),
-            translations: None,
-        };
-        let (key, always) = (region.key, self.board.by_rules(ALWAYS, IS_REGION));
+    /// Checks the mailbox of SW2HW_MPT.
+    pub fn check_new_region(&mut self, index: u32, entry: &Block) -> Result<Region, Refusal> {
+        entry.check_reserved(&[DEFINED, self.board.by_rules(&[], LENIENT)].concat())?;
+        let (flags, always) = (entry.u32(0x00), self.board.by_rules(ALWAYS, IS_REGION));
         ensure!(
-            region.flags & always == always,
-            "flags {:#x} lack a fixed bit",
-            region.flags
+            flags & always == always,
+            "flags {flags:#x} lack a fixed bit"
         );
+        self.decode_region(index, entry)
+    }
+
+    /// Decodes and checks an MPT entry, and reads its translations.
+    pub fn decode_region(&mut self, index: u32, entry: &Block) -> Result<Region, Refusal> {
+        let mut region = Region {
+            flags: entry.u32(0x00),
+            page_size: PAGE << entry.field(0x04, 0x1f),
+            key: entry.u32(KEY),
+            pd: entry.u24(0x0c),
+            start: entry.u64(0x10),
+            length: entry.u64(0x18),
+            table: entry.u64(0x2c),
+            pages: Vec::new(),
+        };
+        let (key, layout) = (region.key, &self.chip.layout);
         ensure!(
             region.page_size <= 1 << 31,
             "pages of {:#x} bytes",
@@ -144,17 +165,9 @@ impl Card {
         );
         self.check_pd(region.pd)?;
         if region.flags & PHYSICAL == 0 {
-            region.translations = self.check_translations(&region, context.u64(0x2c))?;
+            region.pages = self.read_translations(&region)?;
         }
-        self.install(layout.regions, index, context)?;
-        region
-            .translations
-            .iter()
-            .for_each(|range| self.chip.holdings.hold(range));
-        let entries = region.translations.clone().unwrap_or_default();
-        self.counters.newest_region_pages = (entries.end - entries.start) / 8;
-        self.chip.regions.insert(index, region);
-        Ok(Reply::None)
+        Ok(region)
     }
 
     /// The C driver uses all 24 bits of the number, although mem-free firmware offers 23.
@@ -165,20 +178,17 @@ impl Card {
         }
     }
 
-    /// Checks that each page of a new region has a sound entry, and returns where they lie.
-    fn check_translations(
-        &mut self,
-        region: &Region,
-        first: u64,
-    ) -> Result<Option<Range<u64>>, crate::firmware::Refusal> {
-        let size = region.page_size;
+    /// Checks that each page of a new region has a sound translation, and returns them.
+    fn read_translations(&mut self, region: &Region) -> Result<Vec<u64>, Refusal> {
+        let (first, size) = (region.table, region.page_size);
         let span = (region.start % size).saturating_add(region.length);
         let length = span.div_ceil(size) * 8;
         ensure!(
             first >= self.chip.layout.translations && length <= 1 << 30,
             "{length:#x} bytes of translations at {first:#x} are reserved or out of range"
         );
-        for (at, part) in pieces(first, length as usize, crate::bus::PAGE) {
+        let mut pages = Vec::new();
+        for (at, part) in pieces(first, length as usize, PAGE) {
             let entries = self.bus.read_context("a translation", at, part.len())?;
             for offset in (0..part.len()).step_by(8) {
                 let (page, entry) = ((part.start + offset) / 8, entries.u64(offset));
@@ -186,27 +196,21 @@ impl Card {
                     entry % size == PRESENT,
                     "page {page} has the translation {entry:#x}: absent, or not aligned to {size:#x}"
                 );
+                pages.push(entry);
             }
         }
-        Ok((length != 0).then(|| first..first + length))
+        Ok(pages)
     }
 
-    pub fn hw2sw_mpt(&mut self, request: &Request) -> Outcome {
-        let index = request.modifier;
-        let region = self
-            .chip
-            .regions
-            .remove(&index)
-            .ok_or_else(|| request.missing("region"))?;
-        region
-            .translations
-            .iter()
-            .for_each(|range| self.chip.holdings.let_go(range));
-        self.uninstall(self.chip.layout.regions, index);
-        Ok(match request.variant {
-            0 => Reply::Mailbox(Block::zeroed(0x40)),
-            _ => Reply::None,
-        })
+    /// Checks that the translations of a key that leaves the cache are still those that it had.
+    pub fn check_translations_kept(&mut self, region: &Region) {
+        let length = 8 * region.pages.len();
+        if let Ok(found) = self.bus.read_context("a translation", region.table, length) {
+            let mut pages = region.pages.iter().enumerate();
+            if let Some(page) = pages.position(|(page, &known)| found.u64(8 * page) != known) {
+                self.bus.complain(changed_translation(region.key, page));
+            }
+        }
     }
 
     pub fn write_mtt(&mut self, request: &Request) -> Outcome {
@@ -222,21 +226,20 @@ impl Card {
         Ok(Reply::None)
     }
 
-    fn region(&self, key: u32) -> Result<&Region, Denied> {
-        let key = self.board.by_mode(key, key.rotate_right(8));
-        let region = self.chip.regions.get(&self.chip.layout.regions.index(key));
-        region.filter(|region| region.key == key).ok_or(Denied)
+    /// A key of a work request or a packet, in the form that an MPT entry holds.
+    fn entry_key(&self, key: u32) -> u32 {
+        self.board.by_mode(key, key.rotate_right(8))
     }
 
     /// Checks that `buffer`'s PD may use its key for this access.
     pub fn check_access(
-        &self,
+        &mut self,
         buffer: Buffer,
         at: u64,
         length: u64,
         access: Access,
     ) -> Result<(), Denied> {
-        let region = self.region(buffer.key)?;
+        let region = self.look_up(self.entry_key(buffer.key))?;
         let allowed = region.pd == buffer.pd && region.grants(access) && region.covers(at, length);
         allowed.then_some(()).ok_or(Denied)
     }
@@ -248,22 +251,32 @@ impl Card {
         at: u64,
         length: usize,
     ) -> Result<Vec<(u64, Range<usize>)>, Denied> {
-        let region = self.region(key)?;
-        let size = region.page_size;
-        let Some(first) = region.translations.as_ref().map(|range| range.start) else {
+        let key = self.entry_key(key);
+        let region = self
+            .chip
+            .tpt
+            .region(self.chip.layout.regions.index(key), key)?;
+        if region.flags & PHYSICAL != 0 {
             return Ok(vec![(at, 0..length)]);
-        };
+        }
+        let size = region.page_size;
         let offset = at.wrapping_sub(region.start - region.start % size);
         let translated = pieces(offset, length, size).map(|(offset, part)| {
-            let entry = first + offset / size * 8;
-            let entry = self.bus.read_context("a translation", entry, 8)?.u64(0);
-            if entry % size != PRESENT {
-                self.bus.complain(format!(
-                    "a translation of key {key:#x} changed while in use"
-                ));
-                return Err(Denied);
+            let page = (offset / size) as usize;
+            let cached = *region.pages.get(page).ok_or(Denied)?;
+            let address = region.table + 8 * page as u64;
+            let fresh = self.bus.read_context("a translation", address, 8)?.u64(0);
+            if fresh != cached {
+                self.bus.complain(changed_translation(key, page));
             }
-            Ok((entry - PRESENT + offset % size, part))
+            let entry = match self.quirks.caching {
+                Caching::All => cached,
+                Caching::Entries | Caching::None => fresh,
+            };
+            match entry % size {
+                PRESENT => Ok((entry - PRESENT + offset % size, part)),
+                _ => Err(Denied),
+            }
         });
         translated.collect()
     }
@@ -291,7 +304,7 @@ impl Card {
         Ok(block)
     }
 
-    pub fn check_ring(&self, ring: Ring) -> Result<(), String> {
+    pub fn check_ring(&mut self, ring: Ring) -> Result<(), String> {
         let length = u64::from(ring.size) * Ring::ENTRY_SIZE as u64;
         let Buffer { key, pd } = ring.buffer;
         let start = ring.start;

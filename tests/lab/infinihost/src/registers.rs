@@ -94,7 +94,10 @@ impl Card {
             (0, Ok(value)) if offset % 4 == 0 => self.write_register(cx, offset, value),
             (0, _) => false,
             (2, _) => return self.write_uar(cx, offset, &Block(data.to_vec())),
-            _ => return self.bus.write_local(offset, data),
+            _ => {
+                self.check_table_write(offset, data);
+                return self.bus.write_local(offset, data);
+            }
         };
         if !known {
             self.bus

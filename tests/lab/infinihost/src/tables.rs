@@ -4,7 +4,7 @@
 //!
 //! The model works from copies of its own. It writes each context to its table all the same, and
 //! checks it when the object goes, so that a driver which lends too little ICM, or takes it back
-//! early, is caught even without an IOMMU.
+//! early, is caught even without an IOMMU. MPT entries alone are read from their table: see `tpt`.
 
 use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
@@ -148,8 +148,21 @@ impl Card {
         Ok(())
     }
 
-    /// Gives an entry back.
+    /// Gives an entry back, which the host must have left alone.
     pub fn uninstall(&mut self, table: Table, number: u32) {
+        let (name, address) = (table.name, table.address(number));
+        if let Some(context) = self.chip.holdings.contexts.get(&address) {
+            let found = self.bus.read_context(name, address, context.0.len());
+            if found.is_ok_and(|found| found != *context) {
+                let cause = format!("the host overwrote the context of {name} {number:#x}");
+                self.bus.complain(cause);
+            }
+        }
+        self.vacate(table, number);
+    }
+
+    /// Gives an entry back, whatever it holds.
+    pub fn vacate(&mut self, table: Table, number: u32) {
         let (name, address) = (table.name, table.address(number));
         let Some(context) = self.chip.holdings.contexts.remove(&address) else {
             return;
@@ -157,11 +170,6 @@ impl Card {
         self.chip
             .holdings
             .let_go(&(address..address + table.entry_size));
-        let found = self.bus.read_context(name, address, context.0.len());
-        if found.is_ok_and(|found| found != context) {
-            let cause = format!("the host overwrote the context of {name} {number:#x}");
-            self.bus.complain(cause);
-        }
         // A failure has been noted, and the object goes either way.
         let _ = self
             .bus

@@ -65,7 +65,7 @@ impl Spec {
     /// Whether a driver that sees this command fail can still know what the card holds.
     pub fn fails_cleanly(&self) -> bool {
         let releasing = [
-            "HW2SW", "UNMAP", "CLOSE", "SYS_DIS", "ERR2RST", "MAP_EQ", "CONF",
+            "HW2SW", "UNMAP", "CLOSE", "SYS_DIS", "ERR2RST", "MAP_EQ", "CONF", "SYNC",
         ];
         !releasing.iter().any(|start| self.name.starts_with(start))
     }
@@ -142,7 +142,7 @@ static COMMANDS: &[Spec] = commands! {
     0x027 "MGID_HASH"       Any     OPEN,           0..=0, Mailbox(16),    local!(mgid_hash);
     0x02c "RESIZE_CQ"       Any     OPEN,           1..=1, Mailbox(0x40),  local!(resize_cq);
     0x02d "INIT2INIT_QPEE"  Any     OPEN,           0..=0, QP,             transition!(InitToInit);
-    0x02f "SYNC_TPT"        Any     OPEN,           0..=0, Nothing,        |_, _, _| Ok(Reply::None);
+    0x02f "SYNC_TPT"        Any     OPEN,           0..=0, Nothing,        local!(sync_tpt);
     0x031 "NOP"             Any     Off..=Open,     0..=0, Nothing,        |_, _, _| Ok(Reply::None);
     0x035 "SW2HW_SRQ"       Any     OPEN,           0..=0, Mailbox(0x20),  local!(sw2hw_srq);
     0x036 "HW2SW_SRQ"       Any     OPEN,           0..=0, Nothing,        local!(hw2sw_srq);

@@ -2,7 +2,7 @@
 
 //! The command register and the command doorbell.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fabric::Context;
 use fastrand::Rng;
@@ -18,10 +18,13 @@ use crate::faults::Mishap;
 const CONTROL: usize = 6;
 const GO: u32 = 1 << 23;
 const WANTS_EVENT: u32 = 1 << 22;
+const SYNC_TPT: u16 = 0x2f;
+/// Far below a driver's timeout, so a SYNC_TPT that is no later hides nothing from it.
+const PATIENCE: Duration = Duration::from_secs(10);
 
-/// The seven words of a command.
+/// The seven words of a command, and its serial number.
 #[derive(Clone, Copy, Debug)]
-pub struct Command([u32; 7]);
+pub struct Command([u32; 7], u64);
 
 impl Command {
     fn long(&self, at: usize) -> u64 {
@@ -67,7 +70,7 @@ impl Card {
         }
         register[word] = value;
         if register[CONTROL] & GO != 0 {
-            let command = Command(*register);
+            let command = Command(*register, self.firmware.arrivals);
             self.accept(cx, command, true);
             // The register is free once firmware has queued a command that ends in an event.
             let is_held = self.firmware.held.iter().any(|held| held.holds_register);
@@ -85,7 +88,10 @@ impl Card {
                 "command doorbell {offset:#x} was written out of turn"
             ));
         }
-        match words[..].try_into().map(Command) {
+        match words[..]
+            .try_into()
+            .map(|words| Command(words, self.firmware.arrivals))
+        {
             Ok(command) if value == 0 && command.wants_event() && command.0[CONTROL] & GO != 0 => {
                 self.counters.doorbell_commands += 1;
                 self.accept(cx, command, false);
@@ -101,6 +107,7 @@ impl Card {
     }
 
     fn accept(&mut self, cx: &mut Context<'_>, command: Command, in_register: bool) {
+        self.firmware.arrivals += 1;
         *self.counters.commands.entry(command.opcode()).or_default() += 1;
         if self.firmware.crashed {
             return;
@@ -108,7 +115,11 @@ impl Card {
         if command.wants_event() {
             self.check_slot(command);
         }
-        let due = match self.faults.strike(command.opcode()) {
+        let is_sync = command.opcode() == SYNC_TPT;
+        if is_sync {
+            self.begin_sync(command.1);
+        }
+        let delay = match self.faults.strike(command.opcode()) {
             None => return self.take_time(cx, command, in_register),
             Some(Mishap::Nonsense(seed)) => return self.execute(cx, command, Some(seed)),
             Some(Mishap::Fail(status)) => {
@@ -117,10 +128,13 @@ impl Card {
                 }
                 return self.finish(command, status, 0);
             }
-            Some(Mishap::Late(delay)) => Some(Instant::now() + delay),
+            Some(Mishap::Late(delay)) => Some(delay),
             Some(Mishap::Stuck) => None,
         };
-        self.bus.misbehave(Conduct::Misleading);
+        if !(is_sync && delay.is_some_and(|delay| delay <= PATIENCE)) {
+            self.bus.misbehave(Conduct::Misleading);
+        }
+        let due = delay.map(|delay| Instant::now() + delay);
         self.firmware.held.push(Held {
             command,
             due,
@@ -202,6 +216,7 @@ impl Card {
         let spec = spec.ok_or_else(|| Refusal::violation(Status::BadOpcode, "unknown".into()))?;
         let mut request = Request {
             name: spec.name,
+            serial: command.1,
             input: command.long(0),
             modifier: command.0[2],
             variant: (command.0[CONTROL] >> 12) as u8 & 0xf,

@@ -37,6 +37,8 @@ pub struct Firmware {
     pub area_pages: u64,
     pub auxiliary_pages: u64,
     icm_size: u64,
+    /// How many commands have arrived.
+    arrivals: u64,
     /// Commands that have been accepted, and have not run yet.
     held: Vec<interface::Held>,
     /// The error buffer holds junk from a reset to the first INIT_HCA.
@@ -55,6 +57,8 @@ impl Firmware {
 /// A command, with its mailbox fetched.
 pub struct Request {
     pub name: &'static str,
+    /// Counts commands in the order of their arrival.
+    pub serial: u64,
     /// The immediate operand. 0 for a command with an input mailbox.
     pub input: u64,
     /// The input modifier: usually the number of an object.
@@ -101,7 +105,7 @@ pub enum Status {
 pub struct Refusal {
     status: Status,
     /// Present if a correct driver would not have asked.
-    cause: Option<String>,
+    pub cause: Option<String>,
 }
 
 pub type Outcome = Result<Reply, Refusal>;

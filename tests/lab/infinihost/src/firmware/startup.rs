@@ -228,7 +228,10 @@ impl Card {
         Ok(Reply::None)
     }
 
-    fn check_unheld(&self, page: u64) -> Result<(), Refusal> {
+    fn check_unheld(&mut self, page: u64) -> Result<(), Refusal> {
+        if self.chip.holdings.holds_page(page) {
+            self.reclaim_entries_in(page)?;
+        }
         ensure!(
             !self.chip.holdings.holds_page(page),
             Status::BadResourceState,
@@ -385,8 +388,9 @@ impl Card {
 
     /// Variant 1 is for a driver that has given up on its objects. iPXE leaves its region.
     pub fn close_hca(&mut self, cx: &mut Context<'_>, request: &Request) -> Outcome {
-        let may_stay = self.board.by_rules(0, self.chip.regions.len());
-        if request.variant == 0 && self.chip.objects() != may_stay {
+        self.reclaim_entries();
+        let may_stay = self.board.by_rules(0, self.regions());
+        if request.variant == 0 && self.objects() != may_stay {
             let kinds = ["eqs", "cqs", "srqs", "qps", "regions"];
             let left = kinds.map(|kind| format!("{} {kind}", self.counter(kind).unwrap_or(0)));
             self.bus

@@ -22,9 +22,16 @@ pub const EQ_BUFFER: u64 = 0x10000;
 pub const CQ_BUFFER: u64 = 0x11000;
 pub const QP_BUFFER: u64 = 0x12000;
 pub const UAR: u32 = 2;
+pub const SEND: u32 = 0x0a;
+/// The services of a QP.
+pub const RC: u32 = 0;
+pub const UC: u32 = 1;
+pub const UD: u32 = 3;
 pub const CQ: u32 = 0x80;
 pub const QP: u32 = 0x404;
-const PD: u32 = 4;
+pub const PD: u32 = 4;
+const LID: u32 = 1;
+const OUTBOX: u64 = 0x2000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Command {
@@ -45,7 +52,7 @@ pub fn command(opcode: u32, modifier: u32, input: u64) -> Command {
 }
 
 /// A command whose mailbox has these words at these offsets.
-fn with_mailbox(opcode: u32, modifier: u32, words: &[(usize, u32)]) -> Command {
+pub fn with_mailbox(opcode: u32, modifier: u32, words: &[(usize, u32)]) -> Command {
     let mut mailbox = vec![0; 0x80];
     words.iter().for_each(|&(at, word)| mailbox[at / 4] |= word);
     Command {
@@ -103,6 +110,39 @@ impl Guest {
         let mut guest = Self::new(card);
         guest.run_until(0);
         guest
+    }
+
+    /// A started guest whose CQ has 128 entries, and whose QP has this service.
+    ///
+    /// The QP is its own peer, but its packets are lost until [`Guest::take_lid`].
+    pub fn connected(card: &str, options: &str, service: u32) -> Self {
+        let mut guest = Self::with_option(card, options);
+        for mut command in guest.script() {
+            match command.opcode {
+                0x16 => command.mailbox[3] = (7 << 24) | UAR,
+                0x19..=0x1b => {
+                    command.mailbox[2] = (command.mailbox[2] & !0x7_0000) | (service << 16);
+                    command.mailbox[7] = QP;
+                    command.mailbox[11] = LID;
+                }
+                _ => {}
+            }
+            assert_eq!(guest.finish(&command), 0, "{:?}", guest.violations());
+        }
+        guest
+    }
+
+    /// Gives the first port its LID, with a Get and a Set of PortInfo.
+    pub fn take_lid(&mut self) {
+        let mut mad = with_mailbox(0x3024, 1, &[(0, 0x0101_0101), (0x10, 0x15 << 16)]);
+        assert_eq!(self.finish(&mad), 0);
+        for word in 0x10..0x20 {
+            mad.mailbox[word] = self.load(OUTBOX + 4 * word as u64);
+        }
+        mad.mailbox[0] = 0x0101_0102;
+        mad.mailbox[0x14] = LID << 16;
+        mad.mailbox[0x18] &= 0xf000_ffff; // The port's states stay.
+        assert_eq!((self.finish(&mad), self.load(OUTBOX + 4) >> 16), (0, 0));
     }
 
     /// Runs the script up to the first command with this opcode, and returns that.
@@ -163,6 +203,23 @@ impl Guest {
         u32::from_be_bytes(word)
     }
 
+    /// Writes to ICM or to the card's memory.
+    pub fn store_context(&mut self, offset: u64, data: &[u8]) {
+        match self.mem_free {
+            true => self.ram.write_all_at(data, ICM + offset).unwrap(),
+            false => self.client.region_write(4, offset, data).unwrap(),
+        }
+    }
+
+    pub fn load_context(&mut self, offset: u64) -> u32 {
+        if self.mem_free {
+            return self.load(ICM + offset);
+        }
+        let mut word = [0; 4];
+        self.client.region_read(4, offset, &mut word).unwrap();
+        u32::from_be_bytes(word)
+    }
+
     /// Runs a command, and returns its status unless it is still busy.
     pub fn run(&mut self, command: &Command) -> Option<u8> {
         self.store(MAILBOX, &command.mailbox);
@@ -177,7 +234,7 @@ impl Guest {
             input as u32,
             command.modifier,
             0,
-            0x2000,
+            OUTBOX as u32,
             0,
             go,
         ];
@@ -355,8 +412,29 @@ impl Guest {
 
     /// Posts the `index`th send, which is empty, with a doorbell on `uar`.
     pub fn post_send(&mut self, uar: u32, index: u32) {
+        self.post(uar, index, SEND, &[0, 0, 1, 0]);
+    }
+
+    /// Mem-free: posts the first `count` sends, which are empty, with one doorbell.
+    pub fn post_sends(&mut self, count: u32) {
+        for address in (0x200..).step_by(64).take(count as usize) {
+            self.store(
+                QP_BUFFER + u64::from(address),
+                &[(address + 64) | SEND, 0x81, 1, 0],
+            );
+        }
+        self.store(ICM + RECORDS + 16, &[count]);
+        self.write(
+            2,
+            0x1000 * u64::from(UAR) + 0x10,
+            &[(count << 24) | SEND, (QP << 8) | 1],
+        );
+    }
+
+    /// Posts the `index`th entry of the send queue, with a doorbell on `uar`.
+    pub fn post(&mut self, uar: u32, index: u32, opcode: u32, entry: &[u32]) {
         let address = 0x200 + 64 * (index % 8);
-        self.store(QP_BUFFER + u64::from(address), &[0, 0, 1, 0]);
+        self.store(QP_BUFFER + u64::from(address), entry);
         self.store(ICM + RECORDS + 16, &[index + 1]);
         let first = if self.mem_free {
             (1 << 24) | (index << 8)
@@ -366,7 +444,7 @@ impl Guest {
         self.write(
             2,
             0x1000 * u64::from(uar) + 0x10,
-            &[first | 0x0a, (QP << 8) | 1],
+            &[first | opcode, (QP << 8) | (entry.len() as u32 / 4)],
         );
     }
 }

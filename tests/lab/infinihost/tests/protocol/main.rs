@@ -7,6 +7,8 @@
 mod awkward;
 mod guest;
 mod lenient;
+mod requests;
+mod tpt;
 
 use fastrand::Rng;
 use guest::{CQ, CQ_BUFFER, EQ_BUFFER, Guest, ICM, QP, QP_BUFFER, QP_TABLE, RAM, UAR, command};
