@@ -30,6 +30,8 @@ pub const COUNTERS: &[Help] = help! {
     "eq-overruns" "" "times that an EQ was full";
     "completions" "" "entries written to any CQ";
     "cq-overruns" "" "times that a CQ was full";
+    "nops" "" "NOP work requests fetched";
+    "sends-with-invalidate" "" "packets received that ask for an R_Key to be invalidated";
     "checksums-made" "" "TCP and UDP checksums that the card has filled in";
     "bad-checksums" "" "wrong ones that it has received";
     "icm-pages" "" "4 KiB pages of ICM now mapped";
@@ -41,8 +43,10 @@ pub const COUNTERS: &[Help] = help! {
     "cqs" "" "CQs that the card now owns";
     "srqs" "" "SRQs that the card now owns";
     "qps" "" "QPs that are not in Reset";
-    "regions" "" "memory regions that the card now owns";
+    "regions" "" "MPT entries that are open, or marked and not yet synced";
     "objects" "" "the sum of the last five";
+    "direct-keys" "" "keys that the host has written into the MPT and the card has used";
+    "stale-key-uses" "" "times that the cache has supplied a key that had left the MPT";
     "multicast-members" "" "attachments of QPs to multicast groups";
     "newest-cq" "" "the number of the CQ last given to the card";
     "newest-srq" "" "the number of the SRQ last given to the card";
@@ -76,6 +80,10 @@ pub struct Counters {
     pub eq_overruns: u64,
     pub completions: u64,
     pub cq_overruns: u64,
+    pub nops: u64,
+    pub sends_with_invalidate: u64,
+    pub direct_keys: u64,
+    pub stale_key_uses: u64,
     pub newest_cq: u32,
     pub newest_srq: u32,
     pub newest_qp: u32,
@@ -108,6 +116,8 @@ impl Card {
             "eq-overruns" => counters.eq_overruns,
             "completions" => counters.completions,
             "cq-overruns" => counters.cq_overruns,
+            "nops" => counters.nops,
+            "sends-with-invalidate" => counters.sends_with_invalidate,
             "icm-pages" => self.bus.icm.len() as u64,
             "icm-pages.mgm" => self.pages_of_table(chip.layout.groups.base),
             "icm-pages.rdb" => self.pages_of_table(chip.layout.responder_buffers),
@@ -119,8 +129,10 @@ impl Card {
             "cqs" => chip.cqs.len() as u64,
             "srqs" => chip.srqs.len() as u64,
             "qps" => chip.qps.len() as u64,
-            "regions" => chip.regions.len() as u64,
-            "objects" => chip.objects() as u64,
+            "regions" => self.regions() as u64,
+            "objects" => self.objects() as u64,
+            "direct-keys" => counters.direct_keys,
+            "stale-key-uses" => counters.stale_key_uses,
             "multicast-members" => self.group_members() as u64,
             "newest-cq" => counters.newest_cq.into(),
             "newest-srq" => counters.newest_srq.into(),
