@@ -13,6 +13,7 @@
 #include <linux/module.h>
 #include <linux/vmalloc.h>
 
+#include "fast_registration.h"
 #include "rig.h"
 
 #define ROUNDS		200
@@ -509,6 +510,16 @@ static const struct test_case {
 	{ "migration", migration, IB_QPT_RC },
 	{ "addresses", addresses, IB_QPT_UD },
 	{ "multicast", multicast, IB_QPT_UD },
+	{ "promise", promise, IB_QPT_RC },
+	{ "reuse", reuse, IB_QPT_RC },
+	{ "bounds", bounds_and_rights, IB_QPT_RC },
+	{ "fast-refusals", fast_refusals, IB_QPT_RC },
+	{ "slow-overlap", slow_overlap, IB_QPT_RC },
+	{ "slow-order", slow_order, IB_QPT_RC },
+	{ "slow-drain", slow_drain, IB_QPT_RC },
+	{ "slow-reset", slow_reset, IB_QPT_RC },
+	{ "slow-destroy", slow_destroy, IB_QPT_RC },
+	{ "send-with-invalidate", send_with_invalidate, IB_QPT_RC },
 	{ "cq-quota", cq_quota, IB_QPT_RC },
 	{ "limits", limits, IB_QPT_UD },
 	{ "qp-failure", qp_failure, IB_QPT_RC },

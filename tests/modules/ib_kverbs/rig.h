@@ -49,6 +49,7 @@ struct work {
 		struct ib_send_wr send;
 		struct ib_rdma_wr rdma;
 		struct ib_ud_wr ud;
+		struct ib_reg_wr reg;
 		struct ib_recv_wr recv;
 	};
 };
@@ -73,6 +74,7 @@ struct rig {
 	struct ib_pd *pd;
 	struct ib_srq *srq;
 	struct ib_ah *ah;
+	struct ib_mr *mrs[2];
 	struct end a, b;
 	struct rnd_state random;
 	u8 retries;
@@ -327,6 +329,12 @@ static void end_free(struct rig *rig, struct end *end)
 
 static void rig_free(struct rig *rig)
 {
+	/* A QP goes before the regions that its requests name, and they go before their memory. */
+	if (rig->b.qp)
+		ib_destroy_qp(rig->b.qp);
+	rig->b.qp = NULL;
+	for (int i = 0; i < ARRAY_SIZE(rig->mrs) && rig->mrs[i]; i++)
+		ib_dereg_mr(rig->mrs[i]);
 	end_free(rig, &rig->a);
 	end_free(rig, &rig->b);
 	if (rig->ah)

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# An SRP target with a disk of 4 MiB, and its initiator.
+# An SRP target with a disk of 4 MiB or more, and its initiator.
 
 hex_gid() {
 	local gid
@@ -10,15 +10,15 @@ hex_gid() {
 	echo "${gid//:/}"
 }
 
-# export_disk INITIATOR_GUID
+# export_disk INITIATOR_GUID [MIB]
 export_disk() {
 	local disk=/sys/kernel/config/target/core/fileio_0/selftest portal acl
 
 	modprobe -a ib_srpt target_core_file
 	mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
 	mkdir -p /run/ib-selftests $disk
-	echo "fd_dev_name=/run/ib-selftests/disk,fd_dev_size=$((4 << 20))" >$disk/control
-	truncate -s 4M /run/ib-selftests/disk
+	echo "fd_dev_name=/run/ib-selftests/disk,fd_dev_size=$((${2:-4} << 20))" >$disk/control
+	truncate -s "${2:-4}M" /run/ib-selftests/disk
 	echo 1 >$disk/enable
 
 	portal=/sys/kernel/config/target/srpt/0x$(hex_gid)/tpgt_1
@@ -70,13 +70,13 @@ write_and_read() {
 	mkdir -p /run/ib-selftests
 	head -c 4M /dev/urandom >$data
 	dd if=$data of="$disk" bs=256K oflag=direct status=none
-	dd if="$disk" bs=60K iflag=direct status=none | cmp - $data
+	dd if="$disk" bs=60K count=4M iflag=direct,count_bytes status=none | cmp - $data
 	sha256sum <$data
 	rm $data
 }
 
 disk_sum() {
-	sha256sum </run/ib-selftests/disk
+	head -c 4M /run/ib-selftests/disk | sha256sum
 }
 
 # srp_target GID: the line for add_target. ibsrpdm needs user verbs, so this runs on node1.
@@ -86,12 +86,12 @@ srp_target() {
 	ibsrpdm -c | grep "dgid=$1,pkey=ffff"
 }
 
-# srp_connect INITIATOR TARGET: until the check ends.
+# srp_connect INITIATOR TARGET [MIB]: until the check ends.
 srp_connect() {
 	local target
 
 	defer on "$2" withdraw_disk
-	on "$2" export_disk "$(on "$1" port_guid)"
+	on "$2" export_disk "$(on "$1" port_guid)" "${3-}"
 	defer on "$1" rmmod ib_srp
 	target=$(srp_target "$(on "$2" hex_gid)")
 	on "$1" log_in "$target"
@@ -103,4 +103,9 @@ srp_carries_data() {
 
 	written=$(on "$1" write_and_read)
 	expect_eq "SHA-256 of the target's file" "$(on "$2" disk_sum)" "$written"
+}
+
+# Prints the key to all of this node's memory that the initiator has given its targets, if any.
+srp_global_key() {
+	rdma resource show pd | grep -F '[ib_srp]' | sed -n 's/.*unsafe_global_rkey \([^ ]*\).*/\1/p'
 }

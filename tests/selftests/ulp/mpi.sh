@@ -5,9 +5,10 @@
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
+PAGE=mpi
+# shellcheck source=tests/selftests/lib/manual.sh
+. "$SELFTESTS/lib/manual.sh"
 
-CHECKOUT=${SELFTESTS%/*/*}
-PAGE=$CHECKOUT/Documentation/mpi.rst
 # What each node must send the other: the largest MPI_Alltoall alone, or the four ping-pongs.
 PAYLOAD=$((4 << 20))
 # More than a launcher's own messages take.
@@ -17,37 +18,14 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 # A guest has fewer CPUs than ranks.
 export PRTE_MCA_hwloc_default_binding_policy=none OMPI_MCA_mpi_yield_when_idle=1
 
-# block NAME: prints the page's commands of that name.
-block() {
-	sed -n "/^   :name: $1\$/,/^[^ ]/{/^   :/d;s/^   //p}" "$PAGE" | grep . ||
-		fail "the page has no block named $1"
-}
-
-# run_commands NODE COMMANDS
-run_commands() {
-	on "$1" env -C "$CHECKOUT" PATH="$WORK:$PATH" timeout -k 10 600 bash -ec "$2"
-}
-
-# manual NODE NAME: runs a block of the page there.
-manual() {
-	local commands
-
-	commands=$(block "$2")
-	echo "$2" >>"$WORK/blocks"
-	run_commands "$1" "$commands"
-}
-
-add_hosts() {
-	printf '%s node1\n%s node2\n' "$1" "$2" >>/etc/hosts
-}
-
 set_up() {
 	require_lab
 	require_peer
 	require_commands mpirun.openmpi mpirun.mpich ucx_info fi_pingpong
-	[[ -f $PAGE ]] || skip "needs --share Documentation"
+	require_page
 	ipoib_up
-	on_all add_hosts "$(address node1)" "$(address node2)"
+	on_all add_host node1 "$(address node1)"
+	on_all add_host node2 "$(address node2)"
 	# The guests have no ssh server.
 	cat >"$WORK/ssh" <<-'END'
 		#!/bin/bash
@@ -114,11 +92,6 @@ ping_pong() {
 	wait_for tcp_listening 47592
 	manual node2 fabric-client
 	wait $!
-}
-
-no_block_is_left_out() {
-	expect_eq blocks "$(sort -u "$WORK/blocks")" "$(sed -n 's/^   :name: //p' "$PAGE" | sort)"
-	expect_eq "blocks with a name" "$(grep -c '^   :name: ' "$PAGE")" "$(grep -cE '::( sh)?$' "$PAGE")"
 }
 
 check "UCX finds the port on each node" nodes_are_ready

@@ -1,0 +1,97 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The servers and clients of Documentation/storage.rst. $NODE is the client, and $OTHER the server.
+
+PAGE=storage
+# shellcheck source=tests/selftests/lib/manual.sh
+. "$SELFTESTS/lib/manual.sh"
+# shellcheck source=tests/selftests/lib/binding.sh
+. "$SELFTESTS/lib/binding.sh"
+# shellcheck source=tests/selftests/lib/srp.sh
+. "$SELFTESTS/lib/srp.sh"
+
+storage_up() {
+	require_lab
+	require_peer
+	require_page
+	require_commands fio nvme rpc.nfsd iscsiadm targetcli mkfs.ext4
+	ipoib_up
+	on_all add_host server "$(address "$OTHER")"
+}
+
+# What the services of a Debian machine would have done at boot.
+start_nfs_service() {
+	modprobe nfsd
+	mkdir -p /srv/nfs /run/rpcbind
+	mount -t tmpfs -o size=80% nfs /srv/nfs
+	mount -t nfsd nfsd /proc/fs/nfsd
+	rpcbind </dev/null &>/dev/null
+	rpc.mountd </dev/null &>/dev/null
+	rpc.nfsd --grace-time 10 --lease-time 10 4
+}
+
+start_iscsi_service() {
+	modprobe ib_iser
+	mkdir -p /run/lock/iscsi
+	[[ -s /etc/iscsi/initiatorname.iscsi ]] && grep -q ^InitiatorName /etc/iscsi/initiatorname.iscsi ||
+		echo "InitiatorName=$(iscsi-iname)" >/etc/iscsi/initiatorname.iscsi
+	pgrep -x iscsid >/dev/null || iscsid </dev/null &>/dev/null
+}
+
+# offer nvme|nfs|iser: starts that server, unless it runs.
+offer() {
+	on "$OTHER" mkdir -p /srv
+	on "$OTHER" test -e "/run/ib-selftests/$1-server" && return
+	[[ $1 != nfs ]] || on "$OTHER" start_nfs_service
+	manual "$OTHER" "$1-server"
+	on "$OTHER" mkdir -p "/run/ib-selftests/$1-server"
+}
+
+# location nvme|nfs|nfs3|iser|srp: prints this node's block device, or a file on its mount.
+location() {
+	local paths
+
+	case $1 in
+	nvme) paths=(/dev/nvme*n1) ;;
+	iser) paths=(/sys/class/iscsi_session/session*/device/target*/*/block/*) ;;
+	srp) srp_disk && return ;;
+	nfs*) grep -q ' /mnt nfs.*proto=rdma' /proc/mounts && echo /mnt/file && return ;;
+	esac
+	[[ -b /dev/${paths[0]##*/} ]] && echo "/dev/${paths[0]##*/}"
+}
+
+# connect PROTOCOL: until the check ends, or `disconnect`.
+connect() {
+	case $1 in
+	srp) srp_connect "$NODE" "$OTHER" 32 ;;
+	iser) on "$NODE" start_iscsi_service ;&
+	*)
+		offer "${1%3}"
+		defer disconnect "$1"
+		manual "$NODE" "$1-client"
+		;;
+	esac
+	on "$NODE" wait_for location "$1"
+}
+
+disconnect() {
+	manual "$NODE" "${1%3}-end"
+}
+
+# write_and_verify FILE DEPTH: in blocks of 512 bytes to 1 MiB.
+write_and_verify() {
+	fio --minimal --filename="$1" --iodepth="$2" --ioengine=libaio --direct=1 --rw=randwrite --stonewall \
+		--verify=crc32c --verify_fatal=1 --verify_state_save=0 \
+		--name=least --bs=512 --size=64k \
+		--name=mixed --bsrange=512-128k --size=4m \
+		--name=most --bs=1m --size=$(($2 < 4 ? 4 : $2))m >/run/ib-selftests/fio
+	# Each job's error, and the KiB that it has read back.
+	cut -d';' -f5,6 /run/ib-selftests/fio | xargs
+}
+
+# start_load FILE: eight readers and writers. Prints their process ID.
+start_load() {
+	detach fio --name=load --thread --numjobs=8 --filename="$1" --size=4m --direct=1 --rw=randrw \
+		--bsrange=4k-128k --time_based --runtime=1h
+}

@@ -1,0 +1,102 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Unbind, a fatal error and a dead server, while IB_TEST_NODE does I/O over all of
+# IB_TEST_PROTOCOLS at once. Both nodes have fast_registration=1.
+
+# shellcheck source=tests/selftests/lib.sh
+. "${0%/*}/../lib.sh"
+# shellcheck source=tests/selftests/lib/storage.sh
+. "$SELFTESTS/lib/storage.sh"
+
+read -ra PROTOCOLS <<<"${IB_TEST_PROTOCOLS:-nvme nfs iser srp}"
+declare -A LOAD
+
+# Each protocol has I/O in flight once this returns.
+under_load() {
+	local protocol
+
+	ipoib_up
+	for protocol in "${PROTOCOLS[@]}"; do
+		connect "$protocol"
+	done
+	for protocol in "${PROTOCOLS[@]}"; do
+		LOAD[$protocol]=$(on "$NODE" start_load "$(on "$NODE" location "$protocol")")
+		defer on "$NODE" kill -KILL "${LOAD[$protocol]}"
+	done
+	for protocol in "${PROTOCOLS[@]}"; do
+		on "$NODE" wait_for is_busy "${LOAD[$protocol]}"
+	done
+}
+
+# is_busy PID: whether one of its threads is waiting for I/O.
+is_busy() {
+	local task
+
+	for task in "/proc/$1/task/"*; do
+		[[ $(<"$task/stat") == *') D '* ]] && return
+	done
+	return 1
+}
+
+# After the fault every load can be ended and every client disconnected, and the card works.
+all_can_end() {
+	local protocol
+
+	ipoib_up
+	for protocol in "${PROTOCOLS[@]}"; do
+		case $protocol in
+		# These keep their device, and go on by themselves once the address is back.
+		nfs | iser) on "$NODE" timeout 240 dd if="$(on "$NODE" location "$protocol")" of=/dev/null count=8 iflag=direct ;;
+		esac
+		on "$NODE" kill -KILL "${LOAD[$protocol]}" || :
+		[[ $protocol != nvme ]] || disconnect nvme
+		PATIENCE=240 on "$NODE" wait_for process_ended "${LOAD[$protocol]}"
+	done
+}
+
+# An NVMe controller and an SRP host go with their device.
+disks_are_gone() {
+	expect_failure on "$NODE" location nvme
+	expect_failure on "$NODE" location srp
+}
+
+unbound() {
+	under_load
+	PATIENCE=240 release unbind
+	disks_are_gone
+	rebind
+	all_can_end
+}
+
+fatal_error() {
+	under_load
+	PATIENCE=240 recovers
+	disks_are_gone
+	rebind
+	all_can_end
+}
+
+# The server's card stops without a word to its peers, and its kernel loses every connection.
+dead_server() {
+	under_load
+	NODE=$OTHER PATIENCE=240 recovers
+	NODE=$OTHER rebind
+	all_can_end
+}
+
+nothing_is_lost() {
+	local address
+
+	require_checkers "$NODE"
+	address=$(on "$NODE" bus_address)
+	release unbind
+	on "$NODE" expect_nothing_lost "$address"
+	rebind
+}
+
+check "unbind under I/O" unbound
+check "a fatal error under I/O" fatal_error
+check "a server that dies under I/O" dead_server
+check "the client has lost nothing" nothing_is_lost
+run_checks storage_up
