@@ -8,13 +8,13 @@
 pub(crate) mod allocator;
 pub(crate) mod av;
 pub(crate) mod backoff;
-
 pub(crate) mod chip;
 pub(crate) mod command;
 pub(crate) mod context;
 pub(crate) mod cqe;
 pub(crate) mod eqe;
 pub(crate) mod firmware;
+pub(crate) mod linger;
 pub(crate) mod mgm;
 pub(crate) mod mpt;
 pub(crate) mod profile;

@@ -21,6 +21,7 @@ use crate::{
     hw::{
         chip::Mode,
         command::Opcode,
+        linger::Linger,
         mpt::{FastKeys, MptAccess, MptRange},
         profile::Table,
     },
@@ -34,6 +35,7 @@ use kernel::{
         atomic::{Atomic, Relaxed},
         Arc, Mutex, MutexGuard,
     },
+    time::{delay::fsleep, Delta, Instant},
 };
 use mad::{join, Block};
 use rdma::{Register, Verbs};
@@ -54,6 +56,9 @@ struct Regions {
     ended: u64,
     /// The newest ticket that a send queue waits for.
     wanted: u64,
+    /// How many registrations have been posted.
+    registered: u64,
+    linger: Linger,
 }
 
 /// What must happen before a WQE may go to the card. The default is nothing.
@@ -101,6 +106,8 @@ impl<F: Family> Syncer<F> {
             begun: 0,
             ended: 0,
             wanted: 0,
+            registered: 0,
+            linger: Linger::default(),
         };
         let queue = ReclaimQueue::new(c"mthca_tpt")?;
         let mrs = pin_init!(FastMrs {
@@ -112,11 +119,7 @@ impl<F: Family> Syncer<F> {
         });
         let mrs = Arc::pin_init(mrs, GFP_KERNEL)?;
         let this = mrs.clone();
-        mrs.worker.start(move || {
-            let wanted = this.regions.lock().wanted;
-            this.sync(wanted);
-            this.queues().values().for_each(|queue| queue.release());
-        })?;
+        mrs.worker.start(move || this.work())?;
         Ok(Some(Self(mrs)))
     }
 }
@@ -133,6 +136,18 @@ impl<F: Family> FastMrs<F> {
             mode: F::MODE,
             count: self.hca.profile[Table::Mpt].count,
         }
+    }
+
+    fn work(&self) {
+        let mut regions = self.regions.lock();
+        let linger = (regions.wanted > regions.ended).then(|| regions.linger.take());
+        drop(regions);
+        if let Some(micros @ 1..) = linger {
+            fsleep(Delta::from_micros(micros as i64));
+        }
+        let wanted = self.regions.lock().wanted;
+        self.sync(wanted);
+        self.queues().values().for_each(|queue| queue.release());
     }
 
     /// Sleeps until `ticket` is covered, or the card has failed and so reaches no memory at all.
@@ -153,12 +168,12 @@ impl<F: Family> FastMrs<F> {
     }
 
     /// Invalidates the region of `pd` that `key` names, and passes it to `then` with whether its
-    /// tables are free to be written.
+    /// tables are free to be written, and the count of registrations.
     fn reuse(
         &self,
         pd: u32,
         key: u32,
-        then: impl FnOnce(&mut Region, bool) -> Result,
+        then: impl FnOnce(&mut Region, bool, &mut u64) -> Result,
     ) -> Result<Wait> {
         let (index, mut guard) = (self.keys().locate(key).0, self.regions.lock());
         let regions = &mut *guard;
@@ -167,9 +182,15 @@ impl<F: Family> FastMrs<F> {
             .get_mut(index)
             .filter(|it| it.pd == pd)
             .ok_or(EINVAL)?;
+        if let Some((time, serial)) = region.registered.take() {
+            let lifetime = time.elapsed().as_micros_ceil().unsigned_abs();
+            regions
+                .linger
+                .note_invalidation(lifetime, regions.registered - serial);
+        }
         region.close(regions.begun + 1)?;
         let is_free = region.ticket <= regions.ended;
-        then(region, is_free)?;
+        then(region, is_free, &mut regions.registered)?;
         if is_free {
             return Ok(Wait::default());
         }
@@ -185,7 +206,7 @@ impl<F: Family> FastMrs<F> {
 
     /// Carries out LOCAL_INV for a QP of `pd`. Does not sleep.
     pub(super) fn invalidate(&self, pd: u32, key: u32) -> Result<Wait> {
-        self.reuse(pd, key, |_, _| Ok(()))
+        self.reuse(pd, key, |_, _, _| Ok(()))
             .inspect(|_| self.hca.card.counters.invalidations.bump())
     }
 
@@ -215,7 +236,7 @@ impl<F: Family> FastMrs<F> {
             range,
             pages: request.pages.len(),
         };
-        self.reuse(pd, request.key, |region, is_free| {
+        self.reuse(pd, request.key, |region, is_free, registered| {
             if is_free {
                 region.write(&mapping, request.pages)?;
                 region.open = Some(entry);
@@ -224,6 +245,8 @@ impl<F: Family> FastMrs<F> {
                 copy.ok_or(EINVAL)?.copy_from_slice(request.pages);
                 region.pending = Some((mapping, qpn));
             }
+            *registered += 1;
+            region.registered = Some((Instant::now(), *registered));
             self.hca.card.counters.fast_registrations.bump();
             Ok(())
         })
@@ -317,6 +340,7 @@ impl<F: Family> FastMr<F> {
             entries,
             mtt: hca.family.window(Table::Mtt, offset)?,
             open: None,
+            registered: None,
             ticket: 0,
             pending: None,
             pending_pages: filled(pages, || 0)?,

@@ -18,17 +18,27 @@ storage_up() {
 	require_commands fio nvme rpc.nfsd iscsiadm targetcli mkfs.ext4
 	ipoib_up
 	on_all add_host server "$(address "$OTHER")"
+	# The guest's root, an overlay, can hold neither an export nor a namespace.
+	on "$OTHER" sh -ec 'mkdir -p /srv; mountpoint -q /srv || mount -t tmpfs -o size=80% srv /srv'
 }
 
 # What the services of a Debian machine would have done at boot.
 start_nfs_service() {
 	modprobe nfsd
-	mkdir -p /srv/nfs /run/rpcbind
-	mount -t tmpfs -o size=80% nfs /srv/nfs
+	mkdir -p /srv/nfs /run/rpcbind /run/nfs-root/srv/nfs
+	mount --bind /srv/nfs /run/nfs-root/srv/nfs
 	mount -t nfsd nfsd /proc/fs/nfsd
 	rpcbind </dev/null &>/dev/null
 	rpc.mountd </dev/null &>/dev/null
+	# Version 4 starts at the root, so that needs a stand-in too.
+	exportfs -o ro,fsid=0 '*:/run/nfs-root'
+	exportfs -o rw,no_root_squash,fsid=2 '*:/run/nfs-root/srv/nfs'
 	rpc.nfsd --grace-time 10 --lease-time 10 4
+}
+
+start_system_bus() {
+	mkdir -p /run/dbus
+	dbus-daemon --system </dev/null &>/dev/null
 }
 
 start_iscsi_service() {
@@ -41,9 +51,9 @@ start_iscsi_service() {
 
 # offer nvme|nfs|iser: starts that server, unless it runs.
 offer() {
-	on "$OTHER" mkdir -p /srv
 	on "$OTHER" test -e "/run/ib-selftests/$1-server" && return
 	[[ $1 != nfs ]] || on "$OTHER" start_nfs_service
+	[[ $1 != iser ]] || on "$OTHER" start_system_bus
 	manual "$OTHER" "$1-server"
 	on "$OTHER" mkdir -p "/run/ib-selftests/$1-server"
 }

@@ -138,10 +138,10 @@ rds_ping() {
 }
 
 rds_answers() {
-	defer on_all rmmod rds_rdma
+	# It stays loaded: RDS runs its own code after rmmod.
 	on_all modprobe rds_rdma
 	on "$NODE" rds_ping "$(address "$NODE")" "$(address "$OTHER")"
-	expect_match "the connections" "$(on "$NODE" rdma resource show qp)" 'type RC state RTS [^\n]*rds_rdma'
+	on "$NODE" rdma resource show qp | grep 'type RC state RTS .*rds_rdma'
 }
 
 a_modern_server_fails() {

@@ -6,7 +6,10 @@ use crate::{
     hw::mpt::{self, MptAccess, MptRange},
     transport::{family::PRESENT, window::TableWindow},
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    time::{Instant, Monotonic},
+};
 use mad::{Block, Words};
 use support::inline::dma_wmb;
 
@@ -29,6 +32,8 @@ pub(super) struct Region {
     pub(super) mtt: TableWindow,
     /// The entry that the card may use.
     pub(super) open: Option<usize>,
+    /// When the valid or pending registration was posted, and its serial number.
+    pub(super) registered: Option<(Instant<Monotonic>, u64)>,
     /// That of the last mark.
     pub(super) ticket: u64,
     /// A registration that waits for `ticket`, and the QP that has posted it.

@@ -4,7 +4,7 @@ use crate::{
     hw::allocator::{Buddy, NumberAllocator},
     Random,
 };
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 fn numbers(count: u32, reserved: u32, bits: u32) -> NumberAllocator<Vec<u64>> {
     NumberAllocator::new(
@@ -37,6 +37,31 @@ fn numbers_are_the_lowest_free_index() {
                 }
             } else if let Some(number) = live.remove(&random.below(count)) {
                 numbers.release(number);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_pair_is_the_lowest_free_even_index_and_the_next() {
+    let (mut random, mut numbers) = (Random(7), numbers(256, 5, 24));
+    let mut free: BTreeSet<u32> = (5..256).collect();
+    for _ in 0..5000 {
+        match random.below(8) {
+            0 => {
+                let lowest = free
+                    .iter()
+                    .copied()
+                    .find(|it| it % 2 == 0 && free.contains(&(it + 1)));
+                assert_eq!(numbers.take_pair().map(|it| it % 256), lowest);
+                free.retain(|it| Some(it & !1) != lowest);
+            }
+            1 => assert_eq!(numbers.take().map(|it| it % 256), free.pop_first()),
+            _ => {
+                let index = 5 + random.below(251);
+                if free.insert(index) {
+                    numbers.release(index);
+                }
             }
         }
     }

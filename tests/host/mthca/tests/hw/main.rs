@@ -13,6 +13,7 @@ mod allocators;
 mod backoff;
 mod cards;
 mod events;
+mod fast_registration;
 mod groups;
 mod layouts;
 mod queues;
