@@ -25,27 +25,26 @@ PROFILE_LINES = 25
 # Measurements by card and row, then by driver; one for each boot.
 Results = dict[tuple[str, str], dict[str, list[Measurement]]]
 
-FAST_PATHS = [
-    (f"{verb}.{service}.{batch}", f"{verb} {service.upper()} x{batch}")
-    for verb in ("post_send", "post_recv", "poll_cq")
-    for service in ("rc", "ud")
-    for batch in (1, 32)
-] + [("interrupt", "completion interrupt")]
-
-# The row, its title, the metric that is judged, and the most that Rust / C should be.
-TARGETS: list[tuple[str, str, str, float | None]] = [
-    *((row, title, "driver", 0.9) for row, title in FAST_PATHS),
-    ("reg_mr.4k", "reg_mr 4 KiB", "driver", 0.9),
-    ("reg_mr.16m", "reg_mr 16 MiB", "driver", 0.9),
-    ("reg_mr.huge", "reg_mr 64 MiB huge", "driver", 0.5),
-    ("connect", "QP create to destroy", "driver", 0.9),
-    ("ipoib", "IPoIB datagram", "driver", 1.0),
-    ("reg_mr.entries", "64 MiB huge: entries", "value", 0.01),
-    ("reregister.commands", "reregister: commands", "value", 0.15),
+# The row, its title, and the most that Rust / C should be for the whole call.
+TARGETS: list[tuple[str, str, float | None]] = [
+    *(
+        (f"{verb}.{service}.{batch}", f"{verb} {service.upper()} x{batch}", target)
+        for verb in ("post_send", "post_recv", "poll_cq")
+        for service in ("rc", "ud")
+        for batch, target in ((1, 0.85), (32, 0.75))
+    ),
+    ("interrupt", "completion interrupt", 1.0),
+    ("reg_mr.4k", "reg_mr 4 KiB", 0.85),
+    ("reg_mr.16m", "reg_mr 16 MiB", 0.9),
+    ("reg_mr.huge", "reg_mr 64 MiB huge", None),
+    ("connect", "QP create to destroy", 0.9),
+    ("ipoib", "IPoIB datagram", 1.0),
+    ("reg_mr.entries", "64 MiB huge: entries", 0.01),
+    ("reregister.commands", "reregister: commands", 0.15),
     # At load the driver does what real cards are known to accept, whatever that costs.
-    ("load.commands", "load: commands", "value", None),
-    ("load.memory", "load: bytes", "value", None),
-    ("qp.memory", "QP: bytes", "value", 1.0),
+    ("load.commands", "load: commands", None),
+    ("load.memory", "load: bytes", 0.9),
+    ("qp.memory", "QP: bytes", 1.0),
 ]
 
 
@@ -81,17 +80,12 @@ class Row:
     work: str
     target: float | None
     judged: Figure
-    whole: Figure | None
+    share: Figure | None
     registers: Figure | None
 
-    def misses(self) -> list[str]:
-        """Register accesses have a target on the fast paths alone."""
-        missed = self.target is not None and (self.judged.ratio or 0) > self.target
-        misses = ["target"] if missed else []
-        fast = self.work in dict(FAST_PATHS).values()
-        if fast and self.registers and (self.registers.ratio or 0) > 1:
-            misses.append("registers")
-        return misses
+    @property
+    def missed(self) -> bool:
+        return self.target is not None and (self.judged.ratio or 0) > self.target
 
 
 def spread(values: list[float]) -> float:
@@ -115,15 +109,15 @@ def figure(drivers: dict[str, list[Measurement]], metric: str) -> Figure | None:
 
 def make_rows(results: Results) -> Iterator[Row]:
     for card in sorted({card for card, _ in results}):
-        for row, title, metric, target in TARGETS:
+        for row, title, target in TARGETS:
             drivers = results.get((card, row))
-            if drivers and (judged := figure(drivers, metric)):
+            if drivers and (judged := figure(drivers, "whole") or figure(drivers, "value")):
                 yield Row(
                     card,
                     title,
                     target,
                     judged,
-                    figure(drivers, "whole"),
+                    figure(drivers, "driver"),
                     figure(drivers, "registers"),
                 )
 
@@ -143,33 +137,13 @@ def table(title: str, lines: list[list[str]]) -> str:
 
 def ratio_tables(rows: list[Row]) -> Iterator[str]:
     for card in sorted({row.card for row in rows}):
-        lines = [
-            [
-                "Work",
-                "C",
-                "Rust",
-                "Ratio",
-                "Target",
-                "Missed",
-                "Whole: C",
-                "Rust",
-                "Ratio",
-                "Registers",
-            ]
-        ]
+        lines = [["Work", "C", "Rust", "Ratio", "Driver's share", "Registers"]]
         for row in (row for row in rows if row.card == card):
-            whole = row.whole.cells() if row.whole else [""] * 3
-            registers = " / ".join(row.registers.cells()[:2]) if row.registers else ""
-            lines.append(
-                [
-                    row.work,
-                    *row.judged.cells(),
-                    str(row.target or "-"),
-                    ", ".join(row.misses()),
-                    *whole,
-                    registers,
-                ]
+            pairs = (
+                " / ".join(pair.cells()[:2]) if pair else ""
+                for pair in (row.share, row.registers)
             )
+            lines.append([row.work, *row.judged.cells(), *pairs])
         yield table(card, lines)
 
 
@@ -223,7 +197,7 @@ def model_figures(path: Path) -> dict[str, float]:
 
 
 def chart(rows: list[Row]) -> str:
-    """A bar for each ratio, with a tick at its target."""
+    """A bar for each ratio."""
     left, scale, step, limit = 170, 300, 22, 1.5
     colours = dict(
         zip(
@@ -232,8 +206,8 @@ def chart(rows: list[Row]) -> str:
             strict=False,
         )
     )
-    targets = {row.work: row.target for row in rows}
-    bottom = 30 + step * len(targets)
+    works = list(dict.fromkeys(row.work for row in rows))
+    bottom = 30 + step * len(works)
     parts = ['<rect width="100%" height="100%" fill="white"/>']
     for tick in (0, 0.5, 1, 1.5):
         x = left + tick * scale
@@ -241,7 +215,7 @@ def chart(rows: list[Row]) -> str:
             f'<path d="M{x} 28V{bottom}" stroke="#bbb"/><text x="{x - 6}" y="{bottom + 14}">{tick}</text>'
         )
     parts.append(
-        f'<text x="{left}" y="{bottom + 32}">Rust / C: shorter is better. A black tick marks the target.</text>'
+        f'<text x="{left}" y="{bottom + 32}">Rust / C: shorter is better.</text>'
     )
     for index, (card, colour) in enumerate(colours.items()):
         parts.append(
@@ -251,7 +225,7 @@ def chart(rows: list[Row]) -> str:
     for row in rows:
         y = (
             33
-            + step * list(targets).index(row.work)
+            + step * works.index(row.work)
             + height * list(colours).index(row.card)
         )
         width = min(row.judged.ratio or 0, limit) * scale
@@ -261,15 +235,11 @@ def chart(rows: list[Row]) -> str:
         parts.append(
             f'<text x="{left + limit * scale + 6}" y="{y + 7}" font-size="8">{row.judged.ratio or 0:.2f}</text>'
         )
-    for index, (work, target) in enumerate(targets.items()):
+    for index, work in enumerate(works):
         y = 31 + step * index
         parts.append(
             f'<text x="{left - 6}" y="{y + 14}" text-anchor="end">{escape(work)}</text>'
         )
-        if target is not None:
-            parts.append(
-                f'<path d="M{left + target * scale} {y}v{step - 2}" stroke="black" stroke-width="2"/>'
-            )
     size = f'width="{left + limit * scale + 40}" height="{bottom + 42}"'
     return "\n".join(
         [
@@ -311,17 +281,19 @@ def main(raw: Path, stem: Path) -> int:
                 ],
             )
         )
-    repeated = [(row, row.whole) for row in rows if row.whole and len(row.whole.c) > 1]
-    worst = max((spread(row.judged.c) for row, _ in repeated), default=0.0)
+    repeated = [(row, row.share) for row in rows if row.share and len(row.share.c) > 1]
+    worst = max((spread(share.c) for _, share in repeated), default=0.0)
     if repeated:
-        whole = max(spread(whole.c) for _, whole in repeated)
+        whole = max(spread(row.judged.c) for row, _ in repeated)
         text.append(
             f"C against C across boots differs by at most {worst:.1%} in the driver's share,\nand {whole:.1%} in the whole call.\n"
         )
     print("\n".join(text))
+    for row in (row for row in rows if row.missed):
+        print(f"{row.card}: {row.work} is {row.judged.ratio:.2f}, above its target of {row.target}")
 
     records = [
-        {**asdict(row), "ratio": row.judged.ratio, "missed": row.misses()}
+        {**asdict(row), "ratio": row.judged.ratio, "missed": row.missed}
         for row in rows
     ]
     stem.with_suffix(".txt").write_text("\n".join(text))

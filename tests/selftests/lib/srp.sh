@@ -12,7 +12,7 @@ hex_gid() {
 
 # export_disk INITIATOR_GUID [MIB]
 export_disk() {
-	local disk=/sys/kernel/config/target/core/fileio_0/selftest portal acl
+	local disk=/sys/kernel/config/target/core/fileio_9/selftest portal acl
 
 	modprobe -a ib_srpt target_core_file
 	mountpoint -q /sys/kernel/config || mount -t configfs configfs /sys/kernel/config
@@ -36,7 +36,7 @@ withdraw_disk() {
 	echo 0 >"$portal/enable"
 	rm "$portal"/acls/*/lun_0/disk "$portal/lun/lun_0/disk"
 	rmdir "$portal"/acls/*/lun_0 "$portal"/acls/* "$portal/lun/lun_0" "$portal" "${portal%/*}" \
-		$target/srpt $target/core/fileio_0{/selftest,}
+		$target/srpt $target/core/fileio_9{/selftest,}
 	rm /run/ib-selftests/disk
 	rmmod ib_srpt
 }

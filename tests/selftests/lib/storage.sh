@@ -25,8 +25,9 @@ storage_up() {
 # What the services of a Debian machine would have done at boot.
 start_nfs_service() {
 	modprobe nfsd
-	mkdir -p /srv/nfs /run/rpcbind /run/nfs-root/srv/nfs
-	mount --bind /srv/nfs /run/nfs-root/srv/nfs
+	mkdir -p /srv/nfs /run/rpcbind /run/nfs-root
+	mount -t tmpfs root /run/nfs-root
+	mount --mkdir --bind /srv/nfs /run/nfs-root/srv/nfs
 	mount -t nfsd nfsd /proc/fs/nfsd
 	rpcbind </dev/null &>/dev/null
 	rpc.mountd </dev/null &>/dev/null

@@ -50,9 +50,20 @@ without_srqs() {
 	expect_match "creating an SRQ" "$(verbs_events srq-limit 2>&1)" 'ibv_create_srq.*not supported'
 }
 
+without_fast_registration() {
+	require_rust node1 "the C driver has no fast registration"
+	dmesg -C
+	reload_driver fast_registration=1
+	expect_logged "$(pci_address 3): fast_registration has no effect"
+	carries_data 3
+	expect_failure grep MEM_MGT_EXTENSIONS <(ibv_devinfo -v -d "$(device_of 3)")
+	ibv_devinfo -v -d "$(device_of 4)" | grep MEM_MGT_EXTENSIONS
+}
+
 check "BAR0 of the wrong size is refused by name" refused 1 BAR0
 check "a missing BAR2 is refused by name" refused 2 BAR2
 check "hidden card memory works" carries_data 3
 check "BARs above 4 GB work" high_bars
 check "old firmware without SRQs works, with a warning" without_srqs
+check "hidden card memory works without fast registration, and says so" without_fast_registration
 run_checks set_up

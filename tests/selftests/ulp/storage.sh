@@ -27,20 +27,30 @@ refused_while_off() {
 	expect_match "the page's command" "$(manual "$NODE" global-key)" 'unsafe_global_rkey'
 }
 
+# A namespace on a file has blocks of 4 KiB.
+use_small_blocks() {
+	cd /sys/kernel/config/nvmet/subsystems/disk/namespaces/1 || return
+	echo 0 >enable
+	echo 0 >buffered_io
+	losetup --find --show /srv/nvme.img >device_path
+	echo 1 >enable
+}
+
 target_needs_no_parameter() {
+	on "$OTHER" use_small_blocks
 	switch_on "$NODE"
 	verified nvme
 	disconnect nvme
 	switch_on "$OTHER"
 }
 
-# The firmware commands for each of 1024 reads at depth 32, in hundredths.
+# commands_per_read FILE [OPTION...]: firmware commands for 1024 reads at depth 32, in hundredths.
 commands_per_read() {
 	local before
 
 	before=$(lab stat "$NODE" commands)
 	on "$NODE" fio --name=reads --filename="$1" --size=4m --bs=4k --rw=randread --direct=1 \
-		--ioengine=libaio --iodepth=32 >/dev/null
+		--ioengine=libaio --iodepth=32 "${@:2}" >/dev/null
 	echo $((($(lab stat "$NODE" commands) - before) * 100 / 1024))
 }
 
@@ -54,8 +64,10 @@ verified() {
 	expect_eq "errors and KiB at depth 32" "$(on "$NODE" write_and_verify "$file" 32)" '0;64 0;4096 0;32768'
 	exceeds $((before + 100)) lab stat "$NODE" direct-keys
 	expect_eq "global keys" "$(manual "$NODE" global-key)" ''
-	commands=$(commands_per_read "$file")
-	note "$1: $commands firmware commands for 100 reads at depth 32"
+	# Left to itself, fio reaps and submits one read at a time. An emulated CPU does that more slowly
+	# than a target answers, so that most of its 32 are complete, and as few as 4 are with the driver.
+	commands=$(commands_per_read "$file" --iodepth_batch_submit=32 --iodepth_batch_complete_max=32)
+	note "$1: $commands firmware commands for 100 reads at depth 32; $(commands_per_read "$file") if fio takes them singly"
 	((commands <= 25))
 }
 

@@ -133,7 +133,12 @@ fn address_vectors_have_the_path() {
             0xdddd_dddd
         ]
     );
-    assert_eq!(Path::load(&av, 0, 32), GLOBAL);
+    // An address vector holds only the index of its source GID.
+    let global = Some(GlobalRoute {
+        source: Gid([0; 16]),
+        ..ROUTE
+    });
+    assert_eq!(Path::load(&av, 0, 32), Path { global, ..GLOBAL });
 
     let mut context = Block::<0x80>::ZERO;
     LOCAL.store(&mut context, 0x28);
