@@ -415,9 +415,9 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
 
     /// Returns the key that a local invalidation names.
     pub fn invalidated_key(&self) -> Option<u32> {
+        let present = self.opcode()? == Opcode::LocalInvalidate;
         // SAFETY: With this opcode the consumer has set this member.
-        (self.opcode()? == Opcode::LocalInvalidate)
-            .then(|| unsafe { self.common().ex.invalidate_rkey })
+        present.then(|| unsafe { self.common().ex.invalidate_rkey })
     }
 
     /// Returns the destination of a send on a datagram QP, be it an ordinary or a special one.

@@ -111,7 +111,9 @@ def make_rows(results: Results) -> Iterator[Row]:
     for card in sorted({card for card, _ in results}):
         for row, title, target in TARGETS:
             drivers = results.get((card, row))
-            if drivers and (judged := figure(drivers, "whole") or figure(drivers, "value")):
+            if drivers and (
+                judged := figure(drivers, "whole") or figure(drivers, "value")
+            ):
                 yield Row(
                     card,
                     title,
@@ -223,11 +225,7 @@ def chart(rows: list[Row]) -> str:
         )
     height = (step - 6) / max(len(colours), 1)
     for row in rows:
-        y = (
-            33
-            + step * works.index(row.work)
-            + height * list(colours).index(row.card)
-        )
+        y = 33 + step * works.index(row.work) + height * list(colours).index(row.card)
         width = min(row.judged.ratio or 0, limit) * scale
         parts.append(
             f'<rect x="{left}" y="{y}" width="{width:.1f}" height="{height}" fill="{colours[row.card]}"/>'
@@ -290,11 +288,12 @@ def main(raw: Path, stem: Path) -> int:
         )
     print("\n".join(text))
     for row in (row for row in rows if row.missed):
-        print(f"{row.card}: {row.work} is {row.judged.ratio:.2f}, above its target of {row.target}")
+        print(
+            f"{row.card}: {row.work} is {row.judged.ratio:.2f}, above its target of {row.target}"
+        )
 
     records = [
-        {**asdict(row), "ratio": row.judged.ratio, "missed": row.missed}
-        for row in rows
+        {**asdict(row), "ratio": row.judged.ratio, "missed": row.missed} for row in rows
     ]
     stem.with_suffix(".txt").write_text("\n".join(text))
     stem.with_suffix(".json").write_text(

@@ -151,6 +151,7 @@ pub(crate) fn attach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Re
 }
 
 /// Takes QP `qpn` out of the group `gid`, and the group out of the table if that empties it.
+#[inline(never)]
 pub(crate) fn detach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Result<(), S::Error> {
     let Place {
         index,

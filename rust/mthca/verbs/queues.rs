@@ -132,6 +132,7 @@ impl<F: Family> Verbs for Device<F> {
         qp.modify(&self.paths(), change)
     }
 
+    #[inline(never)]
     fn query_qp(&self, qp: &rdma::Qp<Self>) -> Result<QpAttributes> {
         qp.query(&self.paths())
     }

@@ -32,6 +32,7 @@ use_small_blocks() {
 	cd /sys/kernel/config/nvmet/subsystems/disk/namespaces/1 || return
 	echo 0 >enable
 	echo 0 >buffered_io
+	modprobe loop
 	losetup --find --show /srv/nvme.img >device_path
 	echo 1 >enable
 }
@@ -71,6 +72,7 @@ verified() {
 	((commands <= 25))
 }
 
+# shellcheck disable=SC2016 # The inner shell expands it.
 fill_file_system() {
 	head -c 12M /dev/urandom >/run/ib-selftests/data
 	detach bash -ec 'until [[ -e /run/ib-selftests/enough ]]; do

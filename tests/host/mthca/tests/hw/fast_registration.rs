@@ -35,7 +35,7 @@ fn a_mem_free_key_has_a_free_low_byte() {
     for byte in 0..256 {
         assert_eq!(
             keys.locate(0x0201_ff00 | byte),
-            (0x1ff, 0, byte << 24 | 0x2_01ff)
+            (0x1ff, 0, (byte << 24) | 0x2_01ff)
         );
     }
 }
