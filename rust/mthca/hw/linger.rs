@@ -6,16 +6,18 @@
 //! waits. One of many waits up to a quarter of the time that it has already taken, in which a
 //! quarter of the others end too.
 
-/// A region is one of many if so many others were registered while it was valid.
-const MANY: u64 = 8;
+/// A region is one of many if so many others were registered or invalidated while it was valid.
+/// One NFS read of 1 MiB stays below that.
+const MANY: u64 = 20;
 const FIRST_US: u64 = 16;
-const LONGEST_US: u64 = 20_000;
+const LONGEST_US: u64 = 100_000;
 
 /// One card's recent invalidations. Times are microseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Linger {
     allowed: u64,
-    last: u64,
+    /// Half of the most that the next wait may be.
+    recent: u64,
 }
 
 impl Linger {
@@ -28,8 +30,9 @@ impl Linger {
     /// The wait before the next command. It at most doubles, because iSER leaves an idle region
     /// valid until it needs it again, and one such must not stall a queue.
     pub(crate) fn take(&mut self) -> u64 {
-        let most = (2 * self.last).clamp(FIRST_US, LONGEST_US);
-        self.last = core::mem::take(&mut self.allowed).min(most);
-        self.last
+        let most = (2 * self.recent).clamp(FIRST_US, LONGEST_US);
+        let wait = core::mem::take(&mut self.allowed).min(most);
+        self.recent = wait.max(self.recent / 2);
+        wait
     }
 }

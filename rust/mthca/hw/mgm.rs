@@ -151,7 +151,6 @@ pub(crate) fn attach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Re
 }
 
 /// Takes QP `qpn` out of the group `gid`, and the group out of the table if that empties it.
-#[inline(never)]
 pub(crate) fn detach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Result<(), S::Error> {
     let Place {
         index,
@@ -172,8 +171,18 @@ pub(crate) fn detach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Re
     if last > 0 {
         return store.write(index, &entry);
     }
-
     let next = next_of(store, &entry)?;
+    unlink(store, previous, index, next)
+}
+
+/// Takes the entry `index` out of its chain. Its own frame keeps that of [`detach`] under 1 KiB.
+#[inline(never)]
+fn unlink<S: MgmTable>(
+    store: &mut S,
+    previous: Option<u32>,
+    index: u32,
+    next: Option<u32>,
+) -> Result<(), S::Error> {
     let (rewritten, contents, freed) = match (previous, next) {
         (None, None) => (index, Mgm::default(), None),
         // A bucket cannot be unlinked, so its successor moves in.

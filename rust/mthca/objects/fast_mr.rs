@@ -56,8 +56,8 @@ struct Regions {
     ended: u64,
     /// The newest ticket that a send queue waits for.
     wanted: u64,
-    /// How many registrations have been posted.
-    registered: u64,
+    /// How many registrations and invalidations have been posted.
+    posted: u64,
     linger: Linger,
 }
 
@@ -106,7 +106,7 @@ impl<F: Family> Syncer<F> {
             begun: 0,
             ended: 0,
             wanted: 0,
-            registered: 0,
+            posted: 0,
             linger: Linger::default(),
         };
         let queue = ReclaimQueue::new(c"mthca_tpt")?;
@@ -168,12 +168,12 @@ impl<F: Family> FastMrs<F> {
     }
 
     /// Invalidates the region of `pd` that `key` names, and passes it to `then` with whether its
-    /// tables are free to be written, and the count of registrations.
+    /// tables are free to be written, and this request's serial number.
     fn reuse(
         &self,
         pd: u32,
         key: u32,
-        then: impl FnOnce(&mut Region, bool, &mut u64) -> Result,
+        then: impl FnOnce(&mut Region, bool, u64) -> Result,
     ) -> Result<Wait> {
         let (index, mut guard) = (self.keys().locate(key).0, self.regions.lock());
         let regions = &mut *guard;
@@ -186,11 +186,12 @@ impl<F: Family> FastMrs<F> {
             let lifetime = time.elapsed().as_micros_ceil().unsigned_abs();
             regions
                 .linger
-                .note_invalidation(lifetime, regions.registered - serial);
+                .note_invalidation(lifetime, regions.posted - serial);
         }
+        regions.posted += 1;
         region.close(regions.begun + 1)?;
         let is_free = region.ticket <= regions.ended;
-        then(region, is_free, &mut regions.registered)?;
+        then(region, is_free, regions.posted)?;
         if is_free {
             return Ok(Wait::default());
         }
@@ -236,7 +237,7 @@ impl<F: Family> FastMrs<F> {
             range,
             pages: request.pages.len(),
         };
-        self.reuse(pd, request.key, |region, is_free, registered| {
+        self.reuse(pd, request.key, |region, is_free, serial| {
             if is_free {
                 region.write(&mapping, request.pages)?;
                 region.open = Some(entry);
@@ -245,8 +246,7 @@ impl<F: Family> FastMrs<F> {
                 copy.ok_or(EINVAL)?.copy_from_slice(request.pages);
                 region.pending = Some((mapping, qpn));
             }
-            *registered += 1;
-            region.registered = Some((Instant::now(), *registered));
+            region.registered = Some((Instant::now(), serial));
             self.hca.card.counters.fast_registrations.bump();
             Ok(())
         })

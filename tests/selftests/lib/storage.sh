@@ -29,8 +29,8 @@ start_nfs_service() {
 	mount -t tmpfs root /run/nfs-root
 	mount --mkdir --bind /srv/nfs /run/nfs-root/srv/nfs
 	mount -t nfsd nfsd /proc/fs/nfsd
-	rpcbind </dev/null &>/dev/null
-	rpc.mountd </dev/null &>/dev/null
+	rpcbind </dev/null &>/dev/null 3>&-
+	rpc.mountd </dev/null &>/dev/null 3>&-
 	# Version 4 starts at the root, so that needs a stand-in too.
 	exportfs -o ro,fsid=0 '*:/run/nfs-root'
 	exportfs -o rw,no_root_squash,fsid=2 '*:/run/nfs-root/srv/nfs'
@@ -39,7 +39,7 @@ start_nfs_service() {
 
 start_system_bus() {
 	mkdir -p /run/dbus
-	dbus-daemon --system </dev/null &>/dev/null
+	dbus-daemon --system </dev/null &>/dev/null 3>&-
 }
 
 start_iscsi_service() {
@@ -47,7 +47,7 @@ start_iscsi_service() {
 	mkdir -p /run/lock/iscsi
 	[[ -s /etc/iscsi/initiatorname.iscsi ]] && grep -q ^InitiatorName /etc/iscsi/initiatorname.iscsi ||
 		echo "InitiatorName=$(iscsi-iname)" >/etc/iscsi/initiatorname.iscsi
-	pgrep -x iscsid >/dev/null || iscsid </dev/null &>/dev/null
+	pgrep -x iscsid >/dev/null || iscsid </dev/null &>/dev/null 3>&-
 }
 
 # offer nvme|nfs|iser: starts that server, unless it runs.

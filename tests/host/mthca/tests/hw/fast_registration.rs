@@ -68,7 +68,8 @@ fn only_one_of_many_waits_and_for_a_quarter_of_its_time() {
     let mut linger = Linger::default();
     let waits = [(); 6].map(|()| wait_after(&mut linger, 800, 31));
     assert_eq!(waits, [16, 32, 64, 128, 200, 200]);
-    assert_eq!(wait_after(&mut linger, 800, 7), 0);
+    assert_eq!(wait_after(&mut linger, 800, 19), 0);
+    assert_eq!(wait_after(&mut linger, 800, 20), 200);
 }
 
 #[test]
@@ -78,5 +79,5 @@ fn idle_regions_do_not_stall_a_queue() {
     let longest = (0..100)
         .map(|_| wait_after(&mut linger, u64::MAX, 1000))
         .max();
-    assert_eq!(longest, Some(20_000));
+    assert_eq!(longest, Some(100_000));
 }
