@@ -48,6 +48,9 @@ use support::{
 /// With more, NVMe would ask for 257 pages and get 512, for each of a queue's 128 regions.
 pub(crate) const MAX_PAGES: u32 = 256;
 
+/// How often a lingering worker looks whether it has waited enough.
+const LINGER_STEPS: u64 = 8;
+
 struct Regions {
     /// By the index of their first entry.
     table: ObjectTable<KBox<Region>>,
@@ -56,8 +59,6 @@ struct Regions {
     ended: u64,
     /// The newest ticket that a send queue waits for.
     wanted: u64,
-    /// How many registrations and invalidations have been posted.
-    posted: u64,
     linger: Linger,
 }
 
@@ -106,7 +107,6 @@ impl<F: Family> Syncer<F> {
             begun: 0,
             ended: 0,
             wanted: 0,
-            posted: 0,
             linger: Linger::default(),
         };
         let queue = ReclaimQueue::new(c"mthca_tpt")?;
@@ -140,10 +140,13 @@ impl<F: Family> FastMrs<F> {
 
     fn work(&self) {
         let mut regions = self.regions.lock();
-        let linger = (regions.wanted > regions.ended).then(|| regions.linger.take());
+        let time = (regions.wanted > regions.ended).then(|| regions.linger.take_time());
         drop(regions);
-        if let Some(micros @ 1..) = linger {
-            fsleep(Delta::from_micros(micros as i64));
+        let step = time.unwrap_or(0) / LINGER_STEPS;
+        for _ in 0..LINGER_STEPS {
+            if step != 0 && self.regions.lock().linger.expects_more() {
+                fsleep(Delta::from_micros(step as i64));
+            }
         }
         let wanted = self.regions.lock().wanted;
         self.sync(wanted);
@@ -157,6 +160,7 @@ impl<F: Family> FastMrs<F> {
             return;
         }
         regions.begun += 1;
+        regions.linger.note_command();
         let serial = regions.begun;
         drop(regions);
         let card = &self.hca.card;
@@ -168,12 +172,12 @@ impl<F: Family> FastMrs<F> {
     }
 
     /// Invalidates the region of `pd` that `key` names, and passes it to `then` with whether its
-    /// tables are free to be written, and this request's serial number.
+    /// tables are free to be written.
     fn reuse(
         &self,
         pd: u32,
         key: u32,
-        then: impl FnOnce(&mut Region, bool, u64) -> Result,
+        then: impl FnOnce(&mut Region, bool, &mut Linger) -> Result,
     ) -> Result<Wait> {
         let (index, mut guard) = (self.keys().locate(key).0, self.regions.lock());
         let regions = &mut *guard;
@@ -182,16 +186,10 @@ impl<F: Family> FastMrs<F> {
             .get_mut(index)
             .filter(|it| it.pd == pd)
             .ok_or(EINVAL)?;
-        if let Some((time, serial)) = region.registered.take() {
-            let lifetime = time.elapsed().as_micros_ceil().unsigned_abs();
-            regions
-                .linger
-                .note_invalidation(lifetime, regions.posted - serial);
-        }
-        regions.posted += 1;
+        region.end_registration(&mut regions.linger);
         region.close(regions.begun + 1)?;
         let is_free = region.ticket <= regions.ended;
-        then(region, is_free, regions.posted)?;
+        then(region, is_free, &mut regions.linger)?;
         if is_free {
             return Ok(Wait::default());
         }
@@ -237,7 +235,7 @@ impl<F: Family> FastMrs<F> {
             range,
             pages: request.pages.len(),
         };
-        self.reuse(pd, request.key, |region, is_free, serial| {
+        self.reuse(pd, request.key, |region, is_free, linger| {
             if is_free {
                 region.write(&mapping, request.pages)?;
                 region.open = Some(entry);
@@ -246,7 +244,7 @@ impl<F: Family> FastMrs<F> {
                 copy.ok_or(EINVAL)?.copy_from_slice(request.pages);
                 region.pending = Some((mapping, qpn));
             }
-            region.registered = Some((Instant::now(), serial));
+            region.registered = Some((Instant::now(), linger.note_registration()));
             self.hca.card.counters.fast_registrations.bump();
             Ok(())
         })
@@ -384,11 +382,14 @@ impl<F: Family> Drop for FastMr<F> {
     fn drop(&mut self) {
         let mut regions = self.all.regions.lock();
         let (ticket, mut region) = (regions.begun + 1, regions.table.remove(self.mrs[0].index()));
-        if region.as_mut().is_some_and(|it| it.close(ticket).is_err()) {
-            self.all
-                .hca
-                .card
-                .fail(fmt!("an MPT entry cannot be reached"));
+        if let Some(region) = &mut region {
+            region.end_registration(&mut regions.linger);
+            if region.close(ticket).is_err() {
+                self.all
+                    .hca
+                    .card
+                    .fail(fmt!("an MPT entry cannot be reached"));
+            }
         }
         drop(regions);
         self.all.sync(region.map_or(0, |it| it.ticket));

@@ -27,22 +27,25 @@ refused_while_off() {
 	expect_match "the page's command" "$(manual "$NODE" global-key)" 'unsafe_global_rkey'
 }
 
-# A namespace on a file has blocks of 4 KiB.
-use_small_blocks() {
-	cd /sys/kernel/config/nvmet/subsystems/disk/namespaces/1 || return
-	echo 0 >enable
-	echo 0 >buffered_io
+# The page's namespace, on a file, has blocks of 4 KiB. A second one takes 100 ms for each read.
+add_disks() {
 	modprobe loop
-	losetup --find --show /srv/nvme.img >device_path
-	echo 1 >enable
+	modprobe null_blk irqmode=2 completion_nsec=100000000 gb=1
+	cd /sys/kernel/config/nvmet/subsystems/disk/namespaces || return
+	echo 0 >1/enable
+	echo 0 >1/buffered_io
+	losetup --find --show /srv/nvme.img >1/device_path
+	mkdir 2
+	echo /dev/nullb0 >2/device_path
+	echo 1 | tee {1,2}/enable
 }
 
 target_needs_no_parameter() {
-	on "$OTHER" use_small_blocks
+	defer switch_on "$OTHER"
+	on "$OTHER" add_disks
 	switch_on "$NODE"
-	verified nvme
-	disconnect nvme
-	switch_on "$OTHER"
+	connect nvme
+	expect_eq "errors and KiB" "$(on "$NODE" write_and_verify "$(on "$NODE" location nvme)" 4)" '0;64 0;4096 0;4096'
 }
 
 # commands_per_read FILE [OPTION...]: firmware commands for 1024 reads at depth 32, in hundredths.
@@ -56,7 +59,7 @@ commands_per_read() {
 }
 
 verified() {
-	local file commands before
+	local file singly commands before
 
 	before=$(lab stat "$NODE" direct-keys)
 	connect "$1"
@@ -65,10 +68,12 @@ verified() {
 	expect_eq "errors and KiB at depth 32" "$(on "$NODE" write_and_verify "$file" 32)" '0;64 0;4096 0;32768'
 	exceeds $((before + 100)) lab stat "$NODE" direct-keys
 	expect_eq "global keys" "$(manual "$NODE" global-key)" ''
-	# Left to itself, fio reaps and submits one read at a time. An emulated CPU does that more slowly
-	# than a target answers, so that most of its 32 are complete, and as few as 4 are with the driver.
+	# An emulated CPU submits more slowly than a target answers from memory, so that few of fio's 32
+	# reads are with the driver. Batches keep them there, and for NVMe so does a slow disk.
+	singly=$(commands_per_read "$file")
+	[[ $1 != nvme ]] || file=${file%1}2
 	commands=$(commands_per_read "$file" --iodepth_batch_submit=32 --iodepth_batch_complete_max=32)
-	note "$1: $commands firmware commands for 100 reads at depth 32; $(commands_per_read "$file") if fio takes them singly"
+	note "$1: $commands firmware commands for 100 reads at depth 32; $singly if fio submits them singly"
 	((commands <= 25))
 }
 
@@ -112,7 +117,7 @@ reclaimed() {
 	awk '/^pgscan_(kswapd|direct) / { n += $2 } END { print n }' /proc/vmstat
 }
 
-# Leaves 96 MiB, all of which may be dirty, and writes three times as much.
+# Leaves 96 MiB, half of which may be dirty, and writes three times as much.
 write_with_memory_full() {
 	local spare before
 
@@ -121,7 +126,7 @@ write_with_memory_full() {
 	echo 3 >/proc/sys/vm/drop_caches
 	spare=$(awk '/^MemAvailable/ { print $2 }' /proc/meminfo)
 	fallocate -l $((spare - 96 * 1024))K /run/hog/file
-	sysctl -q vm.dirty_ratio=100 vm.dirty_background_ratio=99
+	sysctl -q vm.dirty_ratio=50
 	before=$(reclaimed)
 	yes | dd of=/mnt/big bs=1M count=288 iflag=fullblock conv=fsync status=none || [[ ${PIPESTATUS[1]} == 0 ]]
 	exceeds $((before + 10000)) reclaimed
@@ -130,7 +135,7 @@ write_with_memory_full() {
 writeback_makes_progress() {
 	connect nfs
 	defer on "$OTHER" rm /srv/nfs/big
-	defer on "$NODE" sysctl -q vm.dirty_ratio=20 vm.dirty_background_ratio=10
+	defer on "$NODE" sysctl -q vm.dirty_ratio=20
 	defer on "$NODE" umount /run/hog
 	on "$NODE" pgrep -f 'kworker/R-mthca_tpt'
 	on "$NODE" write_with_memory_full &
@@ -155,7 +160,7 @@ rds_answers() {
 	# It stays loaded: RDS runs its own code after rmmod.
 	on_all modprobe rds_rdma
 	on "$NODE" rds_ping "$(address "$NODE")" "$(address "$OTHER")"
-	on "$NODE" rdma resource show qp | grep 'type RC state RTS .*rds_rdma'
+	on "$NODE" logs 'RDS/IB: .* conn connected'
 }
 
 a_modern_server_fails() {

@@ -3,7 +3,10 @@
 //! The MPT and MTT entries of one region for fast registration.
 
 use crate::{
-    hw::mpt::{self, MptAccess, MptRange},
+    hw::{
+        linger::Linger,
+        mpt::{self, MptAccess, MptRange},
+    },
     transport::{family::PRESENT, window::TableWindow},
 };
 use kernel::{
@@ -65,6 +68,12 @@ impl Region {
         mpt.write32(mpt::LKEY.offset(), mapping.hw_key)?;
         dma_wmb();
         mpt.write8(mpt::STATUS.offset(), 0)
+    }
+
+    pub(super) fn end_registration(&mut self, linger: &mut Linger) {
+        if let Some((time, serial)) = self.registered.take() {
+            linger.note_invalidation(serial, time.elapsed().as_micros_ceil().unsigned_abs());
+        }
     }
 
     /// Cancels a pending registration, and marks the open entry with `ticket`.

@@ -58,26 +58,45 @@ fn a_registration_changes_only_status_rights_and_page_size() {
     }
 }
 
-fn wait_after(linger: &mut Linger, lifetime: u64, overlapped: u64) -> u64 {
-    linger.note_invalidation(lifetime, overlapped);
-    linger.take()
+/// Ends a region that has seen `others` come and go.
+fn time_after(linger: &mut Linger, lifetime: u64, others: u32) -> u64 {
+    let serial = linger.note_registration();
+    for _ in 0..others {
+        let other = linger.note_registration();
+        linger.note_invalidation(other, 0);
+    }
+    linger.note_invalidation(serial, lifetime);
+    linger.take_time()
 }
 
 #[test]
-fn only_one_of_many_waits_and_for_a_quarter_of_its_time() {
+fn only_one_of_several_waits_and_for_half_of_its_time() {
     let mut linger = Linger::default();
-    let waits = [(); 6].map(|()| wait_after(&mut linger, 800, 31));
-    assert_eq!(waits, [16, 32, 64, 128, 200, 200]);
-    assert_eq!(wait_after(&mut linger, 800, 19), 0);
-    assert_eq!(wait_after(&mut linger, 800, 20), 200);
+    let times = [(); 6].map(|()| time_after(&mut linger, 400, 2));
+    assert_eq!(times, [16, 32, 64, 128, 200, 200]);
+    assert_eq!(time_after(&mut linger, 400, 1), 0);
+    assert_eq!(time_after(&mut linger, 400, 2), 200);
+}
+
+#[test]
+fn the_wait_ends_with_the_eighth_invalidation_or_the_last() {
+    let mut linger = Linger::default();
+    let serials = [(); 11].map(|()| linger.note_registration());
+    let waits = serials.map(|serial| {
+        linger.note_invalidation(serial, 400);
+        let waits = linger.expects_more();
+        if !waits {
+            linger.note_command();
+        }
+        u8::from(waits)
+    });
+    assert_eq!(waits, [1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 0]);
 }
 
 #[test]
 fn idle_regions_do_not_stall_a_queue() {
     let mut linger = Linger::default();
-    assert_eq!(wait_after(&mut linger, u64::MAX, 1000), 16);
-    let longest = (0..100)
-        .map(|_| wait_after(&mut linger, u64::MAX, 1000))
-        .max();
+    assert_eq!(time_after(&mut linger, u64::MAX, 9), 16);
+    let longest = (0..100).map(|_| time_after(&mut linger, u64::MAX, 9)).max();
     assert_eq!(longest, Some(100_000));
 }
