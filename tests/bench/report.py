@@ -287,10 +287,8 @@ def main(raw: Path, stem: Path) -> int:
             f"C against C across boots differs by at most {worst:.1%} in the driver's share,\nand {whole:.1%} in the whole call.\n"
         )
     print("\n".join(text))
-    for row in (row for row in rows if row.missed):
-        print(
-            f"{row.card}: {row.work} is {row.judged.ratio:.2f}, above its target of {row.target}"
-        )
+    for it in (row for row in rows if row.missed):
+        print(f"{it.card}: {it.work} is {it.judged.ratio:.2f}, above {it.target}")
 
     records = [
         {**asdict(row), "ratio": row.judged.ratio, "missed": row.missed} for row in rows

@@ -59,12 +59,12 @@ offer() {
 	on "$OTHER" mkdir -p "/run/ib-selftests/$1-server"
 }
 
-# location nvme|nfs|nfs3|iser|srp: prints this node's block device, or a file on its mount.
+# location nvme [NAMESPACE]|nfs|nfs3|iser|srp: prints this node's block device, or a file on its mount.
 location() {
 	local paths
 
 	case $1 in
-	nvme) paths=(/dev/nvme*n1) ;;
+	nvme) paths=("$(grep -lsx "${2:-1}" /sys/block/nvme*/nsid | sed -n '/nvme[0-9]*n/s,/nsid,,p')") ;;
 	iser) paths=(/sys/class/iscsi_session/session*/device/target*/*/block/*) ;;
 	srp) srp_disk && return ;;
 	nfs*) grep -q ' /mnt nfs.*proto=rdma' /proc/mounts && echo /mnt/file && return ;;

@@ -71,7 +71,7 @@ verified() {
 	# An emulated CPU submits more slowly than a target answers from memory, so that few of fio's 32
 	# reads are with the driver. Batches keep them there, and for NVMe so does a slow disk.
 	singly=$(commands_per_read "$file")
-	[[ $1 != nvme ]] || file=${file%1}2
+	[[ $1 != nvme ]] || file=$(on "$NODE" location nvme 2)
 	commands=$(commands_per_read "$file" --iodepth_batch_submit=32 --iodepth_batch_complete_max=32)
 	note "$1: $commands firmware commands for 100 reads at depth 32; $singly if fio submits them singly"
 	((commands <= 25))

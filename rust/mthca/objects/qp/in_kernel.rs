@@ -42,7 +42,7 @@ pub(super) struct KernelQp<F: Family> {
     send_cq: Arc<KernelCq<F>>,
     recv_cq: Arc<KernelCq<F>>,
     pub(super) sq: Arc<IrqLock<SendQueue<F>>>,
-    pub(super) rq: Pin<KBox<IrqLock<RecvQueue<F>>>>,
+    pub(super) rq: LockedRecvQueue<F>,
     /// Set if the send queue may hold WQEs back.
     pub(super) fast_mrs: Option<Arc<FastMrs<F>>>,
 }
@@ -102,8 +102,8 @@ fn send_queue<F: Family>(
 ) -> Result<(Arc<IrqLock<SendQueue<F>>>, WorkQueue)> {
     // SAFETY: The tail retires requests in order, for the card's CQEs or once the card has been
     // stopped. Only then is a slot used again, and `rewind` empties them all at a move to Reset.
-    let (head, tail) =
-        unsafe { params.handle.send_ids(ring.layout.entries as usize) }?.in_order()?;
+    let ids = unsafe { params.handle.send_ids(ring.layout.entries as usize) }?;
+    let (head, tail) = ids.in_order()?;
     let cursor = Cursor::new(ring.clone())?;
     let queue = SendQueue {
         ring: SendRing {
@@ -117,12 +117,14 @@ fn send_queue<F: Family>(
     Ok((queue, WorkQueue { ring, tail }))
 }
 
+type LockedRecvQueue<F> = Pin<KBox<IrqLock<RecvQueue<F>>>>;
+
 #[inline(never)]
 fn recv_queue<F: Family>(
     params: &QpParams<'_, F>,
     ring: Ring,
     record: F::DbRecord,
-) -> Result<(Pin<KBox<IrqLock<RecvQueue<F>>>>, RecvSource<F>)> {
+) -> Result<(LockedRecvQueue<F>, RecvSource<F>)> {
     let QpParams { handle, srq, .. } = params;
     // SAFETY: As for the sends. With an SRQ, nothing is ever posted to this queue.
     let (head, tail) = unsafe { handle.receive_ids(ring.layout.entries as usize) }?.in_order()?;
