@@ -66,7 +66,9 @@ impl<T: Verbs> Register<'_, T> {
     /// # Safety
     ///
     /// A consumer is posting `raw` to a QP of `T`, for as long as the result lives.
-    pub(crate) unsafe fn load(raw: &bindings::ib_reg_wr) -> Option<Self> {
+    pub(crate) unsafe fn load(raw: *const bindings::ib_reg_wr) -> Option<Self> {
+        // SAFETY: By the caller's guarantee.
+        let raw = unsafe { raw.read_unaligned() };
         // SAFETY: A consumer names a live region of the QP's device, and does not map it meanwhile.
         let (header, mr, pages) = unsafe {
             let mr = Mr::<T>::from_raw(raw.mr);

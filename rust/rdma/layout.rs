@@ -13,7 +13,7 @@ static_assert!(size_of::<Mad>() == size_of::<bindings::ib_mad>() && align_of::<M
 static_assert!(size_of::<Grh>() == size_of::<bindings::ib_grh>() && align_of::<Grh>() == 1);
 
 static_assert!(size_of::<Segment>() == size_of::<bindings::ib_sge>());
-static_assert!(align_of::<Segment>() == align_of::<bindings::ib_sge>());
+static_assert!(align_of::<Segment>() == 1);
 static_assert!(offset_of!(Segment, address) == offset_of!(bindings::ib_sge, addr));
 static_assert!(offset_of!(Segment, length) == offset_of!(bindings::ib_sge, length));
 static_assert!(offset_of!(Segment, lkey) == offset_of!(bindings::ib_sge, lkey));

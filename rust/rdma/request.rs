@@ -57,8 +57,10 @@ c_flags! {
 }
 
 /// A piece of local memory: an entry of a scatter or gather list.
+///
+/// It is packed, since iSER keeps its lists at any address.
 #[derive(Clone, Copy, Debug)]
-#[repr(C)]
+#[repr(C, packed)]
 #[doc(alias = "ib_sge")]
 pub struct Segment {
     /// Where it starts, in the address space of the region.
@@ -68,6 +70,10 @@ pub struct Segment {
     /// The region's local key.
     pub lkey: u32,
 }
+
+/// A C request at any address: the iSER target keeps its own in a packed structure.
+#[repr(C, packed)]
+pub struct Packed<W>(W);
 
 /// Memory at the other end of a connection.
 #[derive(Clone, Copy, Debug)]
@@ -142,13 +148,13 @@ pub type SendRequests<'a, T> = Requests<'a, bindings::ib_send_wr, T>;
 pub type ReceiveRequests<'a> = Requests<'a, bindings::ib_recv_wr, ()>;
 
 /// An element of a list of requests.
-pub trait Link {
+pub trait Link: Sized {
     /// Returns the next element or null, the consumer's identifier, and what the request asks for.
     ///
     /// # Safety
     ///
     /// A consumer is posting the request.
-    unsafe fn read(&self) -> (*const Self, u64, Posted);
+    unsafe fn read(this: &Packed<Self>) -> (*const Self, u64, Posted);
 }
 
 /// Returns how many bytes a list holds. No message is so long that the limit matters.
@@ -164,26 +170,28 @@ fn total_length(segments: &[Segment]) -> u32 {
 
 impl Link for bindings::ib_send_wr {
     #[inline]
-    unsafe fn read(&self) -> (*const Self, u64, Posted) {
-        let length = match self.opcode {
+    unsafe fn read(this: &Packed<Self>) -> (*const Self, u64, Posted) {
+        let length = match this.0.opcode {
             bindings::IB_WR_RDMA_READ => {
                 // SAFETY: The list is as valid as the request.
-                total_length(unsafe { segments(self.sg_list, self.num_sge) })
+                total_length(unsafe { segments(this.0.sg_list, this.0.num_sge) })
             }
             _ => 0,
         };
-        let posted = Posted::send(self.opcode, self.send_flags, length);
+        let posted = Posted::send(this.0.opcode, this.0.send_flags, length);
         // SAFETY: Both members of the union are plain data.
-        (self.next, unsafe { self.__bindgen_anon_1.wr_id }, posted)
+        let id = unsafe { this.0.__bindgen_anon_1.wr_id };
+        (this.0.next, id, posted)
     }
 }
 
 impl Link for bindings::ib_recv_wr {
     #[inline]
-    unsafe fn read(&self) -> (*const Self, u64, Posted) {
-        let posted = Posted::receive(total_length(ReceiveRequest(self).segments()));
+    unsafe fn read(this: &Packed<Self>) -> (*const Self, u64, Posted) {
+        let posted = Posted::receive(total_length(ReceiveRequest(this).segments()));
         // SAFETY: Both members of the union are plain data.
-        (self.next, unsafe { self.__bindgen_anon_1.wr_id }, posted)
+        let id = unsafe { this.0.__bindgen_anon_1.wr_id };
+        (this.0.next, id, posted)
     }
 }
 
@@ -219,9 +227,9 @@ impl<W: Link, T> Requests<'_, W, T> {
     }
 
     #[inline]
-    fn first(&self) -> Option<&W> {
+    fn first(&self) -> Option<&Packed<W>> {
         // SAFETY: By the invariants; accepting the request ends the borrow.
-        unsafe { self.next.as_ref() }
+        unsafe { self.next.cast::<Packed<W>>().as_ref() }
     }
 
     /// Returns whether every request has been accepted.
@@ -238,7 +246,7 @@ impl<W: Link, T> Requests<'_, W, T> {
     #[inline]
     pub fn accept(&mut self, ids: &RequestIds, index: usize) -> Result {
         // SAFETY: By the invariants.
-        let (next, id, posted) = unsafe { self.first().ok_or(EINVAL)?.read() };
+        let (next, id, posted) = unsafe { W::read(self.first().ok_or(EINVAL)?) };
         ids.store(self.queue, index, id, posted)?;
         self.next = next;
         Ok(())
@@ -306,14 +314,14 @@ unsafe fn segments<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Segm
 /// A receive request.
 #[derive(Clone, Copy)]
 #[doc(alias = "ib_recv_wr")]
-pub struct ReceiveRequest<'a>(&'a bindings::ib_recv_wr);
+pub struct ReceiveRequest<'a>(&'a Packed<bindings::ib_recv_wr>);
 
 impl<'a> ReceiveRequest<'a> {
     /// Returns the scatter list.
     #[inline]
     pub fn segments(&self) -> &'a [Segment] {
         // SAFETY: The list is as valid as the request.
-        unsafe { segments(self.0.sg_list, self.0.num_sge) }
+        unsafe { segments(self.0 .0.sg_list, self.0 .0.num_sge) }
     }
 }
 
@@ -336,28 +344,28 @@ pub struct SendRequest<'a, T> {
 
 impl<'a, T: Verbs> SendRequest<'a, T> {
     #[inline]
-    fn common(&self) -> &'a bindings::ib_send_wr {
+    fn common(&self) -> &'a Packed<bindings::ib_send_wr> {
         // SAFETY: By the invariants.
-        unsafe { &*self.raw }
+        unsafe { &*self.raw.cast() }
     }
 
     /// Returns the operation, or [`None`] for one that this crate does not know.
     #[inline]
     pub fn opcode(&self) -> Option<Opcode> {
-        Opcode::from_raw(self.common().opcode)
+        Opcode::from_raw(self.common().0.opcode)
     }
 
     /// Returns the modifiers.
     #[inline]
     pub fn flags(&self) -> SendFlags {
-        SendFlags(self.common().send_flags as u32)
+        SendFlags(self.common().0.send_flags as u32)
     }
 
     /// Returns the gather list, which for a read or an atomic operation takes the answer.
     #[inline]
     pub fn segments(&self) -> &'a [Segment] {
         // SAFETY: The list is as valid as the request.
-        unsafe { segments(self.common().sg_list, self.common().num_sge) }
+        unsafe { segments(self.common().0.sg_list, self.common().0.num_sge) }
     }
 
     /// Returns the immediate data, as it goes on the wire, if the operation has any.
@@ -368,7 +376,7 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
             Opcode::SendWithImmediate | Opcode::WriteWithImmediate
         );
         // SAFETY: With these opcodes the consumer has set this member.
-        present.then(|| unsafe { self.common().ex.imm_data }.to_ne_bytes())
+        present.then(|| unsafe { self.common().0.ex.imm_data }.to_ne_bytes())
     }
 
     /// Returns the other end of an RDMA read or write.
@@ -380,7 +388,7 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
         );
         (rdma && !self.datagram).then(|| {
             // SAFETY: By the invariants, and the opcode.
-            let request = unsafe { &*self.raw.cast::<bindings::ib_rdma_wr>() };
+            let request = unsafe { self.raw.cast::<bindings::ib_rdma_wr>().read_unaligned() };
             Remote {
                 address: request.remote_addr,
                 rkey: request.rkey,
@@ -394,7 +402,7 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
         let atomic = matches!(self.opcode()?, Opcode::CompareSwap | Opcode::FetchAdd);
         (atomic && !self.datagram).then(|| {
             // SAFETY: By the invariants, and the opcode.
-            let request = unsafe { &*self.raw.cast::<bindings::ib_atomic_wr>() };
+            let request = unsafe { self.raw.cast::<bindings::ib_atomic_wr>().read_unaligned() };
             Atomic {
                 remote: Remote {
                     address: request.remote_addr,
@@ -410,14 +418,14 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
     pub fn registration(&self) -> Option<Register<'a, T>> {
         let present = self.opcode()? == Opcode::Register && !self.datagram;
         // SAFETY: By the invariants, and the opcode.
-        present.then(|| unsafe { Register::load(&*self.raw.cast()) })?
+        present.then(|| unsafe { Register::load(self.raw.cast()) })?
     }
 
     /// Returns the key that a local invalidation names.
     pub fn invalidated_key(&self) -> Option<u32> {
         let present = self.opcode()? == Opcode::LocalInvalidate;
         // SAFETY: With this opcode the consumer has set this member.
-        present.then(|| unsafe { self.common().ex.invalidate_rkey })
+        present.then(|| unsafe { self.common().0.ex.invalidate_rkey })
     }
 
     /// Returns the destination of a send on a datagram QP, be it an ordinary or a special one.
@@ -428,7 +436,7 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
         let send = matches!(self.opcode()?, Opcode::Send | Opcode::SendWithImmediate);
         (send && self.datagram).then(|| {
             // SAFETY: By the invariants, and the opcode.
-            let request = unsafe { &*self.raw.cast::<bindings::ib_ud_wr>() };
+            let request = unsafe { self.raw.cast::<bindings::ib_ud_wr>().read_unaligned() };
             Datagram {
                 // SAFETY: A consumer names a live address handle of the QP's device.
                 ah: unsafe { Ah::<T>::from_raw(request.ah) },

@@ -36,7 +36,6 @@ const MAX_CQ_ENTRIES: u32 = 1 << 22;
 pub(crate) struct Hca {
     pub(crate) memory: MaxMr,
     ports: KVec<Pin<KBox<Port>>>,
-
     pub(crate) eq: Pin<KBox<EventQueue>>,
     pub(crate) neq: Pin<KBox<EventQueue>>,
     pub(crate) firmware: Arc<Firmware>,
@@ -80,7 +79,6 @@ impl Hca {
         let hca = try_init!(Self {
             memory: MaxMr::new(&firmware, &info)?,
             ports,
-
             eq,
             neq,
             firmware,

@@ -9,7 +9,10 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::{atomic::Relaxed, Arc},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
 use rdma::{AddressVector, Lid, PortNumber, Rate};
 
@@ -61,7 +64,8 @@ impl<F: Family> Paths<'_, F> {
 pub(crate) struct Ah<F: Family> {
     pub(super) destination: F::AvRef,
     pub(super) path: Path,
-
+    /// Whether a MAD has been sent with it.
+    pub(super) is_used: Atomic<bool>,
     port: PortNumber,
 }
 
@@ -73,7 +77,7 @@ impl<F: Family> Ah<F> {
         Ok(Self {
             destination: paths.hca.family.destination(&av, pd.bus_key()?, on_card)?,
             path,
-
+            is_used: Atomic::new(false),
             port: address.port,
         })
     }

@@ -44,14 +44,18 @@ struct work {
 	int completions;
 	/* The place of its completion among those of its CQ. */
 	unsigned int order;
-	struct ib_sge sge[SEGMENTS];
-	union {
-		struct ib_send_wr send;
-		struct ib_rdma_wr rdma;
-		struct ib_ud_wr ud;
-		struct ib_reg_wr reg;
-		struct ib_recv_wr recv;
-	};
+	/* Unaligned, as iSER's are. The debug kernel's Rust checks that. */
+	struct {
+		char skew;
+		struct ib_sge sge[SEGMENTS];
+		union {
+			struct ib_send_wr send;
+			struct ib_rdma_wr rdma;
+			struct ib_ud_wr ud;
+			struct ib_reg_wr reg;
+			struct ib_recv_wr recv;
+		};
+	} __packed;
 };
 
 struct end {

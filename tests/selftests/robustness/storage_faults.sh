@@ -51,7 +51,7 @@ all_can_end() {
 		esac
 		on "$NODE" kill -KILL "${LOAD[$protocol]}" || :
 		[[ $protocol != nvme ]] || disconnect nvme
-		PATIENCE=240 on "$NODE" wait_for process_ended "${LOAD[$protocol]}"
+		PATIENCE=240 wait_for on "$NODE" process_ended "${LOAD[$protocol]}"
 	done
 }
 
@@ -71,7 +71,7 @@ unbound() {
 
 fatal_error() {
 	under_load
-	PATIENCE=240 recovers
+	recovers
 	disks_are_gone
 	rebind
 	all_can_end
@@ -80,7 +80,7 @@ fatal_error() {
 # The server's card stops without a word to its peers, and its kernel loses every connection.
 dead_server() {
 	under_load
-	NODE=$OTHER PATIENCE=240 recovers
+	NODE=$OTHER recovers
 	NODE=$OTHER rebind
 	all_can_end
 }

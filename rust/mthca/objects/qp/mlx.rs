@@ -18,7 +18,7 @@ use crate::{
         ring::{Cursor, MIN_WQE},
     },
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::atomic::Relaxed};
 use mad::join;
 use rdma::{PortNumber, Qkey, QpModify, QpType, SendFlag, SendRequest, SendRequests, Verbs};
 use support::dma::Buffer;
@@ -79,8 +79,11 @@ impl Mlx<'_> {
         qp: &Number<F>,
         requests: &mut SendRequests<'_, T>,
     ) -> Result {
-        // The MAD layer would wait for the answer to a request even if that was flushed.
-        if qp.hca.card.has_failed() {
+        // The MAD layer waits for the answer to a request even if that was flushed, so a failed card
+        // refuses MADs. But NFS never lets go of a device on which its DREQ was refused. The CM makes
+        // an address handle for each message: so it gets one try, and times out at the second.
+        let target = requests.peek().and_then(|it| it.datagram()).ok_or(EINVAL)?;
+        if target.ah.is_used.xchg(true, Relaxed) && qp.hca.card.has_failed() {
             return Err(EIO);
         }
         ring.post(qp, requests, &mut self)
@@ -109,7 +112,6 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
         };
         let (header, length) = Datagram {
             path,
-
             source_qp: (!headers.is_qp0).into(),
             destination_qp: target.qpn.0,
             pkey: self.device.cached_pkey(headers.port, pkey_index)?.0,
