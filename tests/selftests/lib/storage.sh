@@ -43,7 +43,7 @@ start_system_bus() {
 }
 
 start_iscsi_service() {
-	modprobe ib_iser
+	modprobe -a ib_iser sd_mod
 	mkdir -p /run/lock/iscsi
 	[[ -s /etc/iscsi/initiatorname.iscsi ]] && grep -q ^InitiatorName /etc/iscsi/initiatorname.iscsi ||
 		echo "InitiatorName=$(iscsi-iname)" >/etc/iscsi/initiatorname.iscsi

@@ -45,26 +45,21 @@ all_can_end() {
 
 	ipoib_up
 	for protocol in "${PROTOCOLS[@]}"; do
-		case $protocol in
-		# These keep their device, and go on by themselves once the address is back.
-		nfs | iser) on "$NODE" timeout 240 dd if="$(on "$NODE" location "$protocol")" of=/dev/null count=8 iflag=direct ;;
-		esac
+		# These go on by themselves once the address is back, and so does NVMe if it has kept its disk.
+		if [[ $protocol == @(nfs|iser) ]] || { [[ $protocol == nvme ]] && on "$NODE" location nvme; }; then
+			on "$NODE" timeout 240 dd if="$(on "$NODE" location "$protocol")" of=/dev/null count=8 bs=4k iflag=direct
+		fi
 		on "$NODE" kill -KILL "${LOAD[$protocol]}" || :
 		[[ $protocol != nvme ]] || disconnect nvme
 		PATIENCE=240 wait_for on "$NODE" process_ended "${LOAD[$protocol]}"
 	done
 }
 
-# An NVMe controller and an SRP host go with their device.
-disks_are_gone() {
-	expect_failure on "$NODE" location nvme
-	expect_failure on "$NODE" location srp
-}
-
 unbound() {
 	under_load
 	PATIENCE=240 release unbind
-	disks_are_gone
+	expect_failure on "$NODE" location nvme
+	expect_failure on "$NODE" location srp
 	rebind
 	all_can_end
 }
@@ -72,7 +67,7 @@ unbound() {
 fatal_error() {
 	under_load
 	recovers
-	disks_are_gone
+	expect_failure on "$NODE" location srp
 	rebind
 	all_can_end
 }
