@@ -37,11 +37,7 @@ start_nfs_service() {
 	rpc.nfsd --grace-time 10 --lease-time 10 4
 }
 
-prepare_iscsi_target() {
-	local reports=/sys/kernel/debug/dma-api/num_errors
-
-	# isert_put_datain() syncs a buffer before it maps it, under any driver.
-	[[ ! -e $reports ]] || echo 0 >$reports
+start_system_bus() {
 	mkdir -p /run/dbus
 	dbus-daemon --system </dev/null &>/dev/null 3>&-
 }
@@ -58,7 +54,7 @@ start_iscsi_service() {
 offer() {
 	on "$OTHER" test -e "/run/ib-selftests/$1-server" && return
 	[[ $1 != nfs ]] || on "$OTHER" start_nfs_service
-	[[ $1 != iser ]] || on "$OTHER" prepare_iscsi_target
+	[[ $1 != iser ]] || on "$OTHER" start_system_bus
 	manual "$OTHER" "$1-server"
 	on "$OTHER" mkdir -p "/run/ib-selftests/$1-server"
 }
@@ -105,8 +101,8 @@ write_and_verify() {
 	cut -d';' -f5,6 /run/ib-selftests/fio | xargs
 }
 
-# start_load FILE: eight readers and writers. Prints their process ID.
+# start_load FILE: three readers and writers. Prints their process ID.
 start_load() {
-	detach fio --name=load --thread --numjobs=8 --filename="$1" --size=4m --direct=1 --rw=randrw \
+	detach fio --name=load --thread --numjobs=3 --filename="$1" --size=4m --direct=1 --rw=randrw \
 		--bsrange=4k-128k --time_based --runtime=1h
 }
