@@ -102,7 +102,10 @@ write_and_verify() {
 }
 
 # start_load FILE: three readers and writers. Prints their process ID.
+#
+# An SRP host makes SCSI lower the card's DMA segments to 64 KiB, which NVMe ignores. The card takes
+# longer ones, but DMA debugging would report them.
 start_load() {
 	detach fio --name=load --thread --numjobs=3 --filename="$1" --size=4m --direct=1 --rw=randrw \
-		--bsrange=4k-128k --time_based --runtime=1h
+		--bsrange=4k-64k --time_based --runtime=1h
 }

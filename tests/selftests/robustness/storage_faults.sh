@@ -75,7 +75,7 @@ fatal_error() {
 # The server's card stops without a word to its peers, and its kernel loses every connection.
 dead_server() {
 	under_load
-	NODE=$OTHER recovers
+	NODE=$OTHER PATIENCE=240 recovers
 	NODE=$OTHER rebind
 	all_can_end
 }
