@@ -42,6 +42,7 @@ pub(crate) struct Device<F: Family> {
 
 impl<F: Family> Device<F> {
     /// Brings up a card that has just been reset.
+    #[inline(never)]
     pub(crate) fn new(card: &Arc<Card>) -> Result<Arc<Self>> {
         Self::build(card, Hca::start(card)?)
     }

@@ -215,18 +215,7 @@ impl<T: Provider> Builder<T> {
         let flags = PortFlags::create(parent, &ports)?;
         let claim = self.events.clone().map(|events| events.claim(ports.len()));
         let claim = claim.transpose()?;
-        let connectable = (node_type == NodeType::Rnic)
-            .then(|| KBox::pin_init(QpTable::new(), GFP_KERNEL))
-            .transpose()?;
-        let state = try_pin_init!(State {
-            ports,
-            connectable,
-            max_fast_pages: self.max_fast_pages,
-            sysfs: sysfs::Tables::new::<T>()?,
-            agents <- Agents::new(self.agents),
-            description_lock <- new_mutex!(()),
-        });
-        let state = KBox::pin_init(state, GFP_KERNEL)?;
+        let state = self.state(node_type, ports)?;
 
         let register = |place: Option<&Place>| {
             // SAFETY: The device is dropped before the provider and the state, here as in the
@@ -256,6 +245,23 @@ impl<T: Provider> Builder<T> {
             unsafe { claim.open(registration.events()) };
         }
         Ok(registration)
+    }
+
+    /// Its frame is off the stack before the core's clients run.
+    #[inline(never)]
+    fn state(&self, node_type: NodeType, ports: KVec<PortInfo>) -> Result<Pin<KBox<State>>> {
+        let connectable = (node_type == NodeType::Rnic)
+            .then(|| KBox::pin_init(QpTable::new(), GFP_KERNEL))
+            .transpose()?;
+        let state = try_pin_init!(State {
+            ports,
+            connectable,
+            max_fast_pages: self.max_fast_pages,
+            sysfs: sysfs::Tables::new::<T>()?,
+            agents <- Agents::new(self.agents),
+            description_lock <- new_mutex!(()),
+        });
+        KBox::pin_init(state, GFP_KERNEL)
     }
 
     /// Registers a complete device, by its old name if it has one and that is free.

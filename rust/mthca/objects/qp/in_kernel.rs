@@ -158,6 +158,49 @@ fn member<F: Family>(
     RBTreeNode::new(qpn, member, GFP_KERNEL)
 }
 
+/// The work queues, and their entries for the receive CQ and for a separate send CQ.
+type Queues<F> = (
+    Arc<IrqLock<SendQueue<F>>>,
+    LockedRecvQueue<F>,
+    RBTreeNode<u32, Member<F>>,
+    Option<RBTreeNode<u32, Member<F>>>,
+);
+
+#[inline(never)]
+fn queues<F: Family>(
+    number: &Number<F>,
+    params: &QpParams<'_, F>,
+    config: &mut QpConfig,
+    memory: &Arc<Chunks>,
+    one_cq: bool,
+) -> Result<Queues<F>> {
+    let (hca, qpn) = (&number.hca, number.get());
+    let (send, recv) = (
+        ring(memory, config.layout.send),
+        ring(memory, config.layout.recv),
+    );
+    F::format_queues(&send, &recv)?;
+
+    let recv_record = hca.family.record(DbType::Recv, qpn)?;
+    let send_record = hca.family.record(DbType::Send, qpn)?;
+    [config.send_record, config.recv_record] = [&send_record, &recv_record].map(F::record_index);
+    let (sq, sends) = send_queue(
+        params,
+        send,
+        send_record,
+        transport(number, params, config)?,
+    )?;
+    let (rq, receives) = recv_queue(params, recv, recv_record)?;
+    let (receiving, sending) = match one_cq {
+        true => (member(qpn, Some(sends), receives)?, None),
+        false => (
+            member(qpn, None, receives)?,
+            Some(member(qpn, Some(sends), RecvSource::Elsewhere)?),
+        ),
+    };
+    Ok((sq, rq, receiving, sending))
+}
+
 impl<F: Family> KernelQp<F> {
     /// Makes the work queues, notes in `config` where they are, and joins the CQs.
     #[inline(never)]
@@ -176,30 +219,8 @@ impl<F: Family> KernelQp<F> {
             .max(1)
             .next_multiple_of(PAGE_SIZE as u32);
         let memory = &ring::allocate(hca.card.device(), bytes)?;
-        let (send, recv) = (
-            ring(memory, config.layout.send),
-            ring(memory, config.layout.recv),
-        );
-        F::format_queues(&send, &recv)?;
-
-        let recv_record = hca.family.record(DbType::Recv, qpn)?;
-        let send_record = hca.family.record(DbType::Send, qpn)?;
-        [config.send_record, config.recv_record] =
-            [&send_record, &recv_record].map(F::record_index);
-        let (sq, sends) = send_queue(
-            params,
-            send,
-            send_record,
-            transport(number, params, config)?,
-        )?;
-        let (rq, receives) = recv_queue(params, recv, recv_record)?;
-        let (receiving, sending) = match Arc::ptr_eq(&send_cq, &recv_cq) {
-            true => (member(qpn, Some(sends), receives)?, None),
-            false => (
-                member(qpn, None, receives)?,
-                Some(member(qpn, Some(sends), RecvSource::Elsewhere)?),
-            ),
-        };
+        let one_cq = Arc::ptr_eq(&send_cq, &recv_cq);
+        let (sq, rq, receiving, sending) = queues(number, params, config, memory, one_cq)?;
 
         // After a failure the MR is dropped first, so it never outlives the memory.
         let mr = Mr::for_queue(hca, config.queue_buffer.pd, memory, bytes as usize, false)?;
