@@ -86,7 +86,7 @@ impl<F: Family> Device<F> {
     ) -> Result<Registration<Self>> {
         // SAFETY: The caller drops the registration in time.
         let builder = unsafe { self.describe(module, identity) }?;
-        builder.register(self.hca.card.device(), self.clone())
+        KBox::into_inner(builder).register(self.hca.card.device(), self.clone())
     }
 
     /// Each step of the builder leaves a copy of it in this frame, so registration is apart.
@@ -99,7 +99,7 @@ impl<F: Family> Device<F> {
         &self,
         module: &'static ThisModule,
         identity: &Identity,
-    ) -> Result<Builder<Self>> {
+    ) -> Result<KBox<Builder<Self>>> {
         let (dev, limits) = (self.hca.card.device(), &self.hca.limits);
         let description = *self.description.lock();
         let mut builder = Builder::new(module, c"mthca%d", self.node.node_guid())
@@ -136,7 +136,8 @@ impl<F: Family> Device<F> {
         }
         // SAFETY: By this function's requirement, the registration ends while `dev` is bound. An
         // object that the card will not give back ends its bus mastering.
-        Ok(unsafe { builder.dma_device(dev) })
+        let builder = unsafe { builder.dma_device(dev) };
+        Ok(KBox::new(builder, GFP_KERNEL)?)
     }
 
     fn paths(&self) -> Paths<'_, F> {
