@@ -32,6 +32,8 @@ pub(crate) struct QpRules {
     pub(crate) srq: Option<Arc<Anchor>>,
     /// Whether every send request completes, whatever its flags.
     pub(crate) signal_all: bool,
+    /// Whether it sends and receives datagrams.
+    pub(crate) datagrams: bool,
     /// The length below which no receive succeeds: that of a GRH on a datagram QP.
     pub(crate) least_length: u32,
     /// Whether its domain has ever had a region that peers may write.

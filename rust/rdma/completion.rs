@@ -306,6 +306,12 @@ pub struct Completion<'a> {
 }
 
 impl Completion<'_> {
+    /// Hands the completion to a rare path that is not inlined, like [`Completions::aside`].
+    #[inline]
+    pub fn aside(self, rare: impl FnOnce(Self)) {
+        rare(Self { ..self });
+    }
+
     /// Reports a successful send request. `length` matters for reads and atomic operations.
     #[inline]
     pub fn sent(self, opcode: CompletionOpcode, length: u32) {
@@ -339,7 +345,7 @@ impl Completion<'_> {
         self.finish_send(opcode, 0, bindings::IB_WC_WITH_IMM);
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish_send(self, opcode: CompletionOpcode, length: u32, flags: u32) {
         let most = match opcode {
             CompletionOpcode::Read => self.posted.length(),
@@ -421,12 +427,12 @@ impl Completion<'_> {
     fn refuse(self, status: CompletionStatus, length: u32) {
         #[cold]
         #[inline(never)]
-        fn log(status: CompletionStatus, length: u32) {
+        fn fail(completion: Completion<'_>, status: CompletionStatus, length: u32) {
+            completion.failed(status, 0);
             support::ratelimited!(pr_warn!(
                 "a completion of {length} bytes does not fit its request, and fails as {status:?}\n"
             ));
         }
-        self.failed(status, 0);
-        log(status, length);
+        self.aside(|it| fail(it, status, length));
     }
 }

@@ -247,6 +247,7 @@ unsafe extern "C" fn create<T: Verbs>(
         let rules = QpRules {
             srq: srq.map(|srq| srq.extra.clone()),
             signal_all: wanted.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+            datagrams: kind.is_datagram(),
             least_length: u32::from(kind.is_datagram()) * size_of::<Grh>() as u32,
             writable: matches!(kind, QpType::Rc | QpType::Uc).then(|| pd.extra.clone()),
         };
@@ -395,8 +396,9 @@ unsafe extern "C" fn post_send<T: Verbs>(
     unsafe {
         on_data_path(qp, 0, |provider: &T| {
             let qp = Qp::<T>::from_raw(qp);
-            let queue = &qp.extra.anchor.cqs[SEND];
-            Requests::post(first, bad, queue, Some(qp.qp_type()), |requests| {
+            let anchor = &qp.extra.anchor;
+            let (queue, datagrams) = (&anchor.cqs[SEND], anchor.rules.datagrams);
+            Requests::post(first, bad, queue, datagrams, |requests| {
                 provider.post_send(qp, requests)
             })
         })
@@ -416,7 +418,7 @@ unsafe extern "C" fn post_receive<T: Verbs>(
         on_data_path(qp, 0, |provider: &T| {
             let qp = Qp::<T>::from_raw(qp);
             let queue = &qp.extra.anchor.cqs[RECEIVE];
-            Requests::post(first, bad, queue, None, |requests| {
+            Requests::post(first, bad, queue, false, |requests| {
                 provider.post_receive(qp, requests)
             })
         })

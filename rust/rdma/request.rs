@@ -5,7 +5,6 @@
 use crate::{
     bindings,
     object::Ah,
-    qp::QpType,
     request_ids::{Posted, QueueKey, RequestIds},
     Qkey, Qpn, Register, Verbs,
 };
@@ -134,7 +133,7 @@ pub struct Datagram<'a, T: Verbs> {
 /// # Invariants
 ///
 /// `next` is null or starts a list that was posted to the work queue `queue`. Each element is valid
-/// until it is accepted, or `'a` ends. `datagrams` says whether that queue's QP sends datagrams.
+/// until it is accepted, or `'a` ends. `datagrams` says whether they are sends on a datagram QP.
 pub struct Requests<'a, W, T> {
     next: *const W,
     queue: QueueKey,
@@ -200,21 +199,21 @@ impl<W: Link, T> Requests<'_, W, T> {
     ///
     /// # Safety
     ///
-    /// `first` starts a list that a consumer is posting to `queue`, which belongs to a QP of type
-    /// `kind` (if to any) on a device of `T`. `bad` is valid for writing.
+    /// `first` starts a list that a consumer is posting to `queue`, on a device of `T`. That is
+    /// the send queue of a datagram QP exactly if `datagrams`. `bad` is valid for writing.
     #[inline]
     pub(crate) unsafe fn post(
         first: *const W,
         bad: *mut *const W,
         queue: QueueKey,
-        kind: Option<QpType>,
+        datagrams: bool,
         post: impl FnOnce(&mut Requests<'_, W, T>) -> Result,
     ) -> c_int {
         // INVARIANT: By the caller's guarantee.
         let mut requests = Requests {
             next: first,
             queue,
-            datagrams: kind.is_some_and(QpType::is_datagram),
+            datagrams,
             _borrow: PhantomData,
         };
         let result = post(&mut requests);

@@ -249,7 +249,7 @@ unsafe extern "C" fn post<T: SharedReceiveQueues>(
     unsafe {
         on_data_path(srq, 0, |provider: &T| {
             let srq = Srq::<T>::from_raw(srq);
-            Requests::post(first, bad, &srq.extra.cqs[RECEIVE], None, |requests| {
+            Requests::post(first, bad, &srq.extra.cqs[RECEIVE], false, |requests| {
                 provider.post_srq_receive(srq, requests)
             })
         })

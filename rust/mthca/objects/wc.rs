@@ -14,7 +14,7 @@ pub(super) fn describe_send(completion: Completion<'_>, cqe: Cqe<'_>, code: u32)
     match code {
         opcode::SEND => completion.sent(CompletionOpcode::Send, 0),
         opcode::WRITE => completion.sent(CompletionOpcode::Write, 0),
-        _ => describe_other_send(completion, cqe, code),
+        _ => completion.aside(|it| describe_other_send(it, cqe, code)),
     }
 }
 
@@ -58,7 +58,7 @@ pub(super) fn describe_receive<F: Family>(completion: Completion<'_>, cqe: Cqe<'
     if packet & (SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE) != 0
         || (F::CHECKSUMS && cqe.test(IP_OK))
     {
-        describe_other_receive::<F>(completion, cqe, packet);
+        completion.aside(|it| describe_other_receive::<F>(it, cqe, packet));
     } else {
         completion.received(plain_receive(cqe));
     }
