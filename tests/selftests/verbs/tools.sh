@@ -12,8 +12,12 @@ set_up() {
 }
 
 perftest() {
+	local options=(--CPU-freq --iters 40)
+
 	require_commands "$1"
-	tcp_pair 18515 "$1" --CPU-freq --iters 40
+	# For microseconds perftest measures the clock, and prints "inf" if the CPU stalls meanwhile.
+	[[ $1 != *_lat ]] || options+=(--report-cycles)
+	tcp_pair 18515 "$1" "${options[@]}"
 	expect_match "$1's result" "$(<"$WORK/client")" $'\n *[0-9]+ +40 +[0-9]'
 }
 
