@@ -3,11 +3,13 @@
 #
 # Measures drivers in turn, in one boot: guest.sh 'PART...' c|rust...
 #
-# It prints "driver NAME", then a line for each measurement: "value ROW NUMBER",
+# It prints "driver TURN", then a line for each measurement: "value ROW NUMBER",
 # or "series ROW UNITS" for the plugin's next series, in which a sample is UNITS
-# units of work. Each driver's symbols go to /lab/output.
+# units of work. A TURN is c or rust, with any suffix; its symbols go to /lab/output.
 set -euo pipefail
 shopt -s inherit_errexit
+# shellcheck source=tests/bench/storage.sh
+. "${0%/*}/storage.sh"
 
 MIB=$((1 << 20))
 HELD_QPS=2000
@@ -46,9 +48,10 @@ free_memory() {
 	awk '/^ *pages free/ { n += $3 } /^ *count:/ { n += $2 } END { printf "%.0f\n", n * 4096 }' /proc/zoneinfo
 }
 
+# insert c|rust [PARAMETER]
 insert() {
 	if [[ $1 == rust ]]; then
-		insmod /lab/modules/ib_mthca.ko
+		insmod /lab/modules/ib_mthca.ko "${@:2}"
 	else
 		modprobe ib_mthca
 	fi
@@ -73,9 +76,9 @@ has_carrier() {
 	[[ $(ip "$@") == *LOWER_UP* ]]
 }
 
-# Joins the card's two ports by IPoIB, through the switch.
+# start_ipoib datagram|connected: joins the card's two ports, through the switch.
 start_ipoib() {
-	modprobe ib_ipoib
+	echo "$1" | tee /sys/class/net/ib[01]/mode >/dev/null
 	ip netns add far
 	ip link set ib1 netns far
 	ip -n far address add 192.0.2.2/24 dev ib1
@@ -85,6 +88,22 @@ start_ipoib() {
 	await has_carrier link show ib0
 	await has_carrier -n far link show ib1
 	await ping -c 1 -W 1 192.0.2.2
+}
+
+stop_ipoib() {
+	ip -n far link set ib1 netns 1
+	ip netns delete far
+	ip link set ib0 down
+	ip address flush dev ib0
+}
+
+# counted COMMAND...: runs it under the plugin. A stopped subnet manager takes no instructions.
+counted() {
+	kill -STOP "$SM"
+	workload instrument
+	"$@"
+	workload run-free
+	kill -CONT "$SM"
 }
 
 kernel_series() {
@@ -109,6 +128,24 @@ measure_verbs() {
 user_series() {
 	workload "${@:3}"
 	echo "series $1 $2"
+}
+
+measure_ipoib() {
+	start_ipoib datagram
+	counted user_series ipoib 1 datagrams /run/netns/far 192.0.2.2
+	counted user_series tcp.datagram 1 stream /run/netns/far 192.0.2.2
+	stop_ipoib
+	start_ipoib connected
+	counted user_series tcp.connected 1 stream /run/netns/far 192.0.2.2
+	stop_ipoib
+}
+
+measure_queries() {
+	local class
+
+	for class in performance subnet; do
+		user_series query.$class 1 query $class "$(</sys/class/infiniband/mthca0/ports/2/lid)"
+	done
 }
 
 measure_objects() {
@@ -143,40 +180,75 @@ measure_scaling() {
 	done
 }
 
+# begin_turn TURN: with the driver loaded.
+begin_turn() {
+	opensm -f /tmp/opensm.log --timeout 5000 --sweep 0 >/dev/null &
+	SM=$!
+	await ports_active
+	insmod /lab/modules/ib_bench.ko
+	cat /proc/kallsyms >"/lab/output/$1.symbols"
+	counted user_series calibration 1 calibrate
+}
+
+stop_sm() {
+	kill -KILL "$SM"
+	wait "$SM" 2>/dev/null || :
+}
+
 measure() {
-	local sm pages
+	local pages
 
 	echo "driver $1"
 	load "$1"
-	opensm -f /tmp/opensm.log --timeout 5000 --sweep 0 >/dev/null &
-	sm=$!
-	await ports_active
-	! wants ipoib || start_ipoib
-	# A stopped subnet manager takes no instructions and sends no trap.
-	kill -STOP $sm
-	insmod /lab/modules/ib_bench.ko
-	cat /proc/kallsyms >"/lab/output/$1.symbols"
-
-	workload instrument
-	user_series calibration 1 calibrate
-	! wants ipoib || user_series ipoib 1 datagrams /run/netns/far 192.0.2.2
-	! wants verbs || measure_verbs
-	! wants objects || measure_objects
-	workload run-free
+	begin_turn "$1"
+	! wants verbs || counted measure_verbs
+	! wants queries || counted measure_queries
 	if wants objects; then
+		counted measure_objects
 		pages=$(lab stat node1 newest-region-pages)
 		echo "value reg_mr.entries $pages"
 	fi
-
-	kill -CONT $sm
-	if wants ipoib; then
-		rmmod ib_ipoib
-		ip netns delete far
-	fi
-	kill -KILL $sm
-	wait $sm 2>/dev/null || :
+	stop_sm
 	! wants totals || measure_totals
 	! wants scaling || measure_scaling
+	rmmod ib_bench ib_mthca
+}
+
+# These rows come last, since a loaded client adds its own work to a driver's load and reregister.
+measure_clients() {
+	echo "driver $1-clients"
+	insert "$1"
+	begin_turn "$1-clients"
+	! wants ipoib || measure_ipoib
+	if wants storage; then
+		measure_srp srp 1
+		[[ $1 != c ]] || measure_srp srp.deep 32
+	fi
+	stop_sm
+	rmmod ib_bench ib_mthca
+}
+
+measure_stack() {
+	echo "driver $1-stack"
+	echo 1 >/proc/sys/kernel/stack_tracer_enabled
+	echo 0 >/sys/kernel/tracing/stack_max_size
+	insert "$1"
+	echo 0 >/proc/sys/kernel/stack_tracer_enabled
+	echo "value stack $(</sys/kernel/tracing/stack_max_size)"
+	cat /proc/kallsyms >"/lab/output/$1-stack.symbols"
+	rmmod ib_mthca
+}
+
+measure_fast_registration() {
+	echo "driver rust-fast"
+	insert rust fast_registration=1
+	begin_turn rust-fast
+	measure_srp srp.deep 32
+	start_ipoib datagram
+	measure_nvme
+	measure_nfs
+	stop_ipoib
+	stop_sm
 	rmmod ib_bench ib_mthca
 }
 
@@ -190,3 +262,17 @@ fi
 for driver; do
 	measure "$driver"
 done
+modprobe ib_ipoib
+if wants stack; then
+	mount -t tracefs none /sys/kernel/tracing
+	for driver; do
+		measure_stack "$driver"
+	done
+fi
+! wants storage || prepare_storage
+if wants ipoib || wants storage; then
+	for driver; do
+		measure_clients "$driver"
+		[[ $driver != rust ]] || ! wants storage || measure_fast_registration
+	done
+fi

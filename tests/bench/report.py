@@ -25,6 +25,13 @@ PROFILE_LINES = 25
 # Measurements by card and row, then by driver; one for each boot.
 Results = dict[tuple[str, str], dict[str, list[Measurement]]]
 
+# At depth 32 the Rust driver has fast registration. The C driver has no NVMe or NFS at all.
+READS: list[tuple[str, str, str, float | None]] = [
+    ("srp", "SRP", "", 1.0),
+    ("srp.deep", "SRP", " x32", 1.25),
+    ("nvme", "NVMe", " x32", None),
+    ("nfs", "NFS", " x32", None),
+]
 # The row, its title, and the most that Rust / C should be for the whole call.
 TARGETS: list[tuple[str, str, float | None]] = [
     *(
@@ -39,12 +46,27 @@ TARGETS: list[tuple[str, str, float | None]] = [
     ("reg_mr.huge", "reg_mr 64 MiB huge", None),
     ("connect", "QP create to destroy", 0.9),
     ("ipoib", "IPoIB datagram", 1.0),
+    ("tcp.datagram", "TCP MiB, datagram", 0.98),
+    ("tcp.connected", "TCP MiB, connected", 0.98),
+    ("query.performance", "performance query", 0.9),
+    ("query.subnet", "subnet query", 0.9),
+    *(
+        (f"{row}.{size}k", f"{title} {size} KiB{depth}", target)
+        for row, title, depth, target in READS
+        for size in (4, 256)
+    ),
+    *(
+        (f"{row}.{size}k.commands", f"{title} {size} KiB{depth}: commands/100", None)
+        for row, title, depth, _ in READS[1:]
+        for size in (4, 256)
+    ),
     ("reg_mr.entries", "64 MiB huge: entries", 0.01),
     ("reregister.commands", "reregister: commands", 0.15),
     # At load the driver does what real cards are known to accept, whatever that costs.
     ("load.commands", "load: commands", None),
     ("load.memory", "load: bytes", 0.9),
     ("qp.memory", "QP: bytes", 1.0),
+    ("stack", "probe: stack bytes", 1.25),
 ]
 
 
@@ -60,7 +82,7 @@ class Figure:
         if not self.c or not self.rust:
             return None
         if mean(self.c) == 0:
-            return float("inf") if any(self.rust) else 1.0
+            return None if any(self.rust) else 1.0
         return mean(self.rust) / mean(self.c)
 
     def cells(self) -> list[str]:
@@ -208,6 +230,7 @@ def chart(rows: list[Row]) -> str:
             strict=False,
         )
     )
+    rows = [row for row in rows if any(row.judged.c)]
     works = list(dict.fromkeys(row.work for row in rows))
     bottom = 30 + step * len(works)
     parts = ['<rect width="100%" height="100%" fill="white"/>']

@@ -122,8 +122,9 @@ def read_boot(folder: Path) -> Iterator[tuple[str, str, Measurement]]:
     """Yields the row, the driver and the measurement for all that a boot did."""
     series = split_series(folder / "samples")
     for turn in (folder / "log").read_text().split("driver ")[1:]:
-        driver, *lines = turn.splitlines()
-        symbols = Symbols(folder / f"{driver}.symbols")
+        name, *lines = turn.splitlines()
+        driver = name.partition("-")[0]
+        symbols = Symbols(folder / f"{name}.symbols")
         if symbols.driver() != driver:
             raise ValueError(
                 f"the {symbols.driver()} driver ran in place of the {driver} one"

@@ -9,18 +9,23 @@
 #include <infiniband/umad.h>
 #include <infiniband/umad_sm.h>
 #include <infiniband/verbs.h>
+#include <linux/aio_abi.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "../modules/ib_bench/markers.h"
 
 #define PAGE			4096
+#define MIB			(1 << 20)
 #define ROUNDS			24
+#define SLOW_ROUNDS		9
+#define DEEPEST			32
 #define OBJECTS_PER_CONTEXT	15100
 #define CALIBRATION_LOOPS	1000
 
@@ -110,6 +115,63 @@ static void send_datagrams(const char *namespace, const char *address)
 	mark(MARK_END_SERIES);
 }
 
+/* The same for a TCP stream, of which a sample is one MiB. */
+static void send_stream(const char *namespace, const char *address)
+{
+	struct sockaddr_in to = { .sin_family = AF_INET };
+	int sender = socket(AF_INET, SOCK_STREAM, 0), listener, receiver;
+	socklen_t length = sizeof(to);
+	char *data = map_pages(MIB, false);
+
+	must(inet_aton(address, &to.sin_addr));
+	must(!setns(open(namespace, O_RDONLY), CLONE_NEWNET));
+	listener = socket(AF_INET, SOCK_STREAM, 0);
+	must(!bind(listener, (struct sockaddr *)&to, length) && !listen(listener, 1));
+	must(!getsockname(listener, (struct sockaddr *)&to, &length));
+	must(!connect(sender, (struct sockaddr *)&to, length));
+	must((receiver = accept(listener, NULL, NULL)) >= 0);
+
+	for (int round = 0; round < SLOW_ROUNDS; round++) {
+		mark(MARK_BEGIN_WAITING);
+		for (ssize_t sent = 0, received = 0, count; received < MIB; received += count) {
+			if (sent < MIB && (count = send(sender, data, MIB - sent, MSG_DONTWAIT)) > 0)
+				sent += count;
+			must((count = recv(receiver, data, sent - received, MSG_WAITALL)) > 0);
+		}
+		mark(MARK_END);
+	}
+	mark(MARK_END_SERIES);
+}
+
+/* A sample is @depth direct reads that are submitted together, and none of which can be merged. */
+static void read_disk(const char *path, size_t size, int depth)
+{
+	struct iocb reads[DEEPEST], *list[DEEPEST];
+	struct io_event events[DEEPEST];
+	char *data = map_pages(size * depth, false);
+	int file = open(path, O_RDONLY | O_DIRECT);
+	aio_context_t context = 0;
+
+	must(file >= 0 && depth <= DEEPEST && !syscall(SYS_io_setup, depth, &context));
+	for (int i = 0; i < depth; i++) {
+		reads[i] = (struct iocb){
+			.aio_fildes = file, .aio_buf = (uintptr_t)(data + i * size),
+			.aio_nbytes = size, .aio_offset = 2 * i * size,
+		};
+		list[i] = &reads[i];
+	}
+	for (int round = 0; round < (depth > 1 ? SLOW_ROUNDS : ROUNDS); round++) {
+		mark(MARK_BEGIN_WAITING);
+		must(syscall(SYS_io_submit, context, depth, list) == depth);
+		must(syscall(SYS_io_getevents, context, depth, depth, events, NULL) == depth);
+		mark(MARK_END);
+		for (int i = 0; i < depth; i++)
+			must(events[i].res == (ssize_t)size);
+	}
+	mark(MARK_END_SERIES);
+	printf("%d\n", depth * (depth > 1 ? SLOW_ROUNDS : ROUNDS));
+}
+
 static void create_object(const char *kind, struct ibv_pd *pd, struct ibv_cq *cq)
 {
 	static char memory[PAGE] __attribute__((aligned(PAGE)));
@@ -164,6 +226,35 @@ static void exchange_smp(int port, int agent, void *message, int method)
 	must(!(ntohs(smp->status) & ~UMAD_SMP_DIRECTION));
 }
 
+/* From the first port, asks the port at @lid for its PortInfo or its PortCounters. */
+static void query(bool subnet, int lid)
+{
+	enum { PORT_COUNTERS = 0x12, PORT_SELECT = 1 };
+	int class = subnet ? UMAD_CLASS_SUBN_LID_ROUTED : UMAD_CLASS_PERF_MGMT;
+	int port = umad_open_port(NULL, 1), agent = umad_register(port, class, 1, 0, NULL);
+	void *message = must(umad_alloc(1, umad_size() + sizeof(struct umad_smp)));
+	/* Both classes have their attribute at the same offset. */
+	struct umad_smp *mad = umad_get_mad(message);
+
+	for (int round = 0; round < ROUNDS; round++) {
+		int length = sizeof(*mad);
+
+		*mad = (struct umad_smp){
+			.base_version = 1, .mgmt_class = class, .class_version = 1,
+			.method = UMAD_METHOD_GET, .tid = htobe64(round + 1),
+			.attr_id = htons(subnet ? UMAD_SM_ATTR_PORT_INFO : PORT_COUNTERS),
+			.data[PORT_SELECT] = 2,
+		};
+		umad_set_addr(message, lid, !subnet, 0, subnet ? 0 : UMAD_QKEY);
+		mark(MARK_BEGIN_WAITING);
+		must(!umad_send(port, agent, message, length, 30000, 0));
+		must(umad_recv(port, message, &length, -1) == agent);
+		mark(MARK_END);
+		must(!umad_status(message) && !mad->status);
+	}
+	mark(MARK_END_SERIES);
+}
+
 /*
  * Sets ClientReregister on the first port. Getting ready costs commands too, so
  * it prints a line once it is, and waits for one in return.
@@ -191,7 +282,8 @@ static void reregister(void)
 static void usage(void)
 {
 	errx(2, "usage: workload instrument | run-free | calibrate | small-pages BYTES | huge-pages BYTES\n"
-		"| datagrams NAMESPACE ADDRESS | populate qp|cq|mr COUNT... | reregister");
+		"| datagrams NAMESPACE ADDRESS | stream NAMESPACE ADDRESS | query subnet|performance LID\n"
+		"| read FILE BYTES DEPTH | populate qp|cq|mr COUNT... | reregister");
 }
 
 int main(int argc, char **argv)
@@ -209,6 +301,12 @@ int main(int argc, char **argv)
 		register_memory(atol(argv[2]), true);
 	else if (COMMAND("datagrams", 2))
 		send_datagrams(argv[2], argv[3]);
+	else if (COMMAND("stream", 2))
+		send_stream(argv[2], argv[3]);
+	else if (COMMAND("query", 2))
+		query(!strcmp(argv[2], "subnet"), strtol(argv[3], NULL, 0));
+	else if (COMMAND("read", 3))
+		read_disk(argv[2], atol(argv[3]), atoi(argv[4]));
 	else if (COMMAND("populate", 2))
 		populate(argv[2], argv + 3);
 	else if (COMMAND("reregister", 0))
