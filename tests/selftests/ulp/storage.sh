@@ -68,13 +68,16 @@ verified() {
 	expect_eq "errors and KiB at depth 32" "$(on "$NODE" write_and_verify "$file" 32)" '0;64 0;4096 0;32768'
 	exceeds $((before + 100)) lab stat "$NODE" direct-keys
 	expect_eq "global keys" "$(manual "$NODE" global-key)" ''
-	# An emulated CPU submits more slowly than a target answers from memory, so that few of fio's 32
-	# reads are with the driver. Batches keep them there, and for NVMe so does a slow disk.
+	# An emulated CPU submits more slowly than an NVMe target answers from memory, so that only a
+	# few of fio's 32 reads would be in flight. A slow disk keeps them there.
+	if [[ $1 == nvme ]]; then
+		note "nvme: $(commands_per_read "$file") firmware commands for 100 reads from memory"
+		file=$(on "$NODE" location nvme 2)
+	fi
 	singly=$(commands_per_read "$file")
-	[[ $1 != nvme ]] || file=$(on "$NODE" location nvme 2)
 	commands=$(commands_per_read "$file" --iodepth_batch_submit=32 --iodepth_batch_complete_max=32)
-	note "$1: $commands firmware commands for 100 reads at depth 32; $singly if fio submits them singly"
-	((commands <= 25))
+	note "$1: $singly firmware commands for 100 reads at depth 32; $commands in batches"
+	((singly <= 25 && commands <= 25))
 }
 
 # shellcheck disable=SC2016 # The inner shell expands it.
