@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `rdma statistic` shows.
+//! What `rdma statistic` and a port's `hw_counters` show.
 //!
-//! To add a counter, name it here, `bump()` it, and describe it in `Documentation/ehca.rst`.
+//! To add one, name it here, call `port.counters.NAME.bump()` or `firmware.counters.NAME.bump()`,
+//! and describe it in `Documentation/ehca.rst`. `read_counters` takes the two sets in this order.
 
 rdma::counters! {
     /// What has happened on one port.

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `rdma statistic` shows. The counters outlive resets of the card.
+//! What `rdma statistic` and a port's `hw_counters` show. They outlive resets of the card.
 //!
-//! To add one, name it here, `bump()` it, and describe it in `Documentation/mthca.rst`.
+//! To add one, name it here, call `card.counters.NAME.bump()`, and describe it in
+//! `Documentation/mthca.rst`.
 
 use crate::hw::eqe::EventType;
 use rdma::Counter;
@@ -10,7 +11,7 @@ use rdma::Counter;
 rdma::counters! {
     /// What has happened on the card. Each port shows the same values.
     struct Counters {
-        /// Stays 0: the EQs count these under their own locks, which is cheaper.
+        /// `read_counters` shows the EQs' own count in its place, which is cheaper to keep.
         event_completion,
         event_path_migrated,
         event_established,

@@ -27,7 +27,7 @@ pub(crate) struct Arrival {
 pub(crate) enum Verdict {
     /// It is for some other agent.
     Pass,
-    /// The driver has no answer.
+    /// The driver has no answer. The core then offers it to the agents, as it does one that passes.
     Fail,
     /// The reply names firmware's agent.
     Redirect,

@@ -159,11 +159,12 @@ impl<F: Family> Provider for Device<F> {
     }
 
     fn read_counters(&self, _: PortNumber, values: &mut [u64]) {
-        for (slot, value) in values.iter_mut().zip(self.hca.card.counters.values()) {
-            *slot = value;
-        }
-        if let Some(event_completion) = values.first_mut() {
-            *event_completion = self.interrupts.completions();
+        let counts = counters::NAMES.iter().zip(self.hca.card.counters.values());
+        for (value, (&name, count)) in values.iter_mut().zip(counts) {
+            *value = match name == c"event_completion" {
+                true => self.interrupts.completions(),
+                false => count,
+            };
         }
     }
 }
