@@ -48,14 +48,15 @@ impl Field {
     }
 
     /// Where the field's word is.
-    #[inline]
+    // This and the next feed `build_assert!`, also in a kernel that is optimised for size.
+    #[inline(always)]
     pub const fn offset(self) -> usize {
         self.offset
     }
 
     /// If the field lies in one aligned part of its word that has `bytes` bytes: where that part
     /// is, and how far up in the word.
-    #[inline]
+    #[inline(always)]
     pub const fn within(self, bytes: u32) -> Option<(usize, u32)> {
         let (bits, top) = (8 * bytes, self.shift + self.mask.count_ones() - 1);
         let part = self.shift / bits;
