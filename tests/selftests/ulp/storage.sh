@@ -59,7 +59,7 @@ commands_per_read() {
 }
 
 verified() {
-	local file singly commands before
+	local file singly commands large before
 
 	before=$(lab stat "$NODE" direct-keys)
 	connect "$1"
@@ -76,8 +76,9 @@ verified() {
 	fi
 	singly=$(commands_per_read "$file")
 	commands=$(commands_per_read "$file" --iodepth_batch_submit=32 --iodepth_batch_complete_max=32)
-	note "$1: $singly firmware commands for 100 reads at depth 32; $commands in batches"
-	((singly <= 25 && commands <= 25))
+	large=$(commands_per_read "$file" --bs=256k --size=32m --loops=8)
+	note "$1: $singly firmware commands for 100 reads at depth 32; $commands in batches; $large for 256 KiB"
+	((singly <= 25 && commands <= 25 && large <= 25))
 }
 
 # shellcheck disable=SC2016 # The inner shell expands it.

@@ -94,6 +94,19 @@ fn the_wait_ends_with_the_eighth_invalidation_or_the_last() {
 }
 
 #[test]
+fn a_quarter_of_many_regions_share_a_command() {
+    for (regions, enough) in [(32, 8), (96, 24), (128, 32)] {
+        let mut linger = Linger::default();
+        let serials: Vec<_> = (0..regions).map(|_| linger.note_registration()).collect();
+        let last = serials.into_iter().position(|serial| {
+            linger.note_invalidation(serial, 400);
+            !linger.expects_more()
+        });
+        assert_eq!(last, Some(enough - 1));
+    }
+}
+
+#[test]
 fn idle_regions_do_not_stall_a_queue() {
     let mut linger = Linger::default();
     assert_eq!(time_after(&mut linger, u64::MAX, 9), 16);
