@@ -12,6 +12,11 @@
 read -ra PROTOCOLS <<<"${IB_TEST_PROTOCOLS:-nvme nfs iser srp}"
 declare -A LOAD
 
+# patiently COMMAND [ARG...]: on the debug kernel, under this load, a recovery takes minutes.
+patiently() {
+	PATIENCE=240 "$@"
+}
+
 # Each protocol has I/O in flight once this returns.
 under_load() {
 	local protocol
@@ -25,7 +30,7 @@ under_load() {
 		defer on "$NODE" kill -KILL "${LOAD[$protocol]}"
 	done
 	for protocol in "${PROTOCOLS[@]}"; do
-		on "$NODE" wait_for is_busy "${LOAD[$protocol]}"
+		on "$NODE" patiently wait_for is_busy "${LOAD[$protocol]}"
 	done
 }
 
@@ -51,13 +56,13 @@ all_can_end() {
 		fi
 		on "$NODE" kill -KILL "${LOAD[$protocol]}" || :
 		[[ $protocol != nvme ]] || disconnect nvme
-		PATIENCE=240 wait_for on "$NODE" process_ended "${LOAD[$protocol]}"
+		patiently wait_for on "$NODE" process_ended "${LOAD[$protocol]}"
 	done
 }
 
 unbound() {
 	under_load
-	PATIENCE=240 release unbind
+	patiently release unbind
 	expect_failure on "$NODE" location nvme
 	expect_failure on "$NODE" location srp
 	rebind
@@ -66,7 +71,7 @@ unbound() {
 
 fatal_error() {
 	under_load
-	recovers
+	recovers patiently
 	expect_failure on "$NODE" location srp
 	rebind
 	all_can_end
@@ -75,7 +80,7 @@ fatal_error() {
 # The server's card stops without a word to its peers, and its kernel loses every connection.
 dead_server() {
 	under_load
-	NODE=$OTHER PATIENCE=240 recovers
+	NODE=$OTHER recovers patiently
 	NODE=$OTHER rebind
 	all_can_end
 }
