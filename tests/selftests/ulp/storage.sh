@@ -27,10 +27,15 @@ refused_while_off() {
 	expect_match "the page's command" "$(manual "$NODE" global-key)" 'unsafe_global_rkey'
 }
 
-# The page's namespace, on a file, has blocks of 4 KiB. A second one takes 100 ms for each read.
+# nullb0 and nullb1 take 100 ms for each read.
+make_slow_disks() {
+	modprobe null_blk irqmode=2 completion_nsec=100000000 gb=1 nr_devices=2
+}
+
+# The page's namespace, on a file, has blocks of 4 KiB. A second one is slow.
 add_disks() {
 	modprobe loop
-	modprobe null_blk irqmode=2 completion_nsec=100000000 gb=1
+	make_slow_disks
 	cd /sys/kernel/config/nvmet/subsystems/disk/namespaces || return
 	echo 0 >1/enable
 	echo 0 >1/buffered_io
@@ -38,6 +43,33 @@ add_disks() {
 	mkdir 2
 	echo /dev/nullb0 >2/device_path
 	echo 1 | tee {1,2}/enable
+}
+
+add_slow_lun() {
+	make_slow_disks
+	modprobe target_core_iblock
+	cd /sys/kernel/config/target/srpt/0x*/tpgt_1 || return
+	local disk=/sys/kernel/config/target/core/iblock_9/slow acl=(acls/*)
+
+	mkdir -p $disk lun/lun_1 "${acl[0]}/lun_1"
+	echo udev_path=/dev/nullb1 >$disk/control
+	echo 1 >$disk/enable
+	ln -s $disk lun/lun_1/disk
+	ln -s "$PWD/lun/lun_1" "${acl[0]}/lun_1/disk"
+}
+
+remove_slow_lun() {
+	cd /sys/kernel/config/target || return
+	rm srpt/0x*/tpgt_1/{acls/*,lun}/lun_1/disk
+	rmdir srpt/0x*/tpgt_1/{acls/*,lun}/lun_1 core/iblock_9{/slow,}
+}
+
+slow_lun() {
+	local host=(/sys/class/srp_remote_ports/port-*/device/..) paths
+
+	echo '- - 1' | tee "${host[0]}"/scsi_host/*/scan >/dev/null
+	paths=("${host[0]}"/target*/*:1/block/*)
+	[[ -b /dev/${paths[0]##*/} ]] && echo "/dev/${paths[0]##*/}"
 }
 
 target_needs_no_parameter() {
@@ -68,11 +100,16 @@ verified() {
 	expect_eq "errors and KiB at depth 32" "$(on "$NODE" write_and_verify "$file" 32)" '0;64 0;4096 0;32768'
 	exceeds $((before + 100)) lab stat "$NODE" direct-keys
 	expect_eq "global keys" "$(manual "$NODE" global-key)" ''
-	# An emulated CPU submits more slowly than an NVMe target answers from memory, so that only a
+	# An emulated CPU submits more slowly than these targets answer from memory, so that only a
 	# few of fio's 32 reads would be in flight. A slow disk keeps them there.
+	[[ $1 != @(nvme|srp) ]] || note "$1: $(commands_per_read "$file") firmware commands for 100 reads from memory"
 	if [[ $1 == nvme ]]; then
-		note "nvme: $(commands_per_read "$file") firmware commands for 100 reads from memory"
 		file=$(on "$NODE" location nvme 2)
+	elif [[ $1 == srp ]]; then
+		defer on "$OTHER" remove_slow_lun
+		on "$OTHER" add_slow_lun
+		on "$NODE" wait_for slow_lun
+		file=$(on "$NODE" slow_lun)
 	fi
 	singly=$(commands_per_read "$file")
 	commands=$(commands_per_read "$file" --iodepth_batch_submit=32 --iodepth_batch_complete_max=32)
