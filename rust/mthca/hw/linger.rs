@@ -6,7 +6,7 @@
 //! waits. One of several waits until enough others have ended too, but for no more than half of the
 //! time that it has already taken.
 
-/// So many invalidations are worth a command, if they are also a quarter of the regions in use.
+/// So many invalidations are worth a command, if they are also a third of the regions in use.
 /// One I/O may have several: NFS takes a region for every `max_sge_rd` pages.
 const ENOUGH: u32 = 8;
 /// A region is one of several if so many requests for others were posted while it was valid.
@@ -50,7 +50,7 @@ impl Linger {
 
     /// Whether to go on waiting, if there is time.
     pub(crate) fn expects_more(&self) -> bool {
-        self.valid != 0 && self.invalidated < ENOUGH.max(self.valid / 3)
+        self.valid != 0 && self.invalidated < ENOUGH.max(self.valid / 2)
     }
 
     /// The longest wait before the next command. It at most doubles, because iSER leaves an idle

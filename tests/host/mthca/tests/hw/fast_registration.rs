@@ -94,8 +94,8 @@ fn the_wait_ends_with_the_eighth_invalidation_or_the_last() {
 }
 
 #[test]
-fn a_quarter_of_many_regions_share_a_command() {
-    for (regions, enough) in [(32, 8), (96, 24), (128, 32)] {
+fn a_third_of_many_regions_share_a_command() {
+    for (regions, enough) in [(24, 8), (96, 32), (129, 43)] {
         let mut linger = Linger::default();
         let serials: Vec<_> = (0..regions).map(|_| linger.note_registration()).collect();
         let last = serials.into_iter().position(|serial| {
