@@ -15,6 +15,7 @@ pub struct Field {
 
 impl Field {
     /// Bits `high` down to `low` of the word at byte `offset`.
+    #[inline]
     pub const fn bits(offset: usize, high: u32, low: u32) -> Self {
         Self {
             offset,
@@ -24,22 +25,26 @@ impl Field {
     }
 
     /// One bit of the word at byte `offset`.
+    #[inline]
     pub const fn bit(offset: usize, bit: u32) -> Self {
         Self::bits(offset, bit, bit)
     }
 
     /// The whole word at byte `offset`.
+    #[inline]
     pub const fn word(offset: usize) -> Self {
         Self::bits(offset, 31, 0)
     }
 
     /// Bits `first` to `last` of a doubleword, in IBM's numbering: bit 0 is the most significant.
     /// They lie in one half of it.
+    #[inline]
     pub const fn ibm(first: u32, last: u32) -> Self {
         Self::bits(first as usize / 32 * 4, 31 - first % 32, 31 - last % 32)
     }
 
     /// The same field of a structure that is nested at byte `base`.
+    #[inline]
     pub const fn at(self, base: usize) -> Self {
         Self {
             offset: base + self.offset,
@@ -204,7 +209,9 @@ impl<const N: usize> Words for Block<N> {
 impl<const N: usize> Words for [u8; N] {
     #[inline]
     fn word(&self, offset: usize) -> u32 {
-        u32::from_be_bytes([0, 1, 2, 3].map(|byte| self[offset + byte]))
+        let mut word = [0; 4];
+        word.copy_from_slice(&self[offset..offset + 4]);
+        u32::from_be_bytes(word)
     }
 }
 

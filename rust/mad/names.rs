@@ -109,6 +109,7 @@ newtype! {
 
 impl PortNumber {
     /// The position of this port among an adapter's `count` ports, if it has such a port.
+    #[inline]
     pub const fn index(self, count: u8) -> Option<usize> {
         if self.0 >= 1 && self.0 <= count {
             Some(self.0 as usize - 1)

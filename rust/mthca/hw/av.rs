@@ -46,6 +46,7 @@ impl Path {
     }
 
     /// Stores the path at byte `base` of `block`.
+    #[inline]
     pub(crate) fn store<const N: usize>(&self, block: &mut Block<N>, base: usize) {
         block
             .set(PATH_BITS.at(base), self.path_bits)

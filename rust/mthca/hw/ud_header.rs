@@ -80,20 +80,23 @@ impl Datagram<'_> {
             .set(DLID, path.dlid)
             .set(PACKET_WORDS, packet / 4)
             .set(SLID, slid);
-        if let Some(route) = &path.global {
-            header.set_bytes(LRH, &Grh::new(route, (packet - bth as u32) as u16).0);
-        }
-        let opcode = SEND_ONLY + u32::from(self.immediate.is_some());
-        header
-            .set(OPCODE.at(bth), opcode)
-            .set(SOLICITED.at(bth), self.solicited)
-            .set(PADDING.at(bth), padded - self.payload)
-            .set(PKEY.at(bth), self.pkey)
-            .set(DESTINATION_QP.at(bth), self.destination_qp)
-            .set(PSN.at(bth), self.psn)
-            .set(QKEY.at(bth), self.qkey)
-            .set(SOURCE_QP.at(bth), self.source_qp)
-            .set(IMMEDIATE_DATA.at(bth), self.immediate.unwrap_or(0));
+        let mut transport = Block::<{ BTH + DETH + IMMEDIATE }>::ZERO;
+        transport
+            .set(OPCODE, SEND_ONLY + u32::from(self.immediate.is_some()))
+            .set(SOLICITED, self.solicited)
+            .set(PADDING, padded - self.payload)
+            .set(PKEY, self.pkey)
+            .set(DESTINATION_QP, self.destination_qp)
+            .set(PSN, self.psn)
+            .set(QKEY, self.qkey)
+            .set(SOURCE_QP, self.source_qp)
+            .set(IMMEDIATE_DATA, self.immediate.unwrap_or(0));
+        match &path.global {
+            None => header.set_bytes(LRH, &transport.0),
+            Some(route) => header
+                .set_bytes(LRH, &Grh::new(route, (packet - bth as u32) as u16).0)
+                .set_bytes(LRH + GRH, &transport.0),
+        };
         (header, length)
     }
 }
