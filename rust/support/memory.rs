@@ -121,6 +121,27 @@ impl<'a> Window<'a> {
         })
     }
 
+    /// The first `N` bytes of each whole entry of `stride` bytes. They must be aligned as for
+    /// [`Self::block`].
+    #[inline]
+    pub fn blocks<const N: usize>(
+        self,
+        stride: usize,
+    ) -> Result<impl Iterator<Item = Block<'a, N>>> {
+        let first = self.block::<N>(0)?;
+        if stride < N || stride % Block::<N>::ALIGN != 0 {
+            return Err(EINVAL);
+        }
+        let mut next = first.base;
+        Ok((0..self.len / stride).map(move |_| {
+            let base = next;
+            // SAFETY: This entry is whole, so it ends within the window or at its end.
+            next = unsafe { base.add(stride) };
+            // INVARIANT: The entry is part of `self`, has `N` bytes, and is aligned like the first.
+            Block { base, ..first }
+        }))
+    }
+
     /// Reads the big-endian integer at `offset`.
     #[inline]
     pub fn read<T: Int>(self, offset: usize) -> Result<T> {

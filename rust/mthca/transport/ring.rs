@@ -96,20 +96,34 @@ impl Ring {
     }
 
     /// Calls `format` on each entry of a work queue, with the offset of the entry after it.
-    pub(crate) fn format(&self, format: impl Fn(&Cursor<MIN_WQE>, u32)) -> Result {
-        let Some(last) = self.layout.entries.checked_sub(1) else {
-            return Ok(());
-        };
-        let mut cursor = Cursor::new(self.clone())?;
-        let (first, stride) = (self.layout.offset, cursor.stride as u32);
-        let mut next = first;
-        for _ in 0..last {
-            next = next.wrapping_add(stride);
-            format(&cursor, next);
-            cursor.advance();
+    pub(crate) fn format(&self, format: impl Fn(Wqe<'_>, u32)) -> Result {
+        let stride = 1u32 << self.layout.log_stride;
+        let mut index = 0;
+        while index < self.layout.entries {
+            let (entries, limit) = self.run(index)?;
+            let mut next = self.offset(index);
+            for wqe in entries.blocks(stride as usize)? {
+                next = next.wrapping_add(stride);
+                format(Entry(wqe), next);
+            }
+            index = limit;
         }
-        format(&cursor, first);
+        // The last entry leads back to the first.
+        if let Some(last) = index.checked_sub(1) {
+            format(self.head(last)?, self.layout.offset);
+        }
         Ok(())
+    }
+
+    /// The entries from `index` to the end of its page or of the ring, and the index after them.
+    fn run(&self, index: u32) -> Result<(Window<'_>, u32)> {
+        let (offset, log_stride) = (self.offset(index) as usize, self.layout.log_stride);
+        let in_page = ((PAGE_SIZE - offset % PAGE_SIZE) >> log_stride) as u32;
+        let count = in_page
+            .min(self.layout.entries.saturating_sub(index))
+            .max(1);
+        let entries = self.memory.window(offset, (count as usize) << log_stride)?;
+        Ok((entries, index + count))
     }
 
     /// The whole of entry `index`.
@@ -169,14 +183,9 @@ impl<const N: usize> Cursor<N> {
 
     /// The address of entry `index`, and a greater index before which the entries are contiguous.
     fn locate(ring: &Ring, index: u32) -> Result<(NonNull<u8>, u32)> {
-        let (offset, log_stride) = (ring.offset(index) as usize, ring.layout.log_stride);
-        let in_page = ((PAGE_SIZE - offset % PAGE_SIZE) >> log_stride) as u32;
-        let run = in_page
-            .min(ring.layout.entries.saturating_sub(index))
-            .max(1);
-        let entries = ring.memory.window(offset, (run as usize) << log_stride)?;
+        let (entries, limit) = ring.run(index)?;
         entries.block::<8>(0)?;
-        Ok((NonNull::new(entries.as_ptr()).ok_or(EINVAL)?, index + run))
+        Ok((NonNull::new(entries.as_ptr()).ok_or(EINVAL)?, limit))
     }
 
     pub(crate) fn ring(&self) -> &Ring {

@@ -105,6 +105,13 @@ fn windows() -> Result {
     }
     ensure!(window.block::<16>(24).is_err() && window.block::<8>(4).is_err());
     ensure!(window.window(1, usize::MAX).is_err() && window.write_bytes(25, &bytes).is_err());
+
+    window.fill(0);
+    window.blocks::<4>(12)?.for_each(|it| it.write(0, u32::MAX));
+    ensure!(window.read::<u32>(0)? & window.read::<u32>(12)? == u32::MAX);
+    // What is left of the window is no whole entry.
+    ensure!(window.read::<u32>(24)? == 0);
+    ensure!(window.blocks::<16>(8).is_err() && window.blocks::<8>(12).is_err());
     Ok(())
 }
 

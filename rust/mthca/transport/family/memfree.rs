@@ -8,6 +8,7 @@ use crate::{
         command::{Opcode, Status},
         firmware::{BadReply, ICM_PAGE},
         profile::{Extent, EQS, UARC_BYTES},
+        wq::SEGMENT,
         wqe::{EE_NDS, INVALID_LKEY, NDA_OP, NEXT_DBD},
     },
     params,
@@ -16,6 +17,7 @@ use crate::{
         command::{Input, Output, Undo},
         db_record::{DbRecord, DbTable, UserDbTable},
         icm::{Area, Icm},
+        ring::MIN_WQE,
     },
 };
 use mad::{join, Words};
@@ -258,23 +260,26 @@ impl DataPath for MemFree {
     }
 
     fn format_queues(send: &Ring, recv: &Ring) -> Result {
-        send.format(|entry, next| entry.current().write(NDA_OP, next))?;
+        send.format(|wqe, next| wqe.write(NDA_OP, next))?;
         // Every receive has the full size; a special key ends a shorter list.
         let size = 1 + recv.layout.max_sge;
-        recv.format(|entry, next| {
-            let head = entry.current();
-            head.write(NDA_OP, next);
-            head.write(EE_NDS, size);
+        recv.format(|wqe, next| {
+            wqe.write(NDA_OP, next);
+            wqe.write(EE_NDS, size);
             // The three segments that every WQE has need no loop.
-            head.write(0x14, INVALID_LKEY);
-            head.write(0x24, INVALID_LKEY);
-            head.write(0x34, INVALID_LKEY);
-            let mut index = 4usize;
-            while let Some(segment) = entry.segment(index) {
-                segment.write(4, INVALID_LKEY);
-                index = index.wrapping_add(1);
+            wqe.write(0x14, INVALID_LKEY);
+            wqe.write(0x24, INVALID_LKEY);
+            wqe.write(0x34, INVALID_LKEY);
+        })?;
+        if 1 << recv.layout.log_stride > MIN_WQE {
+            for index in 0..recv.layout.entries {
+                let segments = recv.entry(index)?.blocks(SEGMENT as usize)?;
+                segments
+                    .skip(1)
+                    .for_each(|segment: Segment<'_>| segment.write(4, INVALID_LKEY));
             }
-        })
+        }
+        Ok(())
     }
 
     fn rewind(record: &DbRecord) {

@@ -283,7 +283,7 @@ impl DataPath for Tavor {
     }
 
     fn format_queues(_: &Ring, recv: &Ring) -> Result {
-        recv.format(|entry, next| entry.current().write(NDA_OP, next | NEXT_IS_RECV))
+        recv.format(|wqe, next| wqe.write(NDA_OP, next | NEXT_IS_RECV))
     }
 
     fn rewind((): &()) {}
