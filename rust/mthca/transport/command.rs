@@ -25,7 +25,7 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Acquire, Atomic, Relaxed, Release},
         Arc, Mutex, MutexGuard, SetOnce,
     },
     time::{Delta, Instant, Monotonic},
@@ -69,10 +69,8 @@ enum Phase {
     Answered(Outcome),
 }
 
-/// Who has which slot, and what has happened.
+/// What each slot waits for, and what has happened.
 struct Slots {
-    /// A bit for each slot that a [`CommandSlot`] has.
-    taken: u8,
     tokens: [u16; SLOTS],
     phases: [Phase; SLOTS],
     history: History,
@@ -86,6 +84,8 @@ pub(super) struct Commands {
     hcr: Mutex<()>,
     #[pin]
     permits: Semaphore,
+    /// A bit for each slot that a [`CommandSlot`] has.
+    taken: Atomic<u32>,
     #[pin]
     slots: IrqLock<Slots>,
     #[pin]
@@ -108,8 +108,8 @@ impl Commands {
         try_pin_init!(Self {
             hcr <- new_mutex!(()),
             permits <- Semaphore::new(1),
+            taken: Atomic::new(0),
             slots <- new_irq_lock!(Slots {
-                taken: 0,
                 tokens: core::array::from_fn(|slot| slot as u16),
                 phases: [Phase::Idle; SLOTS],
                 history: History::new()?,
@@ -305,7 +305,8 @@ impl Card {
 
 impl Drop for CommandSlot<'_> {
     fn drop(&mut self) {
-        self.card.commands.slots.lock().taken &= !(1 << (self.slot % SLOTS));
+        let bit = 1 << (self.slot % SLOTS);
+        self.card.commands.taken.fetch_sub(bit, Release);
     }
 }
 
@@ -313,21 +314,26 @@ impl Card {
     /// Waits for a free slot. The wait is bounded, since every command is.
     pub(crate) fn command_slot(&self) -> Result<CommandSlot<'_>> {
         let permit = self.commands.permits.acquire();
-        let mut slots = self.commands.slots.lock();
-        // There are no more permits than slots, so one is free.
-        let slot = slots.taken.trailing_ones() as usize % SLOTS;
-        let (mailboxes, offset) = (&self.commands.mailboxes, slot * 2 * MAILBOX);
-        let both = mailboxes.window().window(offset, 2 * MAILBOX)?;
-        let (inbox, outbox) = (both.window(0, MAILBOX)?, both.window(MAILBOX, MAILBOX)?);
-        slots.taken |= 1 << slot;
-        Ok(CommandSlot {
-            card: self,
-            slot,
-            address: mailboxes.dma_address().wrapping_add(offset as u64),
-            inbox,
-            outbox,
-            _permit: permit,
-        })
+        let (commands, mut taken) = (&self.commands, 0u32);
+        loop {
+            // There are no more permits than slots, so one is free.
+            let slot = taken.trailing_ones() as usize % SLOTS;
+            let (mailboxes, offset) = (&commands.mailboxes, slot * 2 * MAILBOX);
+            let both = mailboxes.window().window(offset, 2 * MAILBOX)?;
+            let (inbox, outbox) = (both.window(0, MAILBOX)?, both.window(MAILBOX, MAILBOX)?);
+            if let Err(newer) = commands.taken.cmpxchg(taken, taken | (1 << slot), Acquire) {
+                taken = newer;
+                continue;
+            }
+            return Ok(CommandSlot {
+                card: self,
+                slot,
+                address: mailboxes.dma_address().wrapping_add(offset as u64),
+                inbox,
+                outbox,
+                _permit: permit,
+            });
+        }
     }
 
     /// Runs a command that uses no mailbox, and returns its result.
@@ -455,7 +461,7 @@ impl Card {
 
     /// Whether any command is in flight.
     pub(crate) fn is_busy(&self) -> bool {
-        self.commands.slots.lock().taken != 0
+        self.commands.taken.load(Relaxed) != 0
     }
 }
 
