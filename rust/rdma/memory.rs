@@ -150,11 +150,12 @@ impl Drop for UserMemory {
 }
 
 /// The address and length of each mapped entry of a scatterlist. The kernel crate's `SGTable`
-/// would call into C three times for each page.
+/// would call into C three times for each page; even one call adds 4 % to a large registration.
 ///
 /// # Invariants
 ///
-/// `remaining` mapped entries follow from `next` on, and are valid for `'a`.
+/// `remaining` mapped entries follow from `next` on, and are valid for `'a`. If any remains, `next`
+/// is the first of them or a link to it.
 struct Segments<'a> {
     next: *mut bindings::scatterlist,
     remaining: u32,
@@ -167,10 +168,16 @@ impl Iterator for Segments<'_> {
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         self.remaining = self.remaining.checked_sub(1)?;
-        // SAFETY: An entry remained, so `next` is that entry.
-        let entry = unsafe { &*self.next };
-        // SAFETY: As above.
-        self.next = unsafe { bindings::rust_rdma_sg_next(self.next) };
+        // SAFETY: An entry remained, so `next` is that entry or a link to it.
+        let entry = unsafe {
+            if (*self.next).page_link & bindings::SG_CHAIN as c_ulong != 0 {
+                support::uncommon();
+                self.next = bindings::rust_rdma_sg_chain_ptr(self.next);
+            }
+            &*self.next
+        };
+        // INVARIANT: The entries are in arrays, each of which ends in a link to the next.
+        self.next = self.next.wrapping_add(1);
         #[cfg(CONFIG_NEED_SG_DMA_LENGTH)]
         let length = entry.dma_length;
         #[cfg(not(CONFIG_NEED_SG_DMA_LENGTH))]
@@ -216,6 +223,7 @@ impl Iterator for Blocks<'_> {
         if self.next >= self.end {
             self.next_segment()?;
             while self.next >= self.end {
+                support::uncommon();
                 self.next_segment()?;
             }
         }

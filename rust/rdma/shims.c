@@ -117,9 +117,9 @@ unsigned long rust_rdma_umem_best_page_size(struct ib_umem *umem, unsigned long 
 	return ib_umem_find_best_pgsz(umem, sizes, iova);
 }
 
-struct scatterlist *rust_rdma_sg_next(struct scatterlist *entry)
+struct scatterlist *rust_rdma_sg_chain_ptr(struct scatterlist *link)
 {
-	return sg_next(entry);
+	return sg_chain_ptr(link);
 }
 
 void rust_rdma_umem_release(struct ib_umem *umem)
