@@ -144,7 +144,7 @@ impl QpModify {
     /// # Safety
     ///
     /// The paths in `mask` are valid as [`AddressVector::load`] requires.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn load(
         device: &Device,
         kind: QpType,

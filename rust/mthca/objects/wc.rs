@@ -52,25 +52,29 @@ fn plain_receive(cqe: Cqe<'_>) -> Received {
 const SEND_WITH_IMMEDIATE: u32 = (1 << 0x03) | (1 << 0x05);
 const WRITE_WITH_IMMEDIATE: u32 = (1 << 0x09) | (1 << 0x0b);
 
+/// Whether the opcode `code` of a received packet is in that `set`.
+fn is_among(set: u32, code: u32) -> bool {
+    set & (1 << (code % 32)) != 0
+}
+
 #[inline(always)]
 pub(super) fn describe_receive<F: Family>(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
-    let packet = 1 << (code % 32);
-    if packet & (SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE) != 0
+    if is_among(SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE, code)
         || (F::CHECKSUMS && cqe.test(IP_OK))
     {
-        completion.aside(|it| describe_other_receive::<F>(it, cqe, packet));
+        completion.aside(|it| describe_other_receive::<F>(it, cqe, code));
     } else {
         completion.received(plain_receive(cqe));
     }
 }
 
 #[inline(never)]
-fn describe_other_receive<F: Family>(completion: Completion<'_>, cqe: Cqe<'_>, packet: u32) {
+fn describe_other_receive<F: Family>(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
     let mut message = plain_receive(cqe);
-    if packet & (SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE) != 0 {
+    if is_among(SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE, code) {
         message.immediate = Some(cqe.get(IMMEDIATE).to_be_bytes());
     }
-    if packet & WRITE_WITH_IMMEDIATE != 0 {
+    if is_among(WRITE_WITH_IMMEDIATE, code) {
         message.opcode = CompletionOpcode::ReceiveWriteImmediate;
     }
     message.checksum_ok =

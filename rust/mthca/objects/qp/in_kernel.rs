@@ -126,8 +126,9 @@ fn recv_queue<F: Family>(
     record: F::DbRecord,
 ) -> Result<(LockedRecvQueue<F>, RecvSource<F>)> {
     let QpParams { handle, srq, .. } = params;
-    // SAFETY: As for the sends. With an SRQ, nothing is ever posted to this queue.
-    let (head, tail) = unsafe { handle.receive_ids(ring.layout.entries as usize) }?.in_order()?;
+    let slots = srq.map_or(ring.layout.entries, |_| 0);
+    // SAFETY: As for the sends.
+    let (head, tail) = unsafe { handle.receive_ids(slots as usize) }?.in_order()?;
     let (cursor, unused) = (Cursor::new(ring.clone())?, srq.is_some());
     let queue = RecvQueue {
         cursor,

@@ -13,15 +13,30 @@ use crate::{
     },
 };
 use kernel::prelude::*;
-use rdma::{ReceiveRequests, WqHead, WqTail};
+use rdma::{ReceiveRequests, Segment, WqHead, WqTail};
 
 /// The posting end of a receive queue.
 pub(super) struct RecvQueue<F: Family> {
     pub(super) cursor: Cursor<MIN_WQE>,
     pub(super) head: WqHead,
     pub(super) record: F::DbRecord,
-    /// The QP takes its receives from an SRQ, so the card never looks here.
+    /// The QP takes its receives from an SRQ, so the card never looks here, and `head` has no room.
     pub(super) unused: bool,
+}
+
+/// Fills the cursor's WQE with `list`, and returns its size in segments.
+#[inline(always)]
+fn write_scatter_list<F: Family>(cursor: &Cursor<MIN_WQE>, list: &[Segment]) -> Result<usize> {
+    let size = write_sges(cursor, 1, list)?;
+    if F::ENDS_SCATTER_LISTS && list.len() < cursor.ring().layout.max_sge as usize {
+        write_invalid_sge(cursor.segment(size).ok_or(EINVAL)?);
+    }
+    Ok(size)
+}
+
+#[inline(never)]
+fn write_long_scatter_list<F: Family>(cursor: &Cursor<MIN_WQE>, list: &[Segment]) -> Result<usize> {
+    write_scatter_list::<F>(cursor, list)
 }
 
 impl<F: Family> RecvQueue<F> {
@@ -36,10 +51,12 @@ impl<F: Family> RecvQueue<F> {
     fn write_wqe(&mut self, requests: &mut ReceiveRequests<'_>) -> Result<u32> {
         let data = requests.peek().ok_or(EINVAL)?.segments();
         let cursor = &mut self.cursor;
-        let size = write_sges(cursor, 1, data)?;
-        if F::ENDS_SCATTER_LISTS && data.len() < cursor.ring().layout.max_sge as usize {
-            write_invalid_sge(cursor.segment(size).ok_or(EINVAL)?);
-        }
+        // Most lists have one SGE, and get code of their own in which their end is a constant.
+        let size = if data.len() == 1 || !F::ENDS_SCATTER_LISTS {
+            write_scatter_list::<F>(cursor, data)?
+        } else {
+            write_long_scatter_list::<F>(cursor, data)?
+        };
         self.head.accept(requests, cursor.index())?;
         F::link_recv(cursor.current(), cursor.previous(), size as u32);
         cursor.advance();
@@ -47,13 +64,10 @@ impl<F: Family> RecvQueue<F> {
     }
 
     pub(super) fn post(&mut self, qp: &Number<F>, requests: &mut ReceiveRequests<'_>) -> Result {
-        if self.unused {
-            return Err(EINVAL);
-        }
         while !requests.is_empty() {
             let most = self.head.room().min(F::RECVS_PER_DOORBELL);
             if most == 0 {
-                return Err(ENOMEM);
+                return Err(if self.unused { EINVAL } else { ENOMEM });
             }
             let offset = self.cursor.ring().offset(self.cursor.index());
             let size = self.write_wqe(requests)?;
