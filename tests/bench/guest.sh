@@ -114,7 +114,7 @@ kernel_series() {
 measure_verbs() {
 	local service batch
 
-	for service in rc ud; do
+	for service in rc ud floor; do
 		for batch in 1 32; do
 			kernel_series "post_send $service $batch" $batch
 			kernel_series "post_recv $service $batch" $batch

@@ -21,6 +21,7 @@ from samples import Measurement, demangle, is_drivers, read_boot
 REPEATABLE = 0.02
 FLAT = 0.2
 PROFILE_LINES = 25
+VERBS = ("post_send", "post_recv", "poll_cq")
 
 # Measurements by card and row, then by driver; one for each boot.
 Results = dict[tuple[str, str], dict[str, list[Measurement]]]
@@ -36,7 +37,7 @@ READS: list[tuple[str, str, str, float | None]] = [
 TARGETS: list[tuple[str, str, float | None]] = [
     *(
         (f"{verb}.{service}.{batch}", f"{verb} {service.upper()} x{batch}", target)
-        for verb in ("post_send", "post_recv", "poll_cq")
+        for verb in VERBS
         for service in ("rc", "ud")
         for batch, target in ((1, 0.85), (32, 0.75))
     ),
@@ -171,6 +172,21 @@ def ratio_tables(rows: list[Row]) -> Iterator[str]:
         yield table(card, lines)
 
 
+def floor_tables(results: Results) -> Iterator[str]:
+    """The floor is the same on every card, and beside either driver."""
+    floors = {
+        row: amount([one.metrics["whole"] for turn in drivers.values() for one in turn])
+        for (_, row), drivers in results.items()
+        if ".floor." in row
+    }
+    if floors:
+        lines = [
+            [verb, floors[f"{verb}.floor.1"], floors[f"{verb}.floor.32"]]
+            for verb in VERBS
+        ]
+        yield table("The floor", [["Work", "x1", "x32"], *lines])
+
+
 def scaling(results: Results) -> dict[str, dict[int, float]]:
     """The driver's instructions to create an object, by how many there are."""
     costs: dict[str, dict[int, float]] = defaultdict(dict)
@@ -289,7 +305,7 @@ def main(raw: Path, stem: Path) -> int:
     rows, costs = list(make_rows(results)), scaling(results)
     model = model_figures(raw / "model") if (raw / "model").exists() else {}
 
-    text = list(ratio_tables(rows))
+    text = [*ratio_tables(rows), *floor_tables(results)]
     if costs:
         text.append(scaling_table(costs))
     if model:

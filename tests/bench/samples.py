@@ -11,6 +11,8 @@ from statistics import median_low
 
 DRIVER = "[ib_mthca]"
 HARNESS = "[ib_bench]"
+# The only functions of the harness that count.
+FLOOR = "floor_"
 # The first samples of a series pay for cold caches and page faults.
 WARM_UP = 2
 FEWEST_SAMPLES = 5
@@ -83,7 +85,7 @@ def read_sample(line: str, symbols: Symbols, units: int) -> Measurement:
     profile = {
         name: count / units
         for name, count in functions.most_common()
-        if not name.endswith(HARNESS)
+        if name.startswith(FLOOR) or not name.endswith(HARNESS)
     }
     metrics = {
         "driver": sum(count for name, count in profile.items() if is_drivers(name)),

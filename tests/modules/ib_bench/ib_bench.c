@@ -5,7 +5,7 @@
  * It binds to the first adapter, whose first port must be active. Each write to
  * /proc/ib_bench runs one series of samples:
  *
- *   post_send|post_recv|poll_cq rc|ud BATCH
+ *   post_send|post_recv|poll_cq rc|ud|floor BATCH
  *   interrupt
  *   connect
  *
@@ -17,6 +17,7 @@
 #include <linux/proc_fs.h>
 #include <rdma/ib_verbs.h>
 
+#include "floor.h"
 #include "markers.h"
 
 #define PORT		1
@@ -107,7 +108,7 @@ static int connect_qp(struct ib_qp *qp, const struct rdma_ah_attr *address)
 	return error;
 }
 
-static void prepare_requests(struct ib_qp *qp, struct ib_ah *ah, int batch)
+static void prepare_requests(u32 qpn, struct ib_ah *ah, int batch)
 {
 	send_sge = (struct ib_sge){ buffer_dma, MESSAGE, pd->local_dma_lkey };
 	recv_sge = (struct ib_sge){ buffer_dma + PAGE_SIZE / 2, PAGE_SIZE / 2, pd->local_dma_lkey };
@@ -118,7 +119,7 @@ static void prepare_requests(struct ib_qp *qp, struct ib_ah *ah, int batch)
 			.wr = { .next = last ? NULL : &sends[i + 1].wr, .wr_id = i,
 				.sg_list = &send_sge, .num_sge = 1, .opcode = IB_WR_SEND,
 				.send_flags = IB_SEND_SIGNALED },
-			.ah = ah, .remote_qpn = qp->qp_num, .remote_qkey = QKEY,
+			.ah = ah, .remote_qpn = qpn, .remote_qkey = QKEY,
 		};
 		recvs[i] = (struct ib_recv_wr){ .next = last ? NULL : &recvs[i + 1], .wr_id = i,
 						.sg_list = &recv_sge, .num_sge = 1 };
@@ -221,7 +222,7 @@ static int traffic_series(enum ib_qp_type type, enum step step, int batch)
 	error = PTR_ERR_OR_ZERO(qp);
 	if (!error) {
 		error = connect_qp(qp, &address);
-		prepare_requests(qp, ah, batch);
+		prepare_requests(qp->qp_num, ah, batch);
 		for (int i = 0; i < ROUNDS && !error; i++)
 			error = step == NO_STEP ? interrupt_round(qp) : traffic_round(qp, step, batch);
 		ib_destroy_qp(qp);
@@ -229,6 +230,30 @@ static int traffic_series(enum ib_qp_type type, enum step step, int batch)
 	rdma_destroy_ah(ah, RDMA_DESTROY_AH_SLEEPABLE);
 	mark(MARK_END_SERIES);
 	return error;
+}
+
+static int bare_series(enum step step, int batch)
+{
+	struct floor_queue *queue = &floor_queue;
+
+	/* A driver knows neither its queue nor its requests beforehand. */
+	OPTIMIZER_HIDE_VAR(queue);
+	prepare_requests(0, NULL, batch);
+	for (int i = 0; i < ROUNDS; i++) {
+		ready_floor_cqes(queue, batch);
+		mark(MARK_BEGIN);
+		if (step == POST_SEND) {
+			floor_post_send(queue, &sends[0].wr);
+		} else if (step == POST_RECV) {
+			floor_post_recv(queue, recvs);
+		} else {
+			floor_poll_cq(queue, completions, batch);
+			floor_poll_cq(queue, completions + batch, batch);
+		}
+		mark(MARK_END);
+	}
+	mark(MARK_END_SERIES);
+	return 0;
 }
 
 static int connect_series(void)
@@ -268,7 +293,7 @@ static int hold(unsigned int count)
 
 static int run(const char *command)
 {
-	char verb[16], service[4];
+	char verb[16], service[6];
 	unsigned int count;
 	int step;
 
@@ -278,9 +303,11 @@ static int run(const char *command)
 		return connect_series();
 	if (sscanf(command, "hold %u", &count) == 1)
 		return count <= MAX_HELD ? hold(count) : -E2BIG;
-	if (sscanf(command, "%15s %3s %u", verb, service, &count) != 3 || !count || count > MAX_BATCH)
+	if (sscanf(command, "%15s %5s %u", verb, service, &count) != 3 || !count || count > MAX_BATCH)
 		return -EINVAL;
 	step = match_string(step_names, ARRAY_SIZE(step_names), verb);
+	if (step >= 0 && !strcmp(service, "floor"))
+		return bare_series(step, count);
 	if (step < 0 || (strcmp(service, "rc") && strcmp(service, "ud")))
 		return -EINVAL;
 	return traffic_series(strcmp(service, "rc") ? IB_QPT_UD : IB_QPT_RC, step, count);
