@@ -142,6 +142,16 @@ noise() {
 	unbinds_cleanly
 }
 
+random_mads() {
+	local summary
+
+	restart_afterwards
+	echo "seed $SEED"
+	summary=$(on node2 mad_random "$SEED" "$NOISE")
+	note "$summary"
+	unbinds_cleanly
+}
+
 check "completions arrive though every interrupt is lost" lost_interrupts
 check "spurious interrupts and events for nobody are counted, and do no harm" stray_events
 check "a busy call is repeated, but not for ever" busy_calls
@@ -153,6 +163,7 @@ check "CQs in error are logged, and freed by force" failing_cqs
 check "a dead adapter is reported once, flushes its requests, and can be unbound" malfunction
 check "$NOISE random events on each queue" noise events
 check "$NOISE random completions" noise completions
+check "$NOISE random MADs" random_mads
 check "the adapter works after all that" ehca_answers
 check "none of that leaks memory" ehca_loses_nothing
 run_checks set_up

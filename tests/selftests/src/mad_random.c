@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * Sends seeded random MADs to this node's own first port, which must be active
- * with LID 1: mad_random SEED COUNT
+ * Sends seeded random MADs to this node's own first port, which must be active:
+ * mad_random SEED COUNT
  *
  * Between batches the port must answer a proper query.
  */
@@ -16,13 +16,12 @@
 
 #include "seeded.h"
 
-#define OWN_LID 1
 #define PERMISSIVE_LID 0xffff
 #define NO_AGENT (1ULL << 24)
 #define BATCH 64
 #define TIMEOUT_MS 60000
 
-static int port, agents[2];
+static int port, own_lid, agents[2];
 static void *buffer;
 
 static int send_mad(int timeout)
@@ -31,7 +30,7 @@ static int send_mad(int timeout)
 	bool directed = mad->mgmt_class == UMAD_CLASS_SUBN_DIRECTED_ROUTE;
 	bool qp1 = !directed && mad->mgmt_class != UMAD_CLASS_SUBN_LID_ROUTED;
 
-	umad_set_addr(buffer, directed ? PERMISSIVE_LID : OWN_LID, qp1, 0, qp1 ? UMAD_QKEY : 0);
+	umad_set_addr(buffer, directed ? PERMISSIVE_LID : own_lid, qp1, 0, qp1 ? UMAD_QKEY : 0);
 	return umad_send(port, agents[qp1], buffer, sizeof(struct umad_smp), timeout, 0);
 }
 
@@ -57,8 +56,8 @@ static void randomise(struct umad_smp *mad)
 	/* A Set may change anything but the way to the port: M_Key, LID, states and first P_Key. */
 	if (mad->attr_id == htobe16(UMAD_SM_ATTR_PORT_INFO)) {
 		memset(mad->data, 0, 8);
-		mad->data[16] = 0;
-		mad->data[17] = OWN_LID;
+		mad->data[16] = own_lid >> 8;
+		mad->data[17] = own_lid;
 		mad->data[29] = mad->data[32] = mad->data[33] = mad->data[34] = mad->data[35] = 0;
 		mad->data[36] = 0x40 | below(16);
 	}
@@ -87,7 +86,12 @@ static void expect_answer(long sent)
 int main(int argc, char **argv)
 {
 	long count = seed_and_count(argc, argv), refused = 0;
+	umad_port_t attributes;
 
+	if (umad_get_port(NULL, 1, &attributes))
+		errx(1, "cannot find the port");
+	own_lid = attributes.base_lid;
+	umad_release_port(&attributes);
 	port = umad_open_port(NULL, 1);
 	agents[0] = umad_register(port, UMAD_CLASS_SUBN_LID_ROUTED, 1, 0, NULL);
 	agents[1] = umad_register(port, UMAD_CLASS_PERF_MGMT, 1, 0, NULL);
