@@ -22,6 +22,8 @@
 #define TIMEOUT_MS 60000
 
 static int port, own_lid, agents[2];
+/* An eHCA's firmware keeps subnet management to itself. */
+static bool has_qp0;
 static void *buffer;
 
 static int send_mad(int timeout)
@@ -41,6 +43,8 @@ static void randomise(struct umad_smp *mad)
 	mad->base_version = ONE_OF(1, 1, 1, 1, 1, below(256));
 	mad->class_version = ONE_OF(1, 1, 1, 1, 2, below(256));
 	mad->mgmt_class = ONE_OF(0x01, 0x01, 0x81, 0x81, 0x04, 0x04, 0x09, 0x0a, below(256));
+	if (!has_qp0 && (mad->mgmt_class & 0x7f) == UMAD_CLASS_SUBN_LID_ROUTED)
+		mad->mgmt_class = UMAD_CLASS_PERF_MGMT;
 	mad->method = ONE_OF(1, 1, 1, 2, 2, 2, 5, 7, 0x81, below(256));
 	mad->attr_id = htobe16(ONE_OF(0x10 + below(9), 0x15, below(0x40), 0xff00, below(0x10000)));
 	mad->attr_mod = htobe32(ONE_OF(0, 1, awkward_word()));
@@ -73,11 +77,11 @@ static void expect_answer(long sent)
 
 	*mad = (struct umad_smp){
 		.base_version = 1,
-		.mgmt_class = UMAD_CLASS_SUBN_LID_ROUTED,
+		.mgmt_class = has_qp0 ? UMAD_CLASS_SUBN_LID_ROUTED : UMAD_CLASS_PERF_MGMT,
 		.class_version = 1,
 		.method = UMAD_METHOD_GET,
 		.tid = htobe64(0x70000000 + sent),
-		.attr_id = htobe16(UMAD_SM_ATTR_NODE_INFO),
+		.attr_id = htobe16(has_qp0 ? UMAD_SM_ATTR_NODE_INFO : UMAD_ATTR_CLASS_PORT_INFO),
 	};
 	if (send_mad(TIMEOUT_MS) || umad_recv(port, buffer, &length, -1) < 0 || umad_status(buffer))
 		errx(1, "no answer after %ld MADs", sent);
@@ -91,6 +95,7 @@ int main(int argc, char **argv)
 	if (umad_get_port(NULL, 1, &attributes))
 		errx(1, "cannot find the port");
 	own_lid = attributes.base_lid;
+	has_qp0 = strncmp(attributes.ca_name, "ehca", 4) != 0;
 	umad_release_port(&attributes);
 	port = umad_open_port(NULL, 1);
 	agents[0] = umad_register(port, UMAD_CLASS_SUBN_LID_ROUTED, 1, 0, NULL);
