@@ -3,7 +3,8 @@
 #
 # Fails each firmware command of probe in turn, and each allocation.
 #
-# IB_TEST_SAMPLE=N tries only N of each, evenly spread from a seeded start.
+# IB_TEST_SAMPLE=N tries only N of each, evenly spread from a seeded start. IB_TEST_FIRST=N
+# adds the first N of the driver's own allocations.
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
@@ -19,7 +20,10 @@ set_up() {
 positions() {
 	local step=$((($1 + ${IB_TEST_SAMPLE:-$1} - 1) / ${IB_TEST_SAMPLE:-$1}))
 
-	seq $((1 + SEED % step)) "$step" "$1"
+	{
+		seq "${FIRST:-0}" | head -n "$1"
+		seq $((1 + SEED % step)) "$step" "$1"
+	} | sort -nu
 }
 
 # each_position COUNT FUNCTION: FUNCTION N binds with the Nth step failing.
@@ -76,6 +80,7 @@ bind_with_failing_allocation() {
 # allocations SET
 allocations() {
 	require_failing_allocations node1
+	[[ $1 != own ]] || FIRST=${IB_TEST_FIRST-}
 	choose_allocations ib_mthca "$1"
 	filter_stacks require ib_mthca
 	write_short_of_memory 1000000 "$ADDRESS" $PCI_DRIVER/bind
