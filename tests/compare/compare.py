@@ -8,6 +8,7 @@ alone is a difference, and must match a pattern on the manual's page.
 import re
 import sys
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from card_trace import TRACED, trace_facts
@@ -23,8 +24,7 @@ class Allowance:
     pattern: str
 
     def covers(self, difference: str) -> bool:
-        parts = map(re.escape, self.pattern.split("*"))
-        return re.fullmatch(".*".join(parts), difference) is not None
+        return fnmatchcase(difference, self.pattern)
 
 
 def read_allowances(page: str) -> list[Allowance]:
