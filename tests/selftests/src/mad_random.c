@@ -3,7 +3,8 @@
  * Sends seeded random MADs to this node's own first port, which must be active:
  * mad_random SEED COUNT
  *
- * Between batches the port must answer a proper query.
+ * Between batches the port must answer a proper query. A MAD that ib_umad refuses, as it does
+ * while another with the same ID is in flight, does not count.
  */
 
 #include <endian.h>
@@ -73,18 +74,25 @@ static void randomise(struct umad_smp *mad)
 static void expect_answer(long sent)
 {
 	struct umad_smp *mad = umad_get_mad(buffer);
-	int length = sizeof(*mad);
+	uint32_t id = 0x70000000 + sent;
+	int length;
 
 	*mad = (struct umad_smp){
 		.base_version = 1,
 		.mgmt_class = has_qp0 ? UMAD_CLASS_SUBN_LID_ROUTED : UMAD_CLASS_PERF_MGMT,
 		.class_version = 1,
 		.method = UMAD_METHOD_GET,
-		.tid = htobe64(0x70000000 + sent),
+		.tid = htobe64(id),
 		.attr_id = htobe16(has_qp0 ? UMAD_SM_ATTR_NODE_INFO : UMAD_ATTR_CLASS_PORT_INFO),
 	};
-	if (send_mad(TIMEOUT_MS) || umad_recv(port, buffer, &length, -1) < 0 || umad_status(buffer))
-		errx(1, "no answer after %ld MADs", sent);
+	if (send_mad(TIMEOUT_MS))
+		errx(1, "cannot send a query after %ld MADs", sent);
+	/* Answers to random MADs arrive too, if they look like RMPP. */
+	do {
+		length = sizeof(*mad);
+		if (umad_recv(port, buffer, &length, -1) < 0 || umad_status(buffer))
+			errx(1, "no answer after %ld MADs", sent);
+	} while ((uint32_t)be64toh(mad->tid) != id);
 }
 
 int main(int argc, char **argv)
@@ -106,10 +114,14 @@ int main(int argc, char **argv)
 
 	for (long sent = 1; sent <= count; sent++) {
 		randomise(umad_get_mad(buffer));
-		refused += send_mad(0) != 0;
+		while (send_mad(0)) {
+			if (++refused > count)
+				errx(1, "the core refuses most MADs");
+			randomise(umad_get_mad(buffer));
+		}
 		if (sent % BATCH == 0 || sent == count)
 			expect_answer(sent);
 	}
-	printf("%ld MADs, of which the core refused %ld\n", count, refused);
-	return refused > count / 2;
+	printf("%ld MADs, and %ld more that the core refused\n", count, refused);
+	return 0;
 }
