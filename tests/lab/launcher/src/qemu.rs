@@ -43,6 +43,12 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
         "rcupdate.rcu_cpu_stall_timeout=120 cryptomgr.notests".to_owned(),
         format!("lab_name={} lab_modules={}", node.name, modules.join(",")),
     ];
+    if options.cpus > 1 {
+        // An emulated CPU can keep its translation of code that another is patching, and oops on
+        // the breakpoint in it. Linux patches its busiest code while it boots, so init starts the
+        // other CPUs afterwards.
+        words.push("maxcpus=1 lab_smp=1".to_owned());
+    }
     if options.iommu {
         words.push("intel_iommu=on iommu.strict=1".to_owned());
     }
