@@ -113,6 +113,10 @@ require_lab() {
 	in_lab || skip "needs the lab's adapter models"
 }
 
+require_iommu() {
+	compgen -G '/sys/class/iommu/*' >/dev/null || skip "needs --iommu"
+}
+
 require_peer() {
 	((${#NODES[@]} > 1)) || skip "needs a second node (IB_TEST_PEER)"
 }

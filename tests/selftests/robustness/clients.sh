@@ -68,6 +68,13 @@ under_load() {
 	use_ipoib "$1"
 }
 
+# forging datagram|connected COMMAND [ARG...]: the card may report a receive as done, and fill it
+# when the client has freed its buffer. Only an IOMMU stops that.
+forging() {
+	require_iommu
+	under_load "$@"
+}
+
 # random FAULT
 random() {
 	lab inject "$NODE" "$1" "$SEED" "$COUNT"
@@ -115,8 +122,8 @@ if [[ $MODULE == ib_mthca ]]; then
 	check "Unbind when the card loses the flushes that SRP waits for" lost_flushes
 	for mode in datagram connected; do
 		clients="under SRP and IPoIB in $mode mode"
-		check "Garbled completions $clients" under_load $mode garbled
-		check "$COUNT random completions $clients" under_load $mode random random-completions
+		check "Garbled completions $clients" forging $mode garbled
+		check "$COUNT random completions $clients" forging $mode random random-completions
 		check "$COUNT random events $clients" under_load $mode random random-events
 		check "A catastrophic error $clients" under_load $mode recovers
 		check "Unbind $clients" under_load $mode :

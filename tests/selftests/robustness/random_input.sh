@@ -61,8 +61,10 @@ events() {
 	wait_for process_ended "$VICTIM"
 }
 
-# With no process about, they all go to the CQs of the MAD layer.
+# With no process about, they all go to the CQs of the MAD layer. The card may go on to fill a
+# receive that it has reported as done.
 completions() {
+	require_iommu
 	inject random-completions "$SEED" "$COUNT"
 	faults_spent
 	note "$(driver_counter stray_completions) stray completions"

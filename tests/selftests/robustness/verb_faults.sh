@@ -33,7 +33,7 @@ unmappable_doorbell() {
 	local cache options=/sys/kernel/debug/failslab
 
 	is_mem_free || skip "only mem-free cards have doorbell records"
-	[[ -e /sys/bus/pci/devices/$(pci_address)/iommu ]] || skip "needs --iommu"
+	require_iommu
 	choose_allocations ib_mthca all
 	for cache in /sys/kernel/slab/*; do
 		[[ ${cache##*/} == iommu_iova ]] || echo 0 >"$cache/failslab"
