@@ -87,7 +87,7 @@ replies() {
 	while ((GARBLED < COUNT)); do
 		((round++ < COUNT / 100 + 5)) || fail "the driver asks for no more replies"
 		seed=$((SEED + round))
-		garbling $seed "$COUNT" mad_random $seed $((COUNT < 4000 ? COUNT : 4000))
+		garbling $seed "$COUNT" mad_random $seed $((COUNT < 4000 ? COUNT : 4000)) "$(adapter)" "$(lid)"
 		garbling $seed "$COUNT" verbs_random $seed 1000
 		unbind_card
 		garbling $seed "$COUNT" bind_card

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
  * Sends seeded random MADs to this node's own first port, which must be active:
- * mad_random SEED COUNT
+ * mad_random SEED COUNT [ADAPTER LID]
  *
  * Between batches the port must answer a proper query. A MAD that ib_umad refuses, as it does
  * while another with the same ID is in flight, does not count.
+ *
+ * ADAPTER and LID are for an InfiniHost whose firmware's replies are garbled. Nothing then depends
+ * on those: the query is for SMInfo, which ib_core answers itself.
  */
 
 #include <endian.h>
@@ -25,6 +28,7 @@
 static int port, own_lid, agents[2];
 /* An eHCA's firmware keeps subnet management to itself. */
 static bool has_qp0;
+static uint16_t query_attribute;
 static void *buffer;
 
 static int send_mad(int timeout)
@@ -83,7 +87,7 @@ static void expect_answer(long sent)
 		.class_version = 1,
 		.method = UMAD_METHOD_GET,
 		.tid = htobe64(id),
-		.attr_id = htobe16(has_qp0 ? UMAD_SM_ATTR_NODE_INFO : UMAD_ATTR_CLASS_PORT_INFO),
+		.attr_id = htobe16(query_attribute),
 	};
 	if (send_mad(TIMEOUT_MS))
 		errx(1, "cannot send a query after %ld MADs", sent);
@@ -95,17 +99,31 @@ static void expect_answer(long sent)
 	} while ((uint32_t)be64toh(mad->tid) != id);
 }
 
-int main(int argc, char **argv)
+static void look_up_port(void)
 {
-	long count = seed_and_count(argc, argv), refused = 0;
 	umad_port_t attributes;
 
 	if (umad_get_port(NULL, 1, &attributes))
 		errx(1, "cannot find the port");
 	own_lid = attributes.base_lid;
 	has_qp0 = strncmp(attributes.ca_name, "ehca", 4) != 0;
+	query_attribute = has_qp0 ? UMAD_SM_ATTR_NODE_INFO : UMAD_ATTR_CLASS_PORT_INFO;
 	umad_release_port(&attributes);
-	port = umad_open_port(NULL, 1);
+}
+
+int main(int argc, char **argv)
+{
+	const char *adapter = argc == 5 ? argv[3] : NULL;
+	long count = seed_and_count(adapter ? 3 : argc, argv), refused = 0;
+
+	if (adapter) {
+		own_lid = strtol(argv[4], NULL, 0);
+		has_qp0 = true;
+		query_attribute = UMAD_SM_ATTR_SM_INFO;
+	} else {
+		look_up_port();
+	}
+	port = umad_open_port(adapter, 1);
 	agents[0] = umad_register(port, UMAD_CLASS_SUBN_LID_ROUTED, 1, 0, NULL);
 	agents[1] = umad_register(port, UMAD_CLASS_PERF_MGMT, 1, 0, NULL);
 	buffer = umad_alloc(1, umad_size() + sizeof(struct umad_smp));
