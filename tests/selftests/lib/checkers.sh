@@ -45,11 +45,13 @@ set_fault_option() {
 	echo "$2" | tee /sys/kernel/debug/{failslab,fail_page_alloc}/"$1" >/dev/null
 }
 
-# filter_stacks require|reject MODULE [FUNCTION]: by a frame in that code.
+# filter_stacks require|reject MODULE [FUNCTION]: by a frame in that code. MODULE may be vmlinux.
 filter_stacks() {
 	local range
 
-	range=$(grep " [tT] .*\[$2\]$" /proc/kallsyms | sort | grep -A 1 " ${3:-.*}"$'\t' | sed -n '1p; $p' | cut -c-16)
+	range=$(awk -v module="[$2]" '$2 ~ /^[tT]$/ && ($4 ? $4 : "[vmlinux]") == module { print $1, $3 }' /proc/kallsyms |
+		sort | grep -A 1 " ${3:-.*}$" | sed -n '1p; $p' | cut -c-16)
+	[[ $range ]] || fail "$2 has no function ${3-}"
 	set_fault_option "$1-start" "0x${range%$'\n'*}"
 	set_fault_option "$1-end" "0x${range#*$'\n'}"
 }

@@ -23,6 +23,8 @@ short_of_memory() {
 	# The driver asks again for fewer pages, and the IOMMU again for an address.
 	echo 64 >/sys/kernel/debug/fail_page_alloc/min-order
 	[[ ! -e /sys/kernel/slab/iommu_iova ]] || echo 0 >/sys/kernel/slab/iommu_iova/failslab
+	# Now and then kmalloc() or kfree() asks for a new sheaf of objects, and does without if need be.
+	filter_stacks reject vmlinux __kmalloc_flags_noprof
 	# The tables grow by 256 entries, and keep one such chunk spare.
 	outcome=$(verbs_scarce "$1" "${IB_TEST_SAMPLE:-600}")
 	note "$1: $outcome"
