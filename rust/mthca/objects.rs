@@ -14,8 +14,8 @@
 //! the allocators' or the ICM's, then the command interface's. None is held across another of its
 //! own rank.
 //!
-//! Nothing is forced inline but what the data path measurably needs: without it, a whole call costs
-//! up to 53 % more (`Documentation/figures.rst`).
+//! Nothing is forced inline but what the data path measurably needs. What that saves is in
+//! `Documentation/figures.rst`.
 
 pub(crate) mod ah;
 pub(crate) mod cq;

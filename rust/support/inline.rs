@@ -2,8 +2,8 @@
 
 //! What the data path does inline on x86-64: atomic loads and stores, DMA barriers and doorbells.
 //!
-//! Each is one instruction or none, where the kernel crate calls a C helper. With the helpers,
-//! a whole call costs 15 to 29 % more. All of the project's inline assembly is in this file.
+//! Each is one instruction or none, where the kernel crate calls a C helper. What that saves is in
+//! `Documentation/figures.rst`. All of the project's inline assembly is in this file.
 
 use kernel::sync::{
     atomic::{Acquire, Atomic, Relaxed, Release},

@@ -21,7 +21,7 @@ pub type IrqLock<T> = SpinLockIrq<T>;
 /// Takes `lock` with `spin_lock_irqsave()`, for the data path.
 ///
 /// [`Lock::lock`] counts how often interrupts have been disabled, and reaches the C lock through
-/// three more calls. With it, posting or polling one request costs 8 to 14 % more.
+/// three more calls. `Documentation/figures.rst` has what those would cost.
 ///
 /// # Safety
 ///
