@@ -6,7 +6,7 @@
 
 MACHINE_PACKAGES=(
 	systemd systemd-sysv udev kmod rdma-core ibverbs-utils infiniband-diags opensm iproute2
-	ibverbs-providers librdmacm1t64 pciutils procps e2fsprogs ifupdown iputils-ping
+	ibverbs-providers librdmacm1t64 pciutils procps e2fsprogs ifupdown ifenslave iputils-ping
 	dkms gcc libc6-dev make bc bison flex libelf-dev libssl-dev libdw-dev openssl pahole xz-utils
 	rustc rust-src bindgen python3
 )
@@ -21,7 +21,7 @@ build_machine() {
 	rm -r "$CACHE/machine-debs"
 	# Every install runs depmod, which would take an emulated CPU minutes over all modules.
 	find "$modules" -type f ! -path '*/infiniband/core/*' ! -path '*/mthca/*' ! -path '*/ipoib/*' \
-		! -path '*/configfs/*' ! -path "$modules/lib/*" -delete
+		! -path '*/configfs/*' ! -path '*/net/bonding/*' ! -path '*/net/tls/*' ! -path "$modules/lib/*" -delete
 	in_tree depmod -b /cache/machine/usr "$release"
 
 	# Not installed, because the test begins without it.
