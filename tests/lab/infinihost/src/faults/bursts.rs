@@ -141,7 +141,8 @@ impl Card {
             _ => chip.qps.keys().copied().collect(),
         };
         Event {
-            kind: if kind == kind::CATASTROPHIC {
+            // These two end in a reset, after which the burst would have no EQ.
+            kind: if matches!(kind, kind::CATASTROPHIC | kind::EQ_OVERRUN) {
                 kind::ECC
             } else {
                 kind

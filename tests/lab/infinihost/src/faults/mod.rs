@@ -32,6 +32,9 @@ pub const FAULTS: &[Help] = help! {
     "catastrophic-event" "" "the same, after event 0x08; in Tavor mode that is an interrupt without an EQE";
     "fail-command" "WHICH [STATUS]" "fail a command (a name, or N for the Nth from now); status 1 by default";
     "late-command" "WHICH MILLISECONDS" "run a command only after this time";
+    "slow-command" "WHICH MILLISECONDS" "the same, but within any driver's timeout, so that all rules stay in force";
+    "crash-at-command" "WHICH" "have a catastrophic error in place of a command";
+    "vanish-at-command" "WHICH" "fall off the bus in place of a command, until all-ones off";
     "stuck-command" "WHICH" "never complete a command";
     "nonsense-reply" "WHICH SEED" "run a command, and garble its output";
     "random-replies" "SEED COUNT" "garble the next COUNT outputs of commands";
@@ -43,10 +46,11 @@ pub const FAULTS: &[Help] = help! {
     "spurious-interrupts" "COUNT" "raise interrupts without events, on each EQ in turn";
     "lose-doorbells" "on|off" "drop all writes to BAR2";
     "all-ones" "on|off" "fall off the bus: read as all ones, and do nothing";
+    "firmware-srqs" "on|off" "give the firmware shared receive queues or take them away, as flashing another would";
     "event" "TYPE [SUBTYPE [WORD...]]" "post any event, with up to six words of data";
     "event-burst" "COUNT TYPE [SUBTYPE [WORD...]]" "post it COUNT times, as the EQ has room";
     "event-flood" "COUNT TYPE [SUBTYPE [WORD...]]" "post it up to 65535 times at once, if subscribed, even if the EQ overruns";
-    "random-events" "SEED COUNT" "post events of any type but 0x08, as the EQs have room";
+    "random-events" "SEED COUNT" "post events of any type but 0x08 and 0x0f, as the EQs have room";
     "completion" "CQN|newest WORD..." "write any entry, of up to eight words, to a CQ";
     "random-completions" "SEED COUNT" "write random entries to live CQs, as they have room";
     "garble-completions" "SEED COUNT" "change fields of the next COUNT real entries of ordinary QPs, but not the QP or WQE";
@@ -113,7 +117,10 @@ pub enum Reregister {
 pub enum Mishap {
     Fail(u8),
     Late(Duration),
+    Slow(Duration),
     Stuck,
+    Crash,
+    Vanish,
     Nonsense(u64),
 }
 
@@ -227,6 +234,10 @@ fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
+fn milliseconds(text: &str) -> Result<Duration, String> {
+    Ok(Duration::from_millis(number::<u32>(text)?.into()))
+}
+
 /// Parses up to `N` words. Missing ones are 0.
 fn words<const N: usize>(texts: &[&str]) -> Result<[u32; N], String> {
     let mut words = [0; N];
@@ -293,11 +304,13 @@ impl Card {
                 faults.aim(which, Mishap::Fail(number(status)?))?
             }
             ("late-command", [which, delay]) => {
-                faults.aim(
-                    which,
-                    Mishap::Late(Duration::from_millis(number::<u32>(delay)?.into())),
-                )?;
+                faults.aim(which, Mishap::Late(milliseconds(delay)?))?
             }
+            ("slow-command", [which, delay]) => {
+                faults.aim(which, Mishap::Slow(milliseconds(delay)?))?
+            }
+            ("crash-at-command", [which]) => faults.aim(which, Mishap::Crash)?,
+            ("vanish-at-command", [which]) => faults.aim(which, Mishap::Vanish)?,
             ("stuck-command", [which]) => faults.aim(which, Mishap::Stuck)?,
             ("nonsense-reply", [which, seed]) => {
                 faults.aim(which, Mishap::Nonsense(number(seed)?))?
@@ -325,10 +338,8 @@ impl Card {
                 self.start_burst(cx, Source::Interrupts, number(count)?)
             }
             ("lose-doorbells", [state]) => faults.loses_doorbells = switch(state)?,
-            ("all-ones", [state]) => {
-                self.bus.function.set_absent(switch(state)?);
-                self.bus.misbehave(Conduct::Misleading);
-            }
+            ("all-ones", [state]) => self.set_absent(switch(state)?),
+            ("firmware-srqs", [state]) => self.board.has_srqs = switch(state)?,
             ("event", [kind, rest @ ..]) => {
                 self.start_burst(cx, Source::Event(parse_event(kind, rest)?), 1);
             }
@@ -406,7 +417,12 @@ impl Card {
         Ok(())
     }
 
-    fn crash(&mut self) {
+    pub fn set_absent(&mut self, absent: bool) {
+        self.bus.function.set_absent(absent);
+        self.bus.misbehave(Conduct::Misleading);
+    }
+
+    pub fn crash(&mut self) {
         self.firmware.crashed = true;
         self.bus.misbehave(Conduct::Misleading);
     }

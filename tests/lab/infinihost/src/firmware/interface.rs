@@ -19,7 +19,7 @@ const CONTROL: usize = 6;
 const GO: u32 = 1 << 23;
 const WANTS_EVENT: u32 = 1 << 22;
 const SYNC_TPT: u16 = 0x2f;
-/// Far below a driver's timeout, so a SYNC_TPT that is no later hides nothing from it.
+/// Far below a driver's timeout, so a command that is no later hides nothing from it.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// The seven words of a command, and its serial number.
@@ -119,7 +119,8 @@ impl Card {
         if is_sync {
             self.begin_sync(command.1);
         }
-        let delay = match self.faults.strike(command.opcode()) {
+        let mishap = self.faults.strike(command.opcode());
+        let delay = match mishap {
             None => return self.take_time(cx, command, in_register),
             Some(Mishap::Nonsense(seed)) => return self.execute(cx, command, Some(seed)),
             Some(Mishap::Fail(status)) => {
@@ -128,10 +129,13 @@ impl Card {
                 }
                 return self.finish(command, status, 0);
             }
-            Some(Mishap::Late(delay)) => Some(delay),
+            Some(Mishap::Crash) => return self.crash(),
+            Some(Mishap::Vanish) => return self.set_absent(true),
+            Some(Mishap::Late(delay) | Mishap::Slow(delay)) => Some(delay),
             Some(Mishap::Stuck) => None,
         };
-        if !(is_sync && delay.is_some_and(|delay| delay <= PATIENCE)) {
+        let may_be_honest = is_sync || matches!(mishap, Some(Mishap::Slow(_)));
+        if !(may_be_honest && delay.is_some_and(|delay| delay <= PATIENCE)) {
             self.bus.misbehave(Conduct::Misleading);
         }
         let due = delay.map(|delay| Instant::now() + delay);

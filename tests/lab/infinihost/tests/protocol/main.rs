@@ -207,6 +207,29 @@ fn a_fault_strikes_the_command_that_it_names() {
 }
 
 #[test]
+fn a_card_crashes_or_vanishes_at_the_command_that_a_fault_names() {
+    for (fault, error_word) in [("crash", 0x00de_ad50), ("vanish", !0)] {
+        let mut guest = Guest::started("mt25204");
+        guest.inject(&format!("{fault}-at-command 2")).unwrap();
+        assert_eq!(guest.run(&command(NOP, 0, 0)), Some(0));
+        assert_eq!(guest.read(0x82a50), 0);
+        assert_eq!(guest.run(&command(NOP, 0, 0)), None);
+        assert_eq!(guest.read(0x82a50), error_word);
+    }
+}
+
+#[test]
+fn a_slow_command_excuses_no_violation_and_a_late_one_does() {
+    for (fault, violations) in [("slow", 1), ("late", 0)] {
+        let mut guest = Guest::started("mt25204");
+        guest.inject(&format!("{fault}-command NOP 0")).unwrap();
+        assert_eq!(guest.run(&command(NOP, 0, 0)), Some(0));
+        guest.read(0x4);
+        assert_eq!(guest.violations().len(), violations, "{fault}");
+    }
+}
+
+#[test]
 fn a_crashed_card_fills_its_error_buffer_and_answers_nothing() {
     let mut guest = Guest::started("mt25204");
     assert_eq!(guest.read(0x82a50), 0);
