@@ -82,6 +82,8 @@ struct rig {
 	struct end a, b;
 	struct rnd_state random;
 	u8 retries;
+	/* Its CQs raise no events, and only ib_process_cq_direct() polls them. */
+	bool polled_by_hand;
 	unsigned int next_work;
 	struct work works[WORKS];
 };
@@ -282,17 +284,21 @@ static int end_init(struct rig *rig, struct end *end, u32 port, struct ib_srq *s
 	struct ib_port_attr attr;
 	u8 *buffer __free(kfree) = kzalloc(BUFFER_SIZE, GFP_KERNEL);
 
-	TRY(ib_query_port(rig->device, port, &attr));
-	EXPECT_EQ(attr.state, IB_PORT_ACTIVE);
 	end->port = port;
-	end->lid = attr.lid;
+	/* A rig that is made while its ports are down has been told their LIDs. */
+	if (!end->lid) {
+		TRY(ib_query_port(rig->device, port, &attr));
+		EXPECT_EQ(attr.state, IB_PORT_ACTIVE);
+		end->lid = attr.lid;
+	}
 
 	EXPECT(buffer);
 	end->address = ib_dma_map_single(rig->device, buffer, BUFFER_SIZE, DMA_BIDIRECTIONAL);
 	TRY(ib_dma_mapping_error(rig->device, end->address));
 	end->buffer = no_free_ptr(buffer);
 
-	KEEP(end->cq, ib_alloc_cq(rig->device, end, 8 * DEPTH, 0, IB_POLL_WORKQUEUE));
+	KEEP(end->cq, ib_alloc_cq(rig->device, end, 8 * DEPTH, 0,
+				  rig->polled_by_hand ? IB_POLL_DIRECT : IB_POLL_WORKQUEUE));
 	init.send_cq = end->cq;
 	init.recv_cq = end->cq;
 	KEEP(end->qp, ib_create_qp(rig->pd, &init));
