@@ -21,3 +21,5 @@ PATH=$SELFTESTS:$PATH:/usr/sbin:/sbin
 . "$SELFTESTS/lib/usage.sh"
 # shellcheck source=tests/selftests/lib/checkers.sh
 . "$SELFTESTS/lib/checkers.sh"
+# shellcheck source=tests/selftests/lib/timing.sh
+. "$SELFTESTS/lib/timing.sh"

@@ -91,17 +91,6 @@ is_newer_than() {
 	now=$(registration) && [[ $now != "$1" ]]
 }
 
-# recovers [WRAPPER]: an InfiniHost card fails, and comes back with IPoIB.
-# shellcheck disable=SC2120
-recovers() {
-	local before
-
-	before=$(on "$NODE" "$@" registration)
-	lab inject "$NODE" catastrophic
-	on "$NODE" "$@" wait_for is_newer_than "$before"
-	on "$NODE" "$@" wait_for ipoib_interface
-}
-
 # ipoib_mode datagram|connected ADDRESS
 ipoib_mode() {
 	local interface

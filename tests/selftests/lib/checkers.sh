@@ -127,6 +127,17 @@ write_with_workers_short_of_memory() {
 	return $status
 }
 
+# positions COUNT: the steps that a sweep tries. Those are the first $FIRST, and all the others or
+# IB_TEST_SAMPLE of them, evenly spread from a seeded start.
+positions() {
+	local step=$((($1 + ${IB_TEST_SAMPLE:-$1} - 1) / ${IB_TEST_SAMPLE:-$1}))
+
+	{
+		seq "${FIRST:-0}" | head -n "$1"
+		seq $((1 + ${IB_TEST_SEED:-1} % step)) "$step" "$1"
+	} | sort -nu
+}
+
 # shuffled COUNT SEED: the numbers up to COUNT. A probe survives most failed allocations, so a small
 # sample goes on with these until one has made it fail.
 shuffled() {

@@ -13,8 +13,6 @@ fi
 export IB_TEST_DEVICE
 # shellcheck disable=SC2034
 SEED=${IB_TEST_SEED:-1}
-# Promised times are multiplied by this, for emulated guests on a busy host.
-SLACK=${IB_TEST_SLACK:-6}
 
 # pci_address [CARD]
 # shellcheck disable=SC2120
@@ -76,29 +74,6 @@ expect_logged() {
 # driver_counter NAME
 driver_counter() {
 	port_attribute "hw_counters/$1"
-}
-
-centiseconds() {
-	local uptime
-
-	read -r uptime _ </proc/uptime
-	echo $((10#${uptime/./}))
-}
-
-# within SECONDS WHAT COMMAND [ARG...]: runs it in the background, since it may never end.
-within() {
-	local limit=$(($1 * SLACK)) what=$2 start job spent
-
-	start=$(centiseconds)
-	"${@:3}" 3>&- &
-	job=$!
-	until process_ended $job; do
-		(($(centiseconds) - start < limit * 100)) || fail "$what has not finished after $limit s"
-		sleep 0.1
-	done
-	spent=$(($(centiseconds) - start))
-	wait $job || fail "$what fails"
-	note "$what: $((spent / 100)).$((spent / 10 % 10)) s"
 }
 
 # Takes the first port to Active with LID 1, which is enough for loopback and needs no SM.

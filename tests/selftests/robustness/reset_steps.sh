@@ -1,0 +1,130 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# A second fault, or an unbind, at each firmware command of the recovery of IB_TEST_NODE's card.
+#
+# The card has IPoIB and a kernel client's objects of every kind. IB_TEST_SAMPLE=N tries only N
+# commands for each fault, evenly spread from a start that IB_TEST_SEED decides.
+
+# shellcheck source=tests/selftests/lib.sh
+. "${0%/*}/../lib.sh"
+# shellcheck source=tests/selftests/lib/reset.sh
+. "$SELFTESTS/lib/reset.sh"
+
+CASES=(ud-wrapped srq-unpolled multicast port rc-srq)
+
+# The subnet manager stays away during the sweeps, so that every command is the recovery's own.
+with_subnet() {
+	fabric_up
+	"$@"
+	sm_stop
+}
+
+populate() {
+	use_ipoib connected
+	on "$NODE" survivor before "${CASES[@]}"
+}
+
+all_is_whole() {
+	on "$NODE" survivor after "${CASES[@]}"
+	pings
+}
+
+commands() {
+	lab stat "$NODE" commands
+}
+
+set_up() {
+	local before
+
+	require_lab
+	require_peer
+	require_rust "$NODE" "the C driver has no such recovery"
+	forget_failures
+	with_subnet populate
+	before=$(commands)
+	recovers sysfs
+	echo $(($(commands) - before)) >"$WORK/steps"
+	with_subnet all_is_whole
+}
+
+# second_fault POSITION FAULT [ARG...]: returns once the card is back. The last few commands may be
+# ib_core's queries after the recovery. Then the fault strikes a working card, or is left over.
+second_fault() {
+	local before
+
+	before=$(on "$NODE" registration)
+	on "$NODE" dmesg -C
+	lab inject "$NODE" "$2" "$1"
+	on "$NODE" reset_function
+	if (PATIENCE=$((3 * SLACK)) wait_for prints 0 lab stat "$NODE" faults-pending); then
+		STRUCK=$((STRUCK + 1))
+	fi
+	[[ $2 != vanish-at-command ]] || sleep 3
+	lab inject "$NODE" clear
+	within 80 "recovery after $2 $1" on "$NODE" wait_a_while answers_again 3>/dev/null
+	expect_eq "the registration" "$(on "$NODE" registration)" "$before"
+}
+
+# Reading a counter takes a command.
+answers_again() {
+	(($(recoveries) > 0)) && port_attribute counters/port_xmit_data
+}
+
+# faults FAULT
+faults() {
+	local position
+
+	STRUCK=0
+	forget_failures
+	with_subnet populate
+	defer lab inject "$NODE" clear
+	for position in $(positions "$(<"$WORK/steps")"); do
+		echo "$1 at command $position of $(<"$WORK/steps")"
+		second_fault "$position" "$1"
+	done
+	note "$1: $STRUCK of $(<"$WORK/steps") commands"
+	((STRUCK)) || fail "no fault has struck"
+	# A refused INIT_IB or MAP_EQ is only logged, as in probe, and costs a port or its events.
+	recovers sysfs
+	with_subnet all_is_whole
+}
+
+# Without a subnet manager ib_survivor cannot start, so IPoIB and the MAD layer have the objects.
+unbinds() {
+	local position before tried=0
+
+	defer rebind
+	defer lab inject "$NODE" clear
+	sm_stop
+	for position in $(positions "$(<"$WORK/steps")"); do
+		echo "unbind at command $position of $(<"$WORK/steps")"
+		on "$NODE" take_back "$MODULE"
+		on "$NODE" ip link set "$(on "$NODE" ipoib_interface)" up
+		before=$(commands)
+		lab inject "$NODE" slow-command "$position" 1500
+		on "$NODE" reset_function
+		(PATIENCE=$((2 * SLACK)) wait_for exceeds $((before + position - 1)) commands) || break
+		within 7 unbind release unbind 3>/dev/null
+		tried=$((tried + 1))
+	done
+	note "unbind: $tried commands"
+	((tried)) || fail "no unbind has met a recovery"
+	lab inject "$NODE" clear
+	rebind
+	use_ipoib datagram
+}
+
+nothing_is_lost() {
+	require_checkers "$NODE"
+	release unbind
+	defer rebind
+	on "$NODE" expect_nothing_lost "$(on "$NODE" bus_address)"
+}
+
+check "Each command of recovery is refused in turn" faults fail-command
+check "The firmware crashes at each command of recovery" faults crash-at-command
+check "The card vanishes at each command of recovery" faults vanish-at-command
+check "Unbind at each command of recovery" unbinds
+check "none of that has leaked" nothing_is_lost
+run_checks set_up
