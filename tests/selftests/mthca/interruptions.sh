@@ -23,7 +23,7 @@ carries_data() {
 	verbs_victim transfer
 }
 
-# interrupt COMMAND [ARG...]: it ends the device under a process, and the card comes back.
+# interrupt COMMAND [ARG...]: it ends a process's objects, and the card comes back.
 interrupt() {
 	start_victim
 	"$@"
@@ -37,6 +37,15 @@ rebind() {
 	bind_card
 }
 
+# in_place COMMAND [ARG...]: the same, but the device stays. sysfs never uses an inode number twice.
+in_place() {
+	local device=/sys/class/infiniband/$IB_TEST_DEVICE before
+
+	before=$(stat -Lc %i "$device")
+	interrupt "$@"
+	expect_eq "the device's inode" "$(stat -Lc %i "$device")" "$before"
+}
+
 reset_function() {
 	echo 1 >"/sys/bus/pci/devices/$(pci_address)/reset"
 }
@@ -47,7 +56,7 @@ keeps_its_name() {
 	defer rename_to "$(adapter)"
 	rename_to renamed0
 	IB_TEST_DEVICE=renamed0
-	interrupt reset_function
+	in_place reset_function
 	expect_eq "the name after a reset" "$(device_of)" renamed0
 }
 
@@ -79,11 +88,11 @@ suspend_devices() {
 sleeps() {
 	[[ ${IB_TEST_SUSPEND-} == 1 ]] || skip "suspends every device; set IB_TEST_SUSPEND=1 to allow that"
 	[[ -e /sys/power/pm_test ]] || skip "the kernel lacks CONFIG_PM_DEBUG"
-	interrupt suspend_devices
+	in_place suspend_devices
 }
 
 check "unbinding does not wait for a process" interrupt rebind
-check "the card comes back from a PCI reset, under its name" keeps_its_name
+check "the card comes back from a PCI reset, as the same device" keeps_its_name
 check "the card works in another network namespace, and after its return" visits_a_namespace
 check "the card comes back from suspend" sleeps
 run_checks set_up

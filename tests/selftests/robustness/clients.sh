@@ -8,8 +8,8 @@
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
-# shellcheck source=tests/selftests/lib/binding.sh
-. "$SELFTESTS/lib/binding.sh"
+# shellcheck source=tests/selftests/lib/reset.sh
+. "$SELFTESTS/lib/reset.sh"
 # shellcheck source=tests/selftests/lib/srp.sh
 . "$SELFTESTS/lib/srp.sh"
 
@@ -75,6 +75,12 @@ forging() {
 	under_load "$@"
 }
 
+clients_outlast_a_reset() {
+	recovers
+	pings
+	on "$NODE" wait_for exceeds $(($(on "$NODE" disk_reads) + 20)) disk_reads
+}
+
 # random FAULT
 random() {
 	lab inject "$NODE" "$1" "$SEED" "$COUNT"
@@ -125,7 +131,7 @@ if [[ $MODULE == ib_mthca ]]; then
 		check "Garbled completions $clients" forging $mode garbled
 		check "$COUNT random completions $clients" forging $mode random random-completions
 		check "$COUNT random events $clients" under_load $mode random random-events
-		check "A catastrophic error $clients" under_load $mode recovers
+		check "A catastrophic error $clients" under_load $mode clients_outlast_a_reset
 		check "Unbind $clients" under_load $mode :
 	done
 fi

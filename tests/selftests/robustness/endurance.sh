@@ -16,7 +16,7 @@ set_up() {
 	ipoib_up
 }
 
-# IPoIB's interface is new after each registration, and has lost its address.
+# IPoIB's interface is new after each loading, and has lost its address.
 traffic_resumes() {
 	wait_for ipoib_interface
 	wait_for port_is ACTIVE
@@ -66,7 +66,7 @@ ipoib_after_recovery() {
 	dmesg -C
 	inject catastrophic
 	PATIENCE=$((15 * SLACK)) wait_for logged 'has recovered'
-	traffic_resumes
+	wait_for ping -c 3 -i 0.2 -s 1900 -W 2 "$(address "$PEER")"
 	victim_is_cut_off
 	expect_match "rdma statistic" "$(rdma statistic show link "$(adapter)/1")" 'resets 1'
 	mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug

@@ -5,8 +5,8 @@
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
-# shellcheck source=tests/selftests/lib/binding.sh
-. "$SELFTESTS/lib/binding.sh"
+# shellcheck source=tests/selftests/lib/reset.sh
+. "$SELFTESTS/lib/reset.sh"
 
 set_up() {
 	require_lab
@@ -61,12 +61,12 @@ leaks_in_recovery() {
 	[[ $MODULE == ib_mthca ]] || skip "an eHCA is not reset"
 	leak
 	on "$NODE" leaker hammer
-	lab inject "$NODE" catastrophic
-	on "$NODE" wait_for is_refused
-	on "$NODE" wait_for adapter
-	on "$NODE" leaker call
+	recovers
+	expect_failure on "$NODE" is_refused
 	release unbind
 	expect_destroyed '[89]'
+	on "$NODE" wait_for is_refused
+	on "$NODE" leaker call
 	on "$NODE" leaker destroy
 }
 
@@ -103,7 +103,7 @@ nothing_is_lost() {
 check "A client leaks each kind of object at unbind, and uses them later" leaks_then_calls unbind
 check "A client leaks each kind of object at rmmod, and uses them later" leaks_then_calls rmmod
 check "A client never stops calling during rmmod" calls_throughout
-check "A client never stops calling during a recovery" leaks_in_recovery
+check "A client never stops calling during a recovery and an unbind" leaks_in_recovery
 check "none of that has leaked" nothing_is_lost
 check "Unbind while IPoIB waits for a silent peer" silent_peer unbind
 check "rmmod while IPoIB waits for a silent peer" silent_peer rmmod

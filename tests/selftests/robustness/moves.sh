@@ -7,8 +7,8 @@
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
 IB_TEST_NODE=node2
-# shellcheck source=tests/selftests/lib/binding.sh
-. "$SELFTESTS/lib/binding.sh"
+# shellcheck source=tests/selftests/lib/reset.sh
+. "$SELFTESTS/lib/reset.sh"
 
 set_up() {
 	require_lab
@@ -42,7 +42,6 @@ works() {
 	wait_for exceeds "$before" traps_from "$source"
 }
 
-# The core takes a name for a format when it registers a device.
 renamed() {
 	defer on node2 rename_to "$(on node2 adapter)"
 	on node2 rename_to 'ib%s%n'
@@ -104,27 +103,44 @@ recovers_in_the_box() {
 	require_movable
 	open_box exclusive
 	on node2 move_to_box || fail "the move is refused"
-	recovers boxed
+	recovers catastrophic boxed
 	on node2 expect_failure adapter
 	works boxed
 	release rmmod
 	rebind
 }
 
-# The namespace ends while the driver holds it for a card that is being reset.
+# ib_core then removes the device's clients and adds them again, all without a card.
 box_ends_in_recovery() {
 	require_movable
 	open_box exclusive
 	on node2 move_to_box || fail "the move is refused"
-	lab inject node2 catastrophic
-	on node2 boxed wait_for expect_no_adapter
+	hold_away boxed
 	on node2 ip netns delete box
 	on node2 wait_for ipoib_interface
+	let_return
 	works
 }
 
-expect_no_adapter() {
-	! adapter
+# The core takes a name for a format when it registers a device.
+registered_anew_in_the_box() {
+	local before
+
+	require_movable
+	defer rebind
+	defer release unbind
+	defer lab inject node2 firmware-srqs on
+	on node2 rename_to 'ib%s%n'
+	open_box exclusive
+	on node2 move_to_box || fail "the move is refused"
+	before=$(on node2 boxed registration)
+	lab inject node2 firmware-srqs off
+	lab inject node2 catastrophic
+	on node2 boxed wait_for is_newer_than "$before"
+	on node2 boxed wait_for ipoib_interface
+	expect_eq "the name" "$(on node2 boxed adapter)" 'ib%s%n'
+	on node2 expect_failure adapter
+	works boxed
 }
 
 # The core renames a device that comes home to find its name taken.
@@ -169,6 +185,7 @@ check "A card is unbound while other namespaces see it" seen_from_a_namespace
 check "A card moves to a network namespace and back" moved_and_back
 check "A card is reset and unloaded in a network namespace" recovers_in_the_box
 check "A card's namespace ends during its reset" box_ends_in_recovery
+check "A card that returns with other limits keeps its name and namespace" registered_anew_in_the_box
 check "A card leaves its namespace and finds its name taken" comes_home_to_a_namesake
 check "A card that cannot move is left working" move_is_refused
 check "Clients are unloaded and loaded, and the link cannot be deleted" clients_come_and_go

@@ -16,16 +16,6 @@ set_up() {
 	unbind_card
 }
 
-# positions COUNT
-positions() {
-	local step=$((($1 + ${IB_TEST_SAMPLE:-$1} - 1) / ${IB_TEST_SAMPLE:-$1}))
-
-	{
-		seq "${FIRST:-0}" | head -n "$1"
-		seq $((1 + SEED % step)) "$step" "$1"
-	} | sort -nu
-}
-
 # each_position COUNT FUNCTION: FUNCTION N binds with the Nth step failing.
 each_position() {
 	local position sample tried=0 refused=0

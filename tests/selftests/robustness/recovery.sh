@@ -10,6 +10,9 @@
 . "${0%/*}/../lib.sh"
 # shellcheck source=tests/selftests/lib/infinihost.sh
 . "$SELFTESTS/lib/infinihost.sh"
+IB_TEST_NODE=node1
+# shellcheck source=tests/selftests/lib/reset.sh
+. "$SELFTESTS/lib/reset.sh"
 
 PARAMETERS=/sys/module/ib_mthca/parameters
 
@@ -55,20 +58,14 @@ short_timeout() {
 	defer bash -c "echo 60 >$PARAMETERS/cmd_timeout"
 }
 
-# Identifies the present registration: sysfs never uses an inode number twice.
-registration() {
-	local name
-
-	name=$(device_of "${1:-1}") && stat -Lc %i "/sys/class/infiniband/$name"
+# card_has_recovered CARD
+card_has_recovered() {
+	logged "$(pci_address "$1"): [^:]*has recovered"
 }
 
-# registers_again BEFORE [CARD]
-registers_again() {
-	local now
-
-	until now=$(registration "${2:-1}" 2>/dev/null) && [[ $now != "$1" ]]; do
-		sleep 0.2
-	done
+# registrations: of every card.
+registrations() {
+	stat -Lc '%n %i' /sys/class/infiniband/*
 }
 
 removed_by_unbind() {
@@ -115,29 +112,24 @@ shut_down() {
 	bind_card
 }
 
-# recovers_from COMMAND [ARG...]
+# recovers_from WAY
 recovers_from() {
-	local before request_size
+	local request_size
 
 	start_victim
-	before=$(registration)
 	request_size=$(card_stat read-request-size)
-	"$@"
-	within 15 recovery registers_again "$before"
+	recovers "$1"
 	victim_is_cut_off
 	expect_eq "the read request size" "$(card_stat read-request-size)" "$request_size"
 }
 
-# A fatal PCIe error at the port above the card, through the kernel's own injector.
-fatal_bus_error() {
-	local port bus slot function
-
-	modprobe aer_inject || skip "the kernel cannot inject PCIe errors"
-	port=$(realpath "/sys/bus/pci/devices/$(pci_address)/..")
-	IFS=:. read -r _ bus slot function <<<"${port##*/}"
-	# The address, a malformed TLP among the uncorrectable errors, and six words of zeros.
-	printf '%b' "\\x$bus\\x$slot\\x0$function\\x00\\x00\\x00\\x04\\x00$(printf '\\x00%.0s' {1..24})" |
-		dd bs=32 iflag=fullblock of=/dev/aer_inject status=none
+# The C driver only logs it. An event may have been lost, so the Rust driver resets the card.
+eq_overrun() {
+	if [[ ${DRIVER[node1]} == c ]]; then
+		survives eq-overrun
+	else
+		recovers_from eq-overrun
+	fi
 }
 
 fatal_while_unloading() {
@@ -171,7 +163,7 @@ unanswered_command() {
 	within $((TIMEOUT + 6)) "the command" expect_failure verbs_victim transfer
 	logged 'SW2HW_CQ' || fail "the log does not name the command"
 	was_stopped "$resets" || fail "the card can still write the memory that was freed"
-	within 15 recovery registers_again "$before"
+	comes_back "$before"
 	expect_match "rdma statistic" "$(rdma statistic show link "$(adapter)/1")" 'command_timeouts [1-9]'
 }
 
@@ -301,29 +293,28 @@ other_card_goes_on() {
 
 	[[ $(pci_address 2) ]] || skip "needs two cards"
 	start_victim
-	before=$(registration 2)
+	before=$(registrations)
 	inject stuck-command SW2HW_CQ
 	verbs_victim transfer 3>&- &
 	faults_spent
 	lab inject node1.2 catastrophic
-	within 15 "the other card's recovery" registers_again "$before" 2
-	before=$(registration)
+	within 15 "the other card's recovery" wait_a_while card_has_recovered 2
 	inject catastrophic
-	within 15 recovery registers_again "$before"
+	within 15 recovery wait_a_while card_has_recovered 1
+	expect_eq "the devices" "$(registrations)" "$before"
 }
 
-# Each would take the lowest free number, and the second is the first to come back.
 both_cards_fail() {
-	local names before second
+	local before
 
 	[[ $(pci_address 2) ]] || skip "needs two cards"
-	names="$(device_of) $(device_of 2)" before=$(registration) second=$(registration 2)
+	before=$(registrations)
 	lab inject node1.2 catastrophic-event
 	sleep 0.3
 	inject catastrophic-event
-	within 15 recovery registers_again "$before"
-	within 15 "the other card's recovery" registers_again "$second" 2
-	expect_eq "the cards' names" "$(device_of) $(device_of 2)" "$names"
+	within 15 recovery wait_a_while card_has_recovered 1
+	within 15 "the other card's recovery" wait_a_while card_has_recovered 2
+	expect_eq "the devices" "$(registrations)" "$before"
 }
 
 last_event() {
@@ -343,44 +334,30 @@ port_event_flood() {
 	bind_card
 }
 
-# sleeps PM_TEST: "none" is a real suspend to idle, from which `scripts/lab --suspend` wakes the guest.
+# sleeps suspend|suspend-devices
 sleeps() {
-	local before
-
-	require_suspend
 	start_victim
-	before=$(registration)
-	echo 1 >/sys/module/suspend/parameters/pm_test_delay
-	echo "$1" >/sys/power/pm_test
-	echo freeze >/sys/power/state
-	# The C driver stays registered, so its card must simply go on.
-	if [[ $(mthca_language) == c ]]; then
-		within 15 "a transfer after the resume" verbs_victim transfer
-		return
-	fi
-	within 15 "the card's return" registers_again "$before"
+	recovers "$1"
+	# The C driver does nothing, so its card must simply go on.
+	[[ ${DRIVER[node1]} != c ]] || return 0
 	! logged 'fatal error|timed out' || fail "the card has failed first"
 	victim_is_cut_off
-}
-
-require_suspend() {
-	grep -qw lab_suspend=1 /proc/cmdline || skip "needs scripts/lab --suspend"
 }
 
 scenario "Unbind during a transfer" removed_by_unbind
 scenario "rmmod during a transfer" removed_by_rmmod
 scenario "The card vanishes during a transfer" removed_by_surprise
 scenario "Shutdown during a transfer" shut_down
-scenario "A catastrophic error during a transfer" recovers_from inject catastrophic
-scenario "Event 0x08 during a transfer" recovers_from inject catastrophic-event
-scenario "A fatal PCIe error during a transfer" recovers_from fatal_bus_error
+scenario "A catastrophic error during a transfer" recovers_from catastrophic
+scenario "Event 0x08 during a transfer" recovers_from catastrophic-event
+scenario "A fatal PCIe error during a transfer" recovers_from pci-error
 scenario "A process is killed during a transfer" killed_in_transfer
 scenario "A CQ reports errors while its owner exits" noticed stray_events cq_error_at_exit
 scenario "A signal arrives during multicast detach" interrupted_detach
 scenario "More reads than the responder allows" victim too-many-reads
 scenario "An event names a QP that differs in a high bit" victim aliased-event event 0x05 0 @
 scenario "Spurious interrupts" survives spurious-interrupts 200
-scenario "The asynchronous EQ overruns" survives eq-overrun
+scenario "The asynchronous EQ overruns" eq_overrun
 scenario "MSI-X messages never arrive" without_msix
 scenario "No interrupt arrives at all" without_interrupts
 scenario "One interrupt is lost" lost_interrupt
@@ -394,8 +371,8 @@ scenario "A command completes after its timeout" unanswered_command late-command
 scenario "Writes to BAR2 are lost" lost_doorbells
 scenario "A catastrophic error during rmmod" fatal_while_unloading
 scenario "A flood of port events" port_event_flood
-scenario "The devices are suspended during a transfer" sleeps devices
-scenario "Suspend to idle during a transfer" sleeps none
+scenario "The devices are suspended during a transfer" sleeps suspend-devices
+scenario "Suspend to idle during a transfer" sleeps suspend
 scenario "Two cards fail 0.3 s apart" both_cards_fail
 scenario "One card hangs while another fails" other_card_goes_on
 run_checks set_up

@@ -8,11 +8,13 @@
 . "${0%/*}/../lib.sh"
 # shellcheck source=tests/selftests/lib/storage.sh
 . "$SELFTESTS/lib/storage.sh"
+# shellcheck source=tests/selftests/lib/reset.sh
+. "$SELFTESTS/lib/reset.sh"
 
 read -ra PROTOCOLS <<<"${IB_TEST_PROTOCOLS:-nvme nfs iser srp}"
 declare -A LOAD
 
-# patiently COMMAND [ARG...]: on the debug kernel, under this load, a recovery takes minutes.
+# patiently COMMAND [ARG...]: on the debug kernel, under this load, a removal takes minutes.
 patiently() {
 	PATIENCE=240 "$@"
 }
@@ -69,18 +71,24 @@ unbound() {
 	all_can_end
 }
 
+# reset_storage verifies the data.
 fatal_error() {
+	local protocol
+
 	under_load
-	recovers patiently
-	expect_failure on "$NODE" location srp
-	rebind
+	SLACK=16 recovers
+	for protocol in "${PROTOCOLS[@]}"; do
+		on "$NODE" location "$protocol"
+	done
 	all_can_end
 }
 
 # The server's card stops without a word to its peers, and its kernel loses every connection.
 dead_server() {
 	under_load
-	NODE=$OTHER recovers patiently
+	NODE=$OTHER hold_away
+	NODE=$OTHER patiently release unbind
+	on "$OTHER" set_parameter catas_reset_disable 0
 	NODE=$OTHER rebind
 	all_can_end
 }

@@ -5,8 +5,8 @@
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
-# shellcheck source=tests/selftests/lib/binding.sh
-. "$SELFTESTS/lib/binding.sh"
+# shellcheck source=tests/selftests/lib/reset.sh
+. "$SELFTESTS/lib/reset.sh"
 # shellcheck source=tests/selftests/lib/ehca.sh
 . "$SELFTESTS/lib/ehca.sh"
 # shellcheck source=tests/selftests/lib/srp.sh
@@ -76,11 +76,12 @@ failed_sync_is_fatal() {
 	local before
 
 	before=$(on "$NODE" registration)
+	on "$NODE" dmesg -C
 	under_reads fail-command
-	on "$NODE" wait_for is_newer_than "$before"
-	on "$NODE" wait_for process_ended "$READER"
+	defer on "$NODE" kill -KILL -- "-$READER"
+	comes_back "$before"
 	expect_match "the kernel's log" "$(on "$NODE" dmesg)" 'fatal error: the firmware refused SYNC_TPT'
-	rebind
+	wait_active
 	run_case promise
 }
 
