@@ -37,7 +37,7 @@ if ((${#tests[@]} == 0)); then
 	if [[ $features ]]; then
 		tests=(traffic verbs IB_TEST_MIB=4 ipoib)
 	else
-		tests=(subnet lifecycle traffic tools ipoib checksum srp reregister)
+		tests=(subnet lifecycle traffic tools ipoib srp reregister)
 		# Those that use node1 alone need not run again beside another peer.
 		[[ $drivers == rust,c ]] && tests+=(pyverbs) || tests+=(verbs kverbs leaks tables extensions parameters)
 	fi

@@ -14,7 +14,7 @@ here=$(cd "${0%/*}" && pwd)
 . "$here/../lib/merge.sh"
 
 declare -A PEER=([mt23108]=mt25204 [mt25208-tavor]=mt23108 [mt25208]=mt25208-tavor [mt25204]=mt25208)
-BETWEEN=(subnet IB_TEST_ROUNDS=8 traffic IB_TEST_MIB=1 ipoib checksum)
+BETWEEN=(subnet IB_TEST_ROUNDS=8 traffic IB_TEST_MIB=1 ipoib)
 ALONE=(verbs kverbs reregister)
 
 if (($# == 0)); then

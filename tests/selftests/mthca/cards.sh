@@ -14,8 +14,7 @@ COMMON=(max_qp=64512 max_cq=65408 max_cqe=131071 max_mr=131056 max_srq=960 page_
 	pkey_tbl_len=64 gid_tbl_len=32 active_width=4X)
 TAVOR=(device_cap_flags=0x00001c76 max_qp_wr=65535 max_sge=59 max_srq_wr=65535 max_srq_sge=31 max_pd=32768
 	active_speed=5.0)
-# The published flags lack checksum offload (0x40000), which the models offer so that it is tested.
-MEM_FREE=(device_cap_flags=0x00041c76 max_qp_wr=16384 max_sge=27 max_srq_wr=16384 max_srq_sge=27 max_pd=32764
+MEM_FREE=(device_cap_flags=0x00001c76 max_qp_wr=16384 max_sge=27 max_srq_wr=16384 max_srq_sge=27 max_pd=32764
 	active_speed=5.0)
 EXPRESS='\[40\] Power.*\[48\] Vital.*\[90\] MSI:.*\[84\] MSI-X.*\[60\] Express'
 PCI_X='\[40\] MSI-X.*\[50\] Vital.*\[60\] MSI:.*\[70\] PCI-X'

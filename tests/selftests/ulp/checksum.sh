@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# IPoIB's checksum offload, in both directions between two mem-free cards.
+# IPoIB's checksum offload, in both directions between two mem-free cards with the option "checksum".
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
@@ -9,10 +9,14 @@
 set_up() {
 	require_lab
 	require_peer
-	[[ ${CARD[node1]}${CARD[$PEER]} =~ ^(mt2520[48]){2}$ ]] || skip "needs one mem-free card at each end"
+	on_all offers_checksums || skip "needs a card with the option checksum at each end"
 	ipoib_up
 	on_all use_datagrams
 	wait_for ping -c 1 -W 2 "$(address "$PEER")"
+}
+
+offers_checksums() {
+	[[ $(ibv_devinfo -v -d "$(adapter)") == *UD_IP_CSUM* ]]
 }
 
 use_datagrams() {

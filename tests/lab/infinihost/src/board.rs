@@ -31,13 +31,17 @@ pub const OPTIONS: &[Help] = help! {
     "lenient" "" "rules that are only habits of the Linux drivers are off, as iPXE needs";
     "tpt-cache" "all|entries|none" "cache MPT entries and translations, entries alone, or nothing; else the seed picks one of the first two";
     "sdr" "" "links of 10 Gb/s, as the MT23108 always has";
-    "no-checksum" "" "mem-free firmware without checksum offload";
+    "fast-registration" "" "the host may write MPT entries itself; --param ib_mthca.fast_registration=1 implies it";
+    "checksum" "" "mem-free firmware with checksum offload, which no real card is known to have";
+    "no-checksum" "" "mem-free firmware without it, as by default";
     "hidden-memory" "" "Tavor mode: the card's memory has no BAR";
     "local-memory" "" "mt25208: the card has memory of its own, so ENABLE_LAM succeeds";
     "vendor" "topspin" "vendor ID 1867, and Topspin's form of the board ID";
     "device" "5e8c" "mt25204: the early device ID";
     "firmware" "X.Y.Z" "the firmware version to report";
     "no-srq" "" "firmware without shared receive queues";
+    "srq-off" "" "Tavor mode: no shared receive queues until MOD_STAT_CFG switches them on";
+    "wrong-reregister-bit" "" "ClientReregister is inverted in every reply with a PortInfo";
     "no-reregister" "" "firmware without the ClientReregister capability or event 0x16";
     "refuse-reregister-mask" "" "MAP_EQ fails if its mask has event 0x16";
     "bar0" "BYTES" "another size for BAR0";
@@ -67,6 +71,15 @@ pub enum Model {
     Mt25204,
 }
 
+/// Whether firmware has shared receive queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Srqs {
+    On,
+    /// The settings in its flash memory turn them off, which MOD_STAT_CFG overrides until a reset.
+    Off,
+    Absent,
+}
+
 #[derive(Clone, Debug)]
 pub struct Board {
     pub model: Model,
@@ -81,11 +94,14 @@ pub struct Board {
     pub is_lenient: bool,
     /// If not given, the seed decides.
     pub caching: Option<Caching>,
+    /// The host may change an MPT entry after SW2HW_MPT.
+    pub shares_mpt: bool,
     pub has_checksums: bool,
     pub memory_size: u64,
     pub hidden_memory: bool,
     pub local_memory: bool,
-    pub has_srqs: bool,
+    pub srqs: Srqs,
+    pub inverts_reregister_bit: bool,
     pub reregisters: bool,
     pub refuses_reregister_mask: bool,
     pub lost_interrupts: Loss,
@@ -124,11 +140,13 @@ impl Board {
             is_ideal: false,
             is_lenient: false,
             caching: None,
-            has_checksums: matches!(model, Model::Mt25208 | Model::Mt25204),
+            shares_mpt: false,
+            has_checksums: false,
             memory_size: 128 << 20,
             hidden_memory: false,
             local_memory: false,
-            has_srqs: true,
+            srqs: Srqs::On,
+            inverts_reregister_bit: false,
             reregisters: true,
             refuses_reregister_mask: false,
             lost_interrupts: Loss::Next(0),
@@ -157,6 +175,8 @@ impl Board {
             ("lenient", "") if self.is_mem_free() => self.is_lenient = true,
             ("tpt-cache", which) => self.caching = Some(which.parse()?),
             ("sdr", "") => self.link = Link::SDR_4X,
+            ("fast-registration", "") => self.shares_mpt = true,
+            ("checksum", "") if self.is_mem_free() => self.has_checksums = true,
             ("no-checksum", "") if self.is_mem_free() => self.has_checksums = false,
             ("hidden-memory", "") if !self.is_mem_free() => self.hidden_memory = true,
             ("huge-bar4", "") if !self.is_mem_free() => self.memory_size = 4 << 30,
@@ -170,7 +190,9 @@ impl Board {
                     .collect::<Result<Vec<_>, _>>();
                 self.firmware = parts?.try_into().map_err(|_| "a version has three parts")?;
             }
-            ("no-srq", "") => self.has_srqs = false,
+            ("no-srq", "") => self.srqs = Srqs::Absent,
+            ("srq-off", "") if !self.is_mem_free() => self.srqs = Srqs::Off,
+            ("wrong-reregister-bit", "") => self.inverts_reregister_bit = true,
             ("no-reregister", "") => self.reregisters = false,
             ("refuse-reregister-mask", "") => self.refuses_reregister_mask = true,
             ("bar0", size) => {

@@ -46,6 +46,7 @@ pub const COUNTERS: &[Help] = help! {
     "regions" "" "MPT entries that are open, or marked and not yet synced";
     "objects" "" "the sum of the last five";
     "direct-keys" "" "keys that the host has written into the MPT and the card has used";
+    "idle-mpt-writes" "" "Tavor mode: writes of an MPT entry's rights or page size that changed nothing";
     "stale-key-uses" "" "times that the cache has supplied a key that had left the MPT";
     "multicast-members" "" "attachments of QPs to multicast groups";
     "newest-cq" "" "the number of the CQ last given to the card";
@@ -83,6 +84,7 @@ pub struct Counters {
     pub nops: u64,
     pub sends_with_invalidate: u64,
     pub direct_keys: u64,
+    pub idle_mpt_writes: u64,
     pub stale_key_uses: u64,
     pub newest_cq: u32,
     pub newest_srq: u32,
@@ -132,6 +134,7 @@ impl Card {
             "regions" => self.regions() as u64,
             "objects" => self.objects() as u64,
             "direct-keys" => counters.direct_keys,
+            "idle-mpt-writes" => counters.idle_mpt_writes,
             "stale-key-uses" => counters.stale_key_uses,
             "multicast-members" => self.group_members() as u64,
             "newest-cq" => counters.newest_cq.into(),

@@ -23,6 +23,9 @@ const RESET_QKEY_VIOLATIONS: u32 = 1;
 const IGNORE_M_KEY: u8 = 1;
 /// MAD_IFC's variant bit that says that the MAD's completion follows it in the mailbox.
 pub const WITH_COMPLETION: u8 = 4;
+const PORT_INFO: u16 = 0x0015;
+/// The byte of a MAD whose top bit is the ClientReregister of its PortInfo.
+const CLIENT_REREGISTER: usize = 0x40 + 51;
 const PORT_DOWN: u8 = 1;
 const PORT_ACTIVE: u8 = 4;
 
@@ -128,10 +131,12 @@ impl Card {
         // The direction bit of a directed route is left to the driver.
         let mut reply = Block(reply.0.to_vec());
         reply.set_u8(4, reply.u8(4) & 0x7f);
+        let is_smp = [class::SUBNET, class::SUBNET_DIRECTED].contains(&mad.class());
+        if is_smp && mad.attribute() == PORT_INFO && self.board.inverts_reregister_bit {
+            reply.0[CLIENT_REREGISTER] ^= 0x80;
+        }
         if let Some(&status) = self.faults.mad_statuses.get(&mad.attribute()) {
-            if mad.method() == method::GET
-                && [class::SUBNET, class::SUBNET_DIRECTED].contains(&mad.class())
-            {
+            if is_smp && mad.method() == method::GET {
                 reply.set_u16(4, status);
                 reply.0[0x40..0x80].fill(0xa5);
             }

@@ -31,6 +31,8 @@ const EQ_CONSUMER_END: u64 = EQ_CONSUMER + 8 * 32;
 
 /// The UAR through which mem-free firmware takes commands. Assumed: the one that it reserves.
 pub const COMMAND_UAR: u64 = 0;
+/// All eight words of a command go to this one offset, as an MT25204 has logged.
+pub const COMMAND_DOORBELL: u64 = 0x0c;
 const SEND_DOORBELL: u64 = 0x10;
 const RECEIVE_DOORBELL: u64 = 0x18;
 const CQ_DOORBELL: u64 = 0x20;
@@ -78,7 +80,7 @@ impl Card {
             COMMAND..COMMAND_END => self.firmware.register[(offset - COMMAND) as usize / 4],
             // The first byte is the type, 0 for an internal error. The rest is assumed.
             ERROR_BUFFER..ERROR_BUFFER_END if self.firmware.crashed => {
-                0x00de_ad00 | offset as u8 as u32
+                u32::from_be_bytes([self.firmware.error_type, 0xde, 0xad, offset as u8])
             }
             ERROR_BUFFER..ERROR_BUFFER_END if self.firmware.has_cleared_errors => 0,
             ERROR_BUFFER..ERROR_BUFFER_END => self.quirks.scramble(&offset.to_be_bytes()) | 1,

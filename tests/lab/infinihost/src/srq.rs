@@ -40,7 +40,7 @@ impl Card {
     pub fn sw2hw_srq(&mut self, request: &Request) -> Outcome {
         let (number, context) = (request.modifier, &request.inbox);
         ensure!(
-            self.board.has_srqs,
+            self.has_srqs(),
             Status::BadOpcode,
             "this firmware has no SRQs"
         );

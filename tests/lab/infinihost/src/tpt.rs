@@ -2,10 +2,10 @@
 
 //! The translation and protection table (TPT): MPT entries in context memory, and the card's cache.
 //!
-//! SW2HW_MPT leaves an entry in memory, where the host may mark it as its own, rewrite it and open
-//! it again without a command. The model remembers each key from its first use until the end of a
-//! SYNC_TPT that began after the key had left memory. That memory is the cache, and is also what
-//! the host's writes are judged by.
+//! SW2HW_MPT leaves an entry in memory. With the option `fast-registration` the host may mark it as
+//! its own, rewrite it and open it again without a command. The model remembers each key from its
+//! first use until the end of a SYNC_TPT that began after the key had left memory. That memory is
+//! the cache, and is also what the host's writes are judged by.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -213,20 +213,31 @@ impl Card {
     /// Tavor mode: checks a write to the card's memory that is about to happen.
     pub fn check_table_write(&mut self, offset: u64, data: &[u8]) {
         let address = self.bus.local_range.start.wrapping_add(offset);
-        let Some(index) = self
-            .entry_at(address)
-            .filter(|&index| !self.is_marked(index))
-        else {
+        let Some(index) = self.entry_at(address) else {
             return;
         };
+        if !self.board.shares_mpt {
+            return self.forbid_write(index);
+        }
         let mut before = vec![0; data.len()];
         self.bus.read_local(offset, &mut before);
-        let status = usize::from(address == self.chip.layout.regions.address(index));
-        if before.iter().skip(status).ne(data.iter().skip(status)) {
+        let place = (address - self.chip.layout.regions.address(index)) as usize;
+        let status = usize::from(place == 0);
+        if self.is_marked(index) {
+            let is_status_alone = data.len() == status;
+            let is_idle = place < KEY && !is_status_alone && before == data;
+            self.counters.idle_mpt_writes += u64::from(is_idle);
+        } else if before.iter().skip(status).ne(data.iter().skip(status)) {
             self.bus.complain(format!(
                 "the host changed MPT entry {index:#x} without marking it first"
             ));
         }
+    }
+
+    fn forbid_write(&mut self, index: u32) {
+        self.bus.complain(format!(
+            "the host wrote MPT entry {index:#x}, which takes the option fast-registration"
+        ));
     }
 
     fn entry_at(&self, address: u64) -> Option<u32> {
@@ -243,7 +254,7 @@ impl Card {
 
     fn is_marked(&self, index: u32) -> bool {
         let address = self.chip.layout.regions.address(index);
-        self.bus.peek_context(address) == Some(MARKED)
+        self.board.shares_mpt && self.bus.peek_context(address) == Some(MARKED)
     }
 
     fn is_free(&self, index: u32) -> bool {
@@ -271,6 +282,14 @@ impl Card {
     /// Reads an entry, unless it is marked. The host writes the status last, so it is read first.
     fn read_entry(&mut self, index: u32) -> Result<Option<Block>, Denied> {
         let address = self.chip.layout.regions.address(index);
+        if !self.board.shares_mpt {
+            let entry = self.bus.read_context("an MPT entry", address, ENTRY_SIZE)?;
+            if entry != self.chip.tpt.0.get(&index).ok_or(Denied)?.given {
+                self.forbid_write(index);
+                return Err(Denied);
+            }
+            return Ok(Some(entry));
+        }
         if self.bus.read_context("an MPT entry", address, 1)?.u8(0) == MARKED {
             return Ok(None);
         }

@@ -12,6 +12,9 @@ use std::io::{self, Write as _};
 use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 
+/// The module parameter under which the driver writes a card's MPT entries itself.
+const FAST_REGISTRATION: &str = "ib_mthca.fast_registration=";
+
 /// A guest's adapters, each with the socket on which its model listens.
 struct Host {
     name: String,
@@ -38,6 +41,11 @@ fn attach(
             // A guest that counts instructions would count those that it spends waiting.
             slot.options
                 .extend(options.icount.then(|| "ideal".to_owned()));
+            let mut parameters = options.parameters.iter();
+            let value = parameters.rfind(|it| it.starts_with(FAST_REGISTRATION));
+            if value.is_some_and(|it| it[FAST_REGISTRATION.len()..] != *"0") {
+                slot.options.push("fast-registration".into());
+            }
             infinihost::attach(fabric, slot)
         }
     }

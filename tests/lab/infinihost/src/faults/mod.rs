@@ -13,11 +13,12 @@ use fabric::{Context, Help};
 use fastrand::Rng;
 
 use crate::block::Block;
-use crate::board::{Board, help};
+use crate::board::{Board, Srqs, help};
 use crate::bus::Conduct;
 use crate::card::Card;
 use crate::cq::Failure;
 use crate::eq::{Event, kind};
+use crate::quirks::Delay;
 use crate::{firmware, number};
 use bursts::{Burst, Source};
 use completions::Tampering;
@@ -28,13 +29,14 @@ use completions::Tampering;
 pub const FAULTS: &[Help] = help! {
     "reregister-eqe" "PORT [COUNT]" "post event 0x16 for a port from 0 to 3, if the driver has subscribed";
     "reregister-mode" "never|before|after" "post 0x16 for a Set(PortInfo), on this side of its completion";
-    "catastrophic" "" "fill the error buffer, and answer nothing until reset";
+    "catastrophic" "[TYPE]" "fill the error buffer, by default as for an internal error, and answer nothing until reset";
     "catastrophic-event" "" "the same, after event 0x08; in Tavor mode that is an interrupt without an EQE";
     "fail-command" "WHICH [STATUS]" "fail a command (a name, or N for the Nth from now); status 1 by default";
     "late-command" "WHICH MILLISECONDS" "run a command only after this time";
     "slow-command" "WHICH MILLISECONDS" "the same, but within any driver's timeout, so that all rules stay in force";
     "crash-at-command" "WHICH" "have a catastrophic error in place of a command";
     "vanish-at-command" "WHICH" "fall off the bus in place of a command, until all-ones off";
+    "command-time" "NAME MILLISECONDS [busy]" "every such command takes this long, until 0 is given; all rules stay in force. busy: GO stays set";
     "stuck-command" "WHICH" "never complete a command";
     "nonsense-reply" "WHICH SEED" "run a command, and garble its output";
     "random-replies" "SEED COUNT" "garble the next COUNT outputs of commands";
@@ -42,6 +44,7 @@ pub const FAULTS: &[Help] = help! {
     "bad-checksums" "COUNT" "get the checksums of the next COUNT TCP segments wrong";
     "pass-checksums" "on|off" "report every TCP or UDP checksum that arrives as good";
     "send-with-invalidate" "on|off|COUNT [RKEY]" "as a newer card would, ask the peer to invalidate RKEY (0) in every plain RC send, or the next COUNT";
+    "immediate-invalidates" "on|off" "turn every RC send with immediate data into one that asks the peer to invalidate that R_Key";
     "lose-interrupts" "msix|intx|all|none|COUNT" "withhold interrupts of one kind, or the next COUNT";
     "spurious-interrupts" "COUNT" "raise interrupts without events, on each EQ in turn";
     "lose-doorbells" "on|off" "drop all writes to BAR2";
@@ -139,6 +142,9 @@ pub struct Faults {
     pub mad_statuses: HashMap<u16, u16>,
     pub bad_checksums: u64,
     pub passes_checksums: bool,
+    /// By opcode.
+    pub command_times: HashMap<u16, Delay>,
+    pub immediate_invalidates: bool,
     /// How many more sends carry an R_Key to invalidate, and that key.
     invalidations: (u64, u32),
     completions: Tampering,
@@ -165,6 +171,8 @@ impl Faults {
             mad_statuses: HashMap::new(),
             bad_checksums: 0,
             passes_checksums: false,
+            command_times: HashMap::new(),
+            immediate_invalidates: false,
             invalidations: (0, 0),
             completions: Tampering::default(),
             commands: Vec::new(),
@@ -292,6 +300,10 @@ impl Card {
             ("reregister-mode", ["before"]) => faults.reregister = Reregister::Before,
             ("reregister-mode", ["after"]) => faults.reregister = Reregister::After,
             ("catastrophic", []) => self.crash(),
+            ("catastrophic", [kind]) => {
+                self.firmware.error_type = number(kind)?;
+                self.crash();
+            }
             ("catastrophic-event", []) => {
                 match chip.events.routes.get(&kind::CATASTROPHIC) {
                     Some(&eq) if !self.board.is_mem_free() => self.interrupt(eq),
@@ -311,6 +323,15 @@ impl Card {
             }
             ("crash-at-command", [which]) => faults.aim(which, Mishap::Crash)?,
             ("vanish-at-command", [which]) => faults.aim(which, Mishap::Vanish)?,
+            ("command-time", [name, time, busy @ ..]) if matches!(busy, [] | ["busy"]) => {
+                let opcode = firmware::opcode_of(name).ok_or(format!("{name:?} is no command"))?;
+                let delay = Delay {
+                    time: milliseconds(time)?,
+                    holds_register: !busy.is_empty(),
+                };
+                faults.command_times.insert(opcode, delay);
+                faults.command_times.retain(|_, it| !it.time.is_zero());
+            }
             ("stuck-command", [which]) => faults.aim(which, Mishap::Stuck)?,
             ("nonsense-reply", [which, seed]) => {
                 faults.aim(which, Mishap::Nonsense(number(seed)?))?
@@ -333,13 +354,20 @@ impl Card {
                 };
                 faults.invalidations = (count, words::<1>(key)?[0]);
             }
+            ("immediate-invalidates", [state]) => faults.immediate_invalidates = switch(state)?,
             ("lose-interrupts", [which]) => faults.lost_interrupts = which.parse()?,
             ("spurious-interrupts", [count]) => {
                 self.start_burst(cx, Source::Interrupts, number(count)?)
             }
             ("lose-doorbells", [state]) => faults.loses_doorbells = switch(state)?,
             ("all-ones", [state]) => self.set_absent(switch(state)?),
-            ("firmware-srqs", [state]) => self.board.has_srqs = switch(state)?,
+            ("firmware-srqs", [state]) => {
+                self.board.srqs = if switch(state)? {
+                    Srqs::On
+                } else {
+                    Srqs::Absent
+                }
+            }
             ("event", [kind, rest @ ..]) => {
                 self.start_burst(cx, Source::Event(parse_event(kind, rest)?), 1);
             }

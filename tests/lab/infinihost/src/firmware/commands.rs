@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The table of commands: those that the C driver can issue, in the forms in which it does.
+//! The table of commands: those that the C driver can issue, in the forms in which it does, and
+//! MOD_STAT_CFG as the driver of illumos issues it.
 
 use std::ops::RangeInclusive;
 
@@ -144,6 +145,7 @@ static COMMANDS: &[Spec] = commands! {
     0x02d "INIT2INIT_QPEE"  Any     OPEN,           0..=0, QP,             transition!(InitToInit);
     0x02f "SYNC_TPT"        Any     OPEN,           0..=0, Nothing,        local!(sync_tpt);
     0x031 "NOP"             Any     Off..=Open,     0..=0, Nothing,        |_, _, _| Ok(Reply::None);
+    0x034 "MOD_STAT_CFG"    Tavor   RUNNING,        0..=0, Mailbox(0x100), local!(mod_stat_cfg);
     0x035 "SW2HW_SRQ"       Any     OPEN,           0..=0, Mailbox(0x20),  local!(sw2hw_srq);
     0x036 "HW2SW_SRQ"       Any     OPEN,           0..=0, Nothing,        local!(hw2sw_srq);
     0x037 "QUERY_SRQ"       Any     OPEN,           0..=0, Nothing,        local!(query_srq);

@@ -14,6 +14,7 @@ use crate::bus::{Conduct, PAGE};
 use crate::card::{Card, timer};
 use crate::eq::{Event, kind};
 use crate::faults::Mishap;
+use crate::registers::COMMAND_DOORBELL;
 
 const CONTROL: usize = 6;
 const GO: u32 = 1 << 23;
@@ -80,12 +81,12 @@ impl Card {
         }
     }
 
-    /// Takes the next of the eight words. Assumed: they lie in order, and the last one starts it.
+    /// Takes the next of the eight words. Assumed: the last one starts the command.
     pub fn write_command_doorbell(&mut self, cx: &mut Context<'_>, offset: u64, value: u32) {
         let mut words = std::mem::take(&mut self.firmware.doorbell);
-        if offset != 4 * words.len() as u64 {
+        if offset != COMMAND_DOORBELL {
             return self.bus.complain(format!(
-                "command doorbell {offset:#x} was written out of turn"
+                "a word of a command went to offset {offset:#x} of the doorbell page"
             ));
         }
         match words[..]
@@ -150,7 +151,8 @@ impl Card {
 
     /// Runs a command now or a little later, so that the next one may overtake it.
     fn take_time(&mut self, cx: &mut Context<'_>, command: Command, in_register: bool) {
-        let delay = spec_of(command.opcode()).and_then(|spec| self.quirks.delay(spec.name));
+        let chosen = self.faults.command_times.get(&command.opcode()).copied();
+        let delay = chosen.or_else(|| self.quirks.delay(spec_of(command.opcode())?.name));
         let Some(delay) = delay else {
             return self.execute(cx, command, None);
         };

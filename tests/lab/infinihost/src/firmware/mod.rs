@@ -34,6 +34,10 @@ pub struct Firmware {
     stage: Stage,
     /// After a catastrophic error nothing is answered.
     pub crashed: bool,
+    /// The type of that error, which is the first byte of the error buffer.
+    pub error_type: u8,
+    /// Whether MOD_STAT_CFG has turned SRQs on or off.
+    srq_override: Option<bool>,
     pub area_pages: u64,
     pub auxiliary_pages: u64,
     icm_size: u64,

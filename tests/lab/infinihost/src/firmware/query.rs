@@ -3,13 +3,14 @@
 //! What firmware says about itself and the card.
 
 use super::startup::{FIRMWARE_AREA_PAGES, MAX_ICM_SIZE, TAVOR_FIRMWARE_SIZE};
-use super::{Outcome, Reply, Request, Status};
+use super::{Outcome, Reply, Request, Status, ensure};
 use crate::block::Block;
-use crate::board::{GIDS, MTU_2048, PKEYS};
+use crate::board::{GIDS, MTU_2048, PKEYS, Srqs};
 use crate::bus::PAGE;
 use crate::card::Card;
 use crate::registers::{
-    CLEAR_INTERRUPT, COMMAND_UAR, EQ_ARM, EQ_CONSUMER, ERROR_BUFFER, ERROR_BUFFER_WORDS,
+    CLEAR_INTERRUPT, COMMAND_DOORBELL, COMMAND_UAR, EQ_ARM, EQ_CONSUMER, ERROR_BUFFER,
+    ERROR_BUFFER_WORDS,
 };
 use crate::tables::log_reserved;
 use crate::{cq, ports};
@@ -17,6 +18,7 @@ use crate::{cq, ports};
 const FEATURES: u32 = 0x0037_0347;
 const FEATURE_SRQ: u32 = 1 << 6;
 const FEATURE_CHECKSUM: u32 = 1 << 7;
+const LOG_SRQS: u8 = 10;
 
 impl Card {
     pub fn query_fw(&mut self, _: &Request) -> Outcome {
@@ -36,7 +38,7 @@ impl Card {
             out.set_u64(0x48, registers + EQ_CONSUMER);
             // Commands by doorbell: seen on the MT25204, assumed for the MT25208.
             out.set_u32(0x10, 1);
-            (0..8).for_each(|word| out.set_u16(0x50 + 2 * word, 4 * word as u16));
+            (0..8).for_each(|word| out.set_u16(0x50 + 2 * word, COMMAND_DOORBELL as u16));
             out.set_u64(0x60, self.bus.function.bar_address(2) + COMMAND_UAR * PAGE);
         } else {
             let end = self.bus.local_range.end;
@@ -65,6 +67,33 @@ impl Card {
         }
     }
 
+    pub fn has_srqs(&self) -> bool {
+        let configured = self.board.srqs == Srqs::On;
+        self.firmware.srq_override.unwrap_or(configured)
+    }
+
+    /// Overrides the settings in flash memory. The model has no other number of SRQs to offer.
+    pub fn mod_stat_cfg(&mut self, request: &Request) -> Outcome {
+        const MODIFY_SRQS: u32 = 1 << 7;
+        const SRQS_ON: u32 = 1 << 6;
+        const LOG_COUNT: u32 = 0x1f;
+
+        if self.board.srqs == Srqs::Absent {
+            return Err(Status::BadOpcode.into());
+        }
+        let inbox = &request.inbox;
+        inbox.check_reserved(&[(0, MODIFY_SRQS | SRQS_ON | LOG_COUNT)])?;
+        if inbox.u32(0) & MODIFY_SRQS != 0 {
+            let (is_on, log_count) = (inbox.u32(0) & SRQS_ON != 0, inbox.field(0, LOG_COUNT));
+            ensure!(
+                !is_on || log_count == u32::from(LOG_SRQS),
+                "2^{log_count} SRQs, not 2^{LOG_SRQS}"
+            );
+            self.firmware.srq_override = Some(is_on);
+        }
+        Ok(Reply::None)
+    }
+
     pub fn query_dev_lim(&mut self, _: &Request) -> Outcome {
         let board = &self.board;
         let mut out = Block::zeroed(0x100);
@@ -77,7 +106,7 @@ impl Card {
             (0x12, log_reserved::QPS),
             (0x13, 24), // QPs.
             (0x14, log_reserved::SRQS << 4),
-            (0x15, 10), // SRQs.
+            (0x15, LOG_SRQS),
             (0x19, cq::LOG_MAX_ENTRIES),
             (0x1a, log_reserved::CQS),
             (0x1b, 24),                   // CQs.
@@ -129,7 +158,7 @@ impl Card {
             out.set_u16(at, value);
         }
         out.set_u32(0x44, FEATURES);
-        out.set_field(0x44, FEATURE_SRQ, board.has_srqs.into());
+        out.set_field(0x44, FEATURE_SRQ, self.has_srqs().into());
         out.set_field(0x44, FEATURE_CHECKSUM, board.has_checksums.into());
         out.set_u64(0xa0, board.by_mode(0, MAX_ICM_SIZE));
         for unused in [

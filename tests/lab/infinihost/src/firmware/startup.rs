@@ -364,7 +364,7 @@ impl Card {
             ),
             cqs: table("CQ", 0x50, 0x57, 64, Some(log_reserved::CQS)),
             srqs: only_if(
-                self.board.has_srqs,
+                self.has_srqs(),
                 table("SRQ", 0x48, 0x4f, 32, Some(log_reserved::SRQS)),
             ),
             eqs: table(

@@ -377,10 +377,18 @@ impl Link {
     }
 }
 
-/// Decodes a scatter or gather entry.
+/// What a scatter or gather entry with a length of 0 stands for.
+const LONGEST_SEGMENT: u32 = 1 << 31;
+/// No client of the kernel has a buffer of that size, so its driver has passed an empty one on.
+const EMPTY_SEGMENT: &str = "has a segment of length 0, which means 2 GiB";
+
+/// Decodes a scatter or gather entry, whose length has 31 bits.
 fn segment(entry: &Block, at: usize) -> transport::Segment {
     transport::Segment {
-        length: entry.u32(at),
+        length: match entry.u32(at) % LONGEST_SEGMENT {
+            0 => LONGEST_SEGMENT,
+            length => length,
+        },
         key: entry.u32(at + 4),
         address: entry.u64(at + 8),
     }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 
 use transport::{Denied, ReceiveRequest};
 
-use super::{Link, segment};
+use super::{EMPTY_SEGMENT, LONGEST_SEGMENT, Link, segment};
 use crate::card::Card;
 use crate::region::Buffer;
 use crate::registers::Doorbell;
@@ -136,9 +136,12 @@ impl ReceiveQueue {
         let segments = (16..entry.0.len())
             .step_by(16)
             .map(|at| segment(&entry, at));
-        let segments = segments
+        let segments: Vec<_> = segments
             .take_while(|segment| segment.key != END_OF_LIST)
             .collect();
+        if segments.iter().any(|it| it.length == LONGEST_SEGMENT) {
+            card.blame(uar, format!("a receive {EMPTY_SEGMENT}"));
+        }
         Ok(Some(ReceiveRequest {
             id: address.into(),
             segments,

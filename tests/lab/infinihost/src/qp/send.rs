@@ -9,7 +9,7 @@ use transport::{Denied, Destination, Operation, Remote, SendRequest, Service, St
 
 use super::context::{Kind, decode_address};
 use super::host::Host;
-use super::{Link, segment};
+use super::{EMPTY_SEGMENT, LONGEST_SEGMENT, Link, segment};
 use crate::block::Block;
 use crate::card::Card;
 use crate::region::Buffer;
@@ -268,11 +268,20 @@ impl Host<'_, '_> {
             request.immediate = Some(entry.u32(12));
         }
         if link.opcode == opcode::NOP {
+            // Other drivers avoid such a word in a receive's link, because of an erratum.
+            if link.address == 0 {
+                return Err(self.malformed("is a NOP at offset 0, so its link starts with 0"));
+            }
             self.card.counters.nops += 1;
             return Ok(Operation::Finished(Status::Success));
         }
         if (service, link.opcode) == (Service::Rc, opcode::SEND) && self.may_send {
             request.invalidate = self.card.faults.next_invalidation();
+        }
+        if (service, link.opcode) == (Service::Rc, opcode::SEND_IMMEDIATE)
+            && self.card.faults.immediate_invalidates
+        {
+            request.invalidate = request.immediate.take();
         }
         let operation = self.operation(service, link.opcode, &mut segments)?;
         while let Some(data) = segments.data()? {
@@ -281,6 +290,14 @@ impl Host<'_, '_> {
                 Data::Inline(bytes) if request.segments.is_empty() => request.inline.extend(bytes),
                 Data::Inline(_) => return Err(Status::LocalQpOperation),
             }
+        }
+        if request
+            .segments
+            .iter()
+            .any(|it| it.length == LONGEST_SEGMENT)
+        {
+            // A process gets whatever a transfer of that size leads to.
+            self.malformed(EMPTY_SEGMENT);
         }
         if checksums != 0 && request.segments.iter().all(fits_a_packet) {
             for part in std::mem::take(&mut request.segments) {
@@ -295,6 +312,9 @@ impl Host<'_, '_> {
 
     /// Reads a piece of a message that is one packet.
     fn gather(&mut self, part: transport::Segment) -> Result<Vec<u8>, Status> {
+        if part.length == LONGEST_SEGMENT {
+            self.malformed(EMPTY_SEGMENT);
+        }
         if !fits_a_packet(&part) {
             return Err(Status::LocalLength);
         }

@@ -31,7 +31,7 @@ pub const CQ: u32 = 0x80;
 pub const QP: u32 = 0x404;
 pub const PD: u32 = 4;
 const LID: u32 = 1;
-const OUTBOX: u64 = 0x2000;
+pub const OUTBOX: u64 = 0x2000;
 
 #[derive(Clone, Debug, Default)]
 pub struct Command {
@@ -279,7 +279,7 @@ impl Guest {
         );
     }
 
-    fn key(&self, index: u32) -> u32 {
+    pub fn key(&self, index: u32) -> u32 {
         if self.mem_free { index << 8 } else { index }
     }
 

@@ -5,6 +5,7 @@
 //! That they accept a correct driver is shown in the lab, by the C driver.
 
 mod awkward;
+mod firmware;
 mod guest;
 mod lenient;
 mod requests;

@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Work requests that the C driver never posts: NOP, and a newer card's send with invalidate.
+//! Work requests that the C driver never posts: NOP, an empty segment, and a newer card's send with
+//! invalidate.
 
 use crate::FAMILIES;
-use crate::guest::{CQ_BUFFER, EQ_BUFFER, Guest, QP, RC, SEND, UAR, UC, UD, command};
+use crate::guest::{CQ_BUFFER, EQ_BUFFER, Guest, QP, QP_BUFFER, RC, SEND, UAR, UC, UD, command};
 
 const NOP: u32 = 0;
 const QUIET: [u32; 4] = [0, 0, 1, 0];
 const SIGNALED: [u32; 4] = [0, 0, 9, 0];
+const SEND_IMMEDIATE: u32 = 0x0b;
+const LOCAL_PROTECTION: u32 = 0x04;
 const FLUSHED: u32 = 0x05;
 const INVALID_REQUEST: u32 = 0x10;
 
@@ -109,5 +112,51 @@ fn the_fault_changes_as_many_rc_sends_as_it_says() {
             .unwrap();
         guest.post_sends(3);
         assert_eq!(guest.stat("sends-with-invalidate"), changed, "{fault}");
+    }
+}
+
+#[test]
+fn immediate_data_can_stand_for_a_key_to_invalidate() {
+    for (opcode, changed) in [(SEND, 0), (SEND_IMMEDIATE, 1)] {
+        let mut guest = Guest::connected("mt25204", "ideal", RC);
+        guest.take_lid();
+        guest.inject("immediate-invalidates on").unwrap();
+        guest.post(UAR, 0, opcode, &[0, 0, 1, 0x1234]);
+        assert_eq!(guest.stat("sends-with-invalidate"), changed);
+    }
+}
+
+#[test]
+fn a_gathered_length_of_zero_is_two_gibibytes() {
+    for card in FAMILIES {
+        let mut guest = Guest::connected(card, "ideal", UC);
+        // The region has one page.
+        let key = guest.key(18);
+        guest.post(UAR, 0, SEND, &[0, 0, 1, 0, 1, key, 0, 0]);
+        guest.post(UAR, 1, SEND, &[0, 0, 1, 0, 0, key, 0, 0]);
+        assert_eq!(
+            completions(&guest),
+            [(0x200, SEND, None), (0x240, 0xff, Some(LOCAL_PROTECTION))]
+        );
+        guest.expect_violation("length 0, which means 2 GiB");
+    }
+}
+
+#[test]
+fn the_kernel_is_blamed_for_an_empty_segment_in_a_receive() {
+    let mut guest = Guest::started("mt23108");
+    guest.store(QP_BUFFER, &[1, 0, 1, 0, 0, 18, 0, 0]);
+    guest.write(2, 0x1000 * u64::from(UAR) + 0x18, &[2, (QP << 8) | 1]);
+    guest.run(&guest.modify(0x1e, 6));
+    guest.expect_violation("a receive has a segment of length 0");
+}
+
+#[test]
+fn no_link_to_a_send_may_start_with_zero() {
+    for (opcode, violations) in [(SEND, 0), (NOP, 1)] {
+        let mut guest = Guest::started("mt23108");
+        guest.store(QP_BUFFER, &SIGNALED);
+        guest.write(2, 0x1000 * u64::from(UAR) + 0x10, &[opcode, (QP << 8) | 1]);
+        assert_eq!(guest.violations().len(), violations);
     }
 }

@@ -32,7 +32,7 @@ impl Driver {
     }
 
     fn unsynced(card: &str, options: &str) -> Self {
-        let guest = Guest::connected(card, options, UC);
+        let guest = Guest::connected(card, &format!("{options}:fast-registration"), UC);
         let mut driver = Self { guest, posted: 0 };
         assert_eq!(driver.allocate(INDEX), 0);
         assert_eq!(driver.guest.load_context(ENTRY) >> 24, 0);
@@ -384,4 +384,36 @@ fn an_entry_that_is_open_again_is_not_free() {
         assert_ne!(driver.allocate(INDEX), 0);
         driver.guest.expect_violation("region 0x14 is in use");
     }
+}
+
+#[test]
+fn no_entry_may_be_written_without_the_option() {
+    // The mark, and a new key in both of its places.
+    let key = (INDEX + GENERATION).to_be_bytes();
+    for writes in [&[(0, &[0xf0][..])][..], &[(0x08, &key), (0x20, &key)]] {
+        for card in FAMILIES {
+            let guest = Guest::connected(card, "ideal", UC);
+            let mut driver = Driver { guest, posted: 0 };
+            assert_eq!(driver.allocate(INDEX), 0);
+            for (at, data) in writes {
+                driver.guest.store_context(ENTRY + at, data);
+            }
+            driver.guest.finish(&command(0x100f, INDEX, 0));
+            driver.guest.expect_violation("option fast-registration");
+        }
+    }
+}
+
+#[test]
+fn tavor_mode_counts_rights_and_page_sizes_that_are_written_unchanged() {
+    let mut driver = Driver::new("mt23108", "all");
+    driver.register(INDEX);
+    driver.mark();
+    driver.mark();
+    driver.sync();
+    assert_eq!(driver.guest.stat("idle-mpt-writes"), 0);
+    driver.register(INDEX + GENERATION);
+    driver.mark();
+    driver.change(ENTRY + 4, 0, 0);
+    assert_eq!(driver.guest.stat("idle-mpt-writes"), 2);
 }
