@@ -12,6 +12,8 @@
 #define REFUSED		IB_WC_REM_ACCESS_ERR
 /* Far less than the time for which the cases named "slow" have SYNC_TPT delayed. */
 #define MOMENT_MS	300
+/* More than the device advertises, since RDS asks for 257 without looking. */
+#define MOST_PAGES	512
 
 /* What a peer is told of a registration. */
 struct grant {
@@ -63,7 +65,7 @@ static struct work *new_registration(struct rig *rig, struct ib_mr *mr, u32 offs
 	sg_dma_len(&list) = length;
 	if (before)
 		ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));
-	if (ib_map_mr_sg(mr, &list, 1, NULL, SZ_4K) != 1)
+	if (ib_map_mr_sg(mr, &list, 1, NULL, rig->page_size) != 1)
 		return ERR_PTR(-E2BIG);
 	if (!before)
 		ib_update_fast_reg_key(mr, ib_inc_rkey(mr->rkey));
@@ -171,7 +173,53 @@ static int bounds_and_rights(struct rig *rig)
 	TRY(grant(rig, 0, 4097, 3, IB_ACCESS_LOCAL_WRITE | IB_ACCESS_REMOTE_WRITE, &part));
 	TRY(try_key(rig, IB_WR_RDMA_WRITE, &part, 0, 3, 0));
 	TRY(try_key(rig, IB_WR_RDMA_WRITE, &part, 0, 4, REFUSED));
-	return try_key(rig, IB_WR_RDMA_READ, &part, 0, 1, REFUSED);
+	TRY(try_key(rig, IB_WR_RDMA_READ, &part, 0, 1, REFUSED));
+	/* A card that kept the old page size would look for a third translation, or take the wrong one. */
+	for (int round = 0; round < 4; round++) {
+		rig->page_size = round % 2 ? SZ_4K : SZ_8K;
+		TRY(grant(rig, 0, 100, BUFFER_SIZE - 100, ALL_RIGHTS, &part));
+		TRY(try_key(rig, IB_WR_RDMA_WRITE, &part, 0, BUFFER_SIZE - 100, 0));
+	}
+	return 0;
+}
+
+/* Every page of the region is the buffer's first, but for the last, which is its second. */
+static int largest_region(struct rig *rig)
+{
+	struct scatterlist *list __free(kfree) = kcalloc(MOST_PAGES, sizeof(*list), GFP_KERNEL);
+	struct work *work = new_local(rig, IB_WR_REG_MR);
+	struct grant end;
+	struct ib_mr *mr;
+
+	EXPECT(list);
+	EXPECT_EQ(rig->device->attrs.max_fast_reg_page_list_len, 256);
+	TRY(advance(rig, &rig->b, IB_QPS_RTS));
+	KEEP(rig->mrs[0], ib_alloc_mr(rig->pd, IB_MR_TYPE_MEM_REG, MOST_PAGES));
+	mr = rig->mrs[0];
+	sg_init_table(list, MOST_PAGES);
+	for (int i = 0; i < MOST_PAGES; i++) {
+		sg_dma_address(&list[i]) = rig->b.address + (i == MOST_PAGES - 1) * SZ_4K;
+		sg_dma_len(&list[i]) = SZ_4K;
+	}
+	EXPECT_EQ(ib_map_mr_sg(mr, list, MOST_PAGES, NULL, SZ_4K), MOST_PAGES);
+	work->reg.mr = mr;
+	work->reg.key = mr->rkey;
+	work->reg.access = ALL_RIGHTS;
+	TRY(outcome(post_local(rig, work)));
+	end = (struct grant){ mr->iova + (MOST_PAGES - 2) * SZ_4K, mr->rkey };
+	TRY(try_key(rig, IB_WR_RDMA_WRITE, &end, 0, SZ_8K, 0));
+	return try_key(rig, IB_WR_RDMA_WRITE, &end, SZ_8K, 1, REFUSED);
+}
+
+/* With or without fast registration, since its server checks for nothing. */
+static int rtrs_is_refused(struct rig *rig)
+{
+	struct ib_pd *pd = __ib_alloc_pd(rig->device, 0, "rtrs_core");
+
+	if (!IS_ERR(pd))
+		ib_dealloc_pd(pd);
+	EXPECT_EQ(PTR_ERR_OR_ZERO(pd), -EOPNOTSUPP);
+	return 0;
 }
 
 /* Whether an invalidation is accepted for a region of another PD. */
@@ -188,7 +236,6 @@ static int foreign_invalidation(struct rig *rig, struct ib_pd *pd)
 
 static int fast_refusals(struct rig *rig)
 {
-	u32 most = rig->device->attrs.max_fast_reg_page_list_len;
 	struct grant unused;
 	struct work *work;
 	struct ib_pd *pd;
@@ -197,10 +244,10 @@ static int fast_refusals(struct rig *rig)
 	TRY(fast_init(rig));
 	EXPECT(rig->device->attrs.device_cap_flags & IB_DEVICE_MEM_MGT_EXTENSIONS);
 	EXPECT_EQ(PTR_ERR(ib_alloc_mr(rig->pd, IB_MR_TYPE_MEM_REG, 0)), -EINVAL);
-	EXPECT_EQ(PTR_ERR(ib_alloc_mr(rig->pd, IB_MR_TYPE_MEM_REG, most + 1)), -EINVAL);
+	EXPECT_EQ(PTR_ERR(ib_alloc_mr(rig->pd, IB_MR_TYPE_MEM_REG, MOST_PAGES + 1)), -EINVAL);
 	EXPECT_EQ(PTR_ERR(ib_alloc_mr(rig->pd, IB_MR_TYPE_SG_GAPS, 1)), -EINVAL);
 	EXPECT_EQ(PTR_ERR(__ib_alloc_pd(rig->device, 0, "smbdirect")), -EOPNOTSUPP);
-	EXPECT_EQ(PTR_ERR(__ib_alloc_pd(rig->device, 0, "rtrs_core")), -EOPNOTSUPP);
+	TRY(rtrs_is_refused(rig));
 
 	EXPECT_EQ(outcome(post_local(rig, new_invalidation(rig, rig->pd->unsafe_global_rkey))), -EINVAL);
 	work = new_invalidation(rig, rig->mrs[0]->rkey);
@@ -329,6 +376,18 @@ static int send_with_invalidate(struct rig *rig)
 	EXPECT_EQ(send->wc.opcode, IB_WC_SEND);
 	EXPECT_EQ(receive->wc.byte_len, 100);
 	EXPECT_EQ(receive->wc.wc_flags & (IB_WC_WITH_INVALIDATE | IB_WC_WITH_IMM), 0);
+	return 0;
+}
+
+/* The model has been told to make a send with invalidate of the next send. */
+static int invalidating_peer(struct rig *rig)
+{
+	struct work *receive = post_receive(rig, 0, 100);
+
+	TRY(fast_init(rig));
+	EXPECT_EQ(outcome(post_send(rig, 100)), IB_WC_REM_INV_REQ_ERR);
+	EXPECT(outcome(receive) > 0);
+	EXPECT(event_comes(&rig->b, BIT(IB_EVENT_QP_REQ_ERR)));
 	return 0;
 }
 

@@ -14,7 +14,9 @@
 #include <linux/vmalloc.h>
 
 #include "fast_registration.h"
+#include "masked_atomics.h"
 #include "rig.h"
+#include "segments.h"
 
 #define ROUNDS		200
 #define GRH_SIZE	sizeof(struct ib_grh)
@@ -25,7 +27,7 @@ static int transfer(struct rig *rig, enum ib_wr_opcode opcode)
 {
 	bool reads = opcode == IB_WR_RDMA_READ, writes = opcode == IB_WR_RDMA_WRITE;
 	bool immediate = opcode == IB_WR_SEND_WITH_IMM || opcode == IB_WR_RDMA_WRITE_WITH_IMM;
-	u32 header = rig->type == IB_QPT_UD ? GRH_SIZE : 0;
+	u32 header = header_size(rig);
 	u32 offset = GRH_SIZE + below(rig, 5000), length = below(rig, header ? 1025 : 9000);
 	u8 *from = reads ? rig->b.buffer : rig->a.buffer, *to = reads ? rig->a.buffer : rig->b.buffer;
 	struct work *send, *receive = NULL;
@@ -510,8 +512,19 @@ static const struct test_case {
 	{ "migration", migration, IB_QPT_RC },
 	{ "addresses", addresses, IB_QPT_UD },
 	{ "multicast", multicast, IB_QPT_UD },
+	{ "empty-rc", empty_segments, IB_QPT_RC },
+	{ "empty-ud", empty_segments, IB_QPT_UD },
+	{ "empty-srq", empty_segments, IB_QPT_RC, true },
+	{ "huge-rc", huge_segments, IB_QPT_RC },
+	{ "huge-ud", huge_segments, IB_QPT_UD },
+	{ "huge-srq", huge_segments, IB_QPT_RC, true },
+	{ "rtrs", rtrs_is_refused, IB_QPT_RC },
 	{ "promise", promise, IB_QPT_RC },
 	{ "reuse", reuse, IB_QPT_RC },
+	{ "reuse-srq", reuse, IB_QPT_RC, true },
+	{ "largest", largest_region, IB_QPT_RC },
+	{ "masked-atomics", masked_atomics, IB_QPT_RC },
+	{ "invalidating-peer", invalidating_peer, IB_QPT_RC },
 	{ "bounds", bounds_and_rights, IB_QPT_RC },
 	{ "fast-refusals", fast_refusals, IB_QPT_RC },
 	{ "slow-overlap", slow_overlap, IB_QPT_RC },

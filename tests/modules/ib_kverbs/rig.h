@@ -51,6 +51,7 @@ struct work {
 		union {
 			struct ib_send_wr send;
 			struct ib_rdma_wr rdma;
+			struct ib_atomic_wr atomic;
 			struct ib_ud_wr ud;
 			struct ib_reg_wr reg;
 			struct ib_recv_wr recv;
@@ -84,6 +85,10 @@ struct rig {
 	u8 retries;
 	/* Its CQs raise no events, and only ib_process_cq_direct() polls them. */
 	bool polled_by_hand;
+	/* What the QPs allow beside reads and writes. */
+	int more_access;
+	/* The page size of the next fast registration. */
+	u32 page_size;
 	unsigned int next_work;
 	struct work works[WORKS];
 };
@@ -192,15 +197,31 @@ static struct work *post_send(struct rig *rig, u32 length)
 	return post(rig, new_send(rig, IB_WR_SEND, 0, length));
 }
 
-static struct work *post_receive(struct rig *rig, u32 offset, u32 length)
+static struct work *new_receive(struct rig *rig, u32 offset, u32 length)
 {
 	int count;
 	struct work *work = new_work(rig, &rig->b, offset, length, &count);
 
 	work->recv = (struct ib_recv_wr){ .wr_cqe = &work->cqe, .sg_list = work->sge,
 					  .num_sge = count };
+	return work;
+}
+
+static struct work *give_buffer(struct rig *rig, struct work *work)
+{
 	return posted(&rig->b, work, rig->srq ? ib_post_srq_recv(rig->srq, &work->recv, NULL) :
 						ib_post_recv(rig->b.qp, &work->recv, NULL));
+}
+
+static struct work *post_receive(struct rig *rig, u32 offset, u32 length)
+{
+	return give_buffer(rig, new_receive(rig, offset, length));
+}
+
+/* The bytes of a receive buffer that come before the message. */
+static u32 header_size(struct rig *rig)
+{
+	return rig->type == IB_QPT_UD ? sizeof(struct ib_grh) : 0;
 }
 
 static int set_state(struct end *end, enum ib_qp_state state)
@@ -231,7 +252,8 @@ static int advance(struct rig *rig, struct end *end, enum ib_qp_state state)
 		.qp_state = state,
 		.port_num = end->port,
 		.qkey = QKEY,
-		.qp_access_flags = IB_ACCESS_REMOTE_WRITE | (reliable ? IB_ACCESS_REMOTE_READ : 0),
+		.qp_access_flags = IB_ACCESS_REMOTE_WRITE | (reliable ? IB_ACCESS_REMOTE_READ : 0) |
+				   rig->more_access,
 		.ah_attr = path(end, peer),
 		.path_mtu = IB_MTU_1024,
 		.dest_qp_num = peer->qp->qp_num,
@@ -316,6 +338,7 @@ static int rig_init(struct rig *rig, bool shared)
 	struct rdma_ah_attr to_b;
 
 	rig->retries = 7;
+	rig->page_size = SZ_4K;
 	KEEP(rig->pd, ib_alloc_pd(rig->device, IB_PD_UNSAFE_GLOBAL_RKEY));
 	if (shared)
 		KEEP(rig->srq, ib_create_srq(rig->pd, &srq));

@@ -78,11 +78,6 @@ static int status_of(struct rig *rig, struct work *work)
 	return outcome(work);
 }
 
-static u32 header_size(struct rig *rig)
-{
-	return rig->type == IB_QPT_UD ? sizeof(struct ib_grh) : 0;
-}
-
 /* A message fills its receive, so it is cut short if the receive has lost a segment. */
 static struct work *receive_into(struct rig *rig, int slot)
 {

@@ -3,7 +3,7 @@
 #
 # Cards that are not as they should be. node1 needs these, in this order:
 #
-#   mt25204:bar0=0x80000+mt25204:no-bar2+mt23108:hidden-memory+mt23108:huge-bar4+mt25208-tavor:no-srq:firmware=4.6.2
+#   mt25204:bar0=0x80000+mt25204:no-bar2+mt23108:hidden-memory+mt23108:huge-bar4:srq-off:fast-registration+mt25208-tavor:no-srq:firmware=4.6.2
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
@@ -50,6 +50,13 @@ without_srqs() {
 	expect_match "creating an SRQ" "$(verbs_events srq-limit 2>&1)" 'ibv_create_srq.*not supported'
 }
 
+srqs_switched_on() {
+	require_rust node1 "the C driver leaves them off"
+	carries_data 4
+	verbs_events srq-limit
+	exceeds 0 lab stat node1.4 commands.MOD_STAT_CFG
+}
+
 without_fast_registration() {
 	require_rust node1 "the C driver has no fast registration"
 	dmesg -C
@@ -65,5 +72,6 @@ check "a missing BAR2 is refused by name" refused 2 BAR2
 check "hidden card memory works" carries_data 3
 check "BARs above 4 GB work" high_bars
 check "old firmware without SRQs works, with a warning" without_srqs
+check "SRQs that the card's settings turn off are switched on" srqs_switched_on
 check "hidden card memory works without fast registration, and says so" without_fast_registration
 run_checks set_up

@@ -162,6 +162,82 @@ interrupt_storm() {
 	works
 }
 
+# set_cmd_timeout SECONDS: until the check ends.
+set_cmd_timeout() {
+	local file=/sys/module/ib_mthca/parameters/cmd_timeout
+
+	defer eval "echo $(<$file) >$file"
+	echo "$1" >$file
+}
+
+# starved TIMEOUT|default SECONDS [busy]: doorbells hold a command up that long, and a second one follows it.
+starved() {
+	local resets commands
+
+	[[ $1 == default ]] || set_cmd_timeout "$1"
+	resets=$(card_stat resets)
+	commands=$(card_stat commands.MAD_IFC)
+	defer inject command-time MAD_IFC 0
+	inject command-time MAD_IFC $(($2 * 1000)) "${@:3}"
+	port_attribute state 3>&- &
+	wait_for exceeds "$commands" card_stat commands.MAD_IFC
+	inject command-time MAD_IFC 0
+	port_attribute state
+	wait $!
+	expect_not_given_up
+	expect_logged 'MAD_IFC on [^ ]* is still unanswered'
+	expect_eq resets "$(card_stat resets)" "$resets"
+}
+
+never_answered() {
+	local start spent
+
+	set_cmd_timeout 5
+	inject stuck-command MAD_IFC
+	start=$(centiseconds)
+	port_attribute state || :
+	wait_for logged 'fatal error'
+	spent=$(($(centiseconds) - start))
+	((spent >= 500 && spent < 500 + 100 * SLACK)) || fail "the card was given up after $spent cs"
+	expect_logged 'MAD_IFC on [^ ]* timed out'
+	wait_for logged 'has recovered'
+	works
+}
+
+# fatal_cause TYPE REGEX
+fatal_cause() {
+	unbind_card
+	bind_card
+	inject catastrophic "$1"
+	wait_for logged 'has recovered'
+	expect_match "the cause" "$(dmesg -t | grep 'fatal error')" "$2"
+}
+
+corrected_error() {
+	inject event 0x0e
+	wait_for logged corrected
+	expect_not_given_up
+}
+
+# reregister_bit METHOD [DATA]: that of the reply about the first port.
+reregister_bit() {
+	echo $((0x$(bytes "$(local_smp 1 "$1" 0015 "${2-}")" 51 1) >> 7))
+}
+
+# The card's option wrong-reregister-bit makes its firmware get all three wrong.
+reregister_replies() {
+	local info bit
+
+	activate
+	expect_eq "the bit after a Get" "$(reregister_bit 01)" 0
+	info=$(local_smp 1 01 0015)
+	for bit in 1 0; do
+		# Zero asks for no change of the states.
+		patch_bytes info 32 "${info:64:1}000" 51 "$((bit * 8 + 1))2"
+		expect_eq "the bit after a Set with $bit" "$(reregister_bit 02 "$info")" $bit
+	done
+}
+
 is_paused() {
 	logged 'fails too often'
 }
@@ -202,6 +278,14 @@ trial "refusals at removal that free no memory are only logged" refusals_at_remo
 trial "a refusal to give memory back stays fatal" memory_is_not_given_back
 trial "a refused multicast detach is only logged" refused_detach
 trial "a healthy card has cmd_timeout for a command of its removal" slow_removal
+trial "ClientReregister is clear in the reply to a Get, and echoed for a Set" reregister_replies
+trial "event 0x0e is logged as a corrected error" corrected_error
+trial "a starved command is only warned of after a fifth of cmd_timeout" starved 12 4
+trial "so is one that keeps the command register busy" starved 12 4 busy
+trial "a command may be starved for over a minute by default" starved default 65
+trial "the card is given up after cmd_timeout" never_answered
+trial "fatal error 2 is named as a misused doorbell page" fatal_cause 2 'doorbell|UAR'
+trial "fatal error 6 is named as an error of an EQ" fatal_cause 6 'EQ|event queue'
 trial "a stopped card causes no INTx storm" interrupt_storm
 trial "a card that keeps failing is reset only after a pause" endless_resets
 trial "the card works" works

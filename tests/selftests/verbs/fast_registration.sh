@@ -36,6 +36,25 @@ refusals() {
 	expect_match "the kernel's log" "$(on "$NODE" dmesg)" 'smbdirect is refused: it needs remote invalidation'
 }
 
+no_idle_writes() {
+	local before
+
+	require_lab
+	! on "$NODE" is_mem_free || skip "only a card in Tavor mode sees the host's writes"
+	before=$(lab stat "$NODE" idle-mpt-writes)
+	run_case bounds
+	expect_eq "writes that changed nothing" $(($(lab stat "$NODE" idle-mpt-writes) - before)) 0
+}
+
+invalidating_peer() {
+	require_lab
+	on "$NODE" dmesg -C
+	defer lab inject "$NODE" send-with-invalidate off
+	lab inject "$NODE" send-with-invalidate 1
+	run_case invalidating-peer
+	expect_eq "lines that name the cause" "$(on "$NODE" dmesg | grep -c 'send with invalidate')" 1
+}
+
 connect() {
 	require_lab
 	require_peer
@@ -85,11 +104,17 @@ failed_sync_is_fatal() {
 	run_case promise
 }
 
+# No driver has changed a region's rights or page size on a card, so that is tried first.
+check "a key has its rights, its page size and its bounds, to the byte" run_case bounds
 check "the promise: an invalidated key reaches no memory, by write or by read" run_case promise
 check "an old key never reaches a region's next pages, in 300 uses" run_case reuse
-check "a key has its rights and its bounds, to the byte" run_case bounds
+check "rights and page size are written only when they change" no_idle_writes
+check "a region may have 512 pages" run_case largest
 check "other keys, a fence, too few pages, SMB Direct and RTRS are refused" refusals
 check "a send with invalidate arrives as a plain send" run_case send-with-invalidate
+check "a peer's send with invalidate breaks the connection, and one line says so" invalidating_peer
+check "a masked atomic is a plain one, or completes in error" run_case masked-atomics
+check "a QP without a receive queue registers and invalidates" run_case reuse-srq
 check "slow SYNC_TPT: it does not cover a later invalidation" slow_case overlap
 check "slow SYNC_TPT: nothing behind the invalidation arrives or completes" slow_case order
 check "slow SYNC_TPT: a drain waits for it" slow_case drain

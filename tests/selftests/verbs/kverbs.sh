@@ -68,6 +68,19 @@ refusals() {
 	run_case refusals-ud
 }
 
+# odd_segments empty|huge
+odd_segments() {
+	require_rust "$NODE" "the C driver passes such lengths on"
+	run_case "$1-rc"
+	run_case "$1-ud"
+	[[ ${IB_TEST_SRQ-} == none ]] || run_case "$1-srq"
+}
+
+rtrs() {
+	require_rust "$NODE" "the C driver refuses no client"
+	run_case rtrs
+}
+
 check "RC sends, writes and reads move exact data" run_case rc
 check "so they do when packets are lost and repeated" lossy
 check "UC sends and writes move exact data" run_case uc
@@ -93,5 +106,8 @@ check "a path migrates" run_case migration
 check "a group delivers only while it is joined" run_case multicast
 if [[ ${CARD[$NODE]} != ehca* ]]; then
 	check "an address handle keeps its LID and static rate" addresses
+	check "RTRS is refused" rtrs
+	check "a segment of 2 GiB or more is refused" odd_segments huge
+	check "empty segments are left out" odd_segments empty
 fi
 run_checks set_up
