@@ -97,12 +97,12 @@ static int query_and_modify_port(struct trial *trial)
 	TRY(memcmp(&gid, &trial->gid, sizeof(gid)));
 	TRY(ib_find_pkey(rig->device, rig->a.port, trial->pkey, &index));
 	return ib_modify_port(rig->device, rig->a.port, 0,
-			      &(struct ib_port_modify){ .set_port_cap_mask = IB_PORT_VENDOR_CLASS_SUP });
+			      &(struct ib_port_modify){ .set_port_cap_mask = IB_PORT_BOOT_MGMT_SUP });
 }
 
 static int port_is_modified(struct trial *trial)
 {
-	u32 both = IB_PORT_SNMP_TUNNEL_SUP | IB_PORT_VENDOR_CLASS_SUP;
+	u32 both = IB_PORT_SNMP_TUNNEL_SUP | IB_PORT_BOOT_MGMT_SUP;
 	struct rig *rig = &trial->rig;
 	struct ib_port_attr port;
 

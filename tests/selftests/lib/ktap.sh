@@ -32,7 +32,7 @@ run_check() {
 		eval "$command"
 	) 3>&1 >"$log" 2>&1 </dev/null
 	status=$?
-	if [[ -s $WORK/deferred ]]; then
+	if [[ -s $WORK/deferred ]] && [[ $status == @(0|"$KSFT_SKIP") || ${IB_TEST_CLEAN_UP-} != 0 ]]; then
 		(eval "$(tac "$WORK/deferred")") >"$WORK/clean-up.log" 2>&1 </dev/null
 		((status == 0)) || sed 's/^/clean-up: /' "$WORK/clean-up.log" >>"$log"
 	fi

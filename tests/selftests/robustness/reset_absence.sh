@@ -91,7 +91,7 @@ verbs_do_not_wait() {
 
 # Each of these makes its objects when it is loaded, and would never try again.
 load_clients() {
-	modprobe -a ib_umad ib_ipoib rdma_cm
+	modprobe -a ib_umad ib_ipoib rdma_cm ib_srpt
 	ip address add "$1/24" dev "$(ipoib_interface)"
 	ip link set "$(ipoib_interface)" up
 }
@@ -101,12 +101,13 @@ clients_load() {
 	on "$NODE" modprobe rdma_cm
 	hold_away
 	within 5 unloading on "$NODE" modprobe -r rdma_cm ib_ipoib ib_umad
+	defer on "$NODE" rmmod ib_srpt
 	within 5 loading on "$NODE" load_clients "$(address "$NODE")"
 	let_return
 	on "$NODE" wait_for port_is ACTIVE
 	on "$NODE" smpquery nodeinfo "$(lid)"
 	ip neighbour flush all
-	expect_eq "the port's IsCommunicationManagementSupported" $(($(on "$NODE" port_attribute cap_mask) >> 16 & 1)) 1
+	expect_match "the capability of the SRP target" "$(smpquery portinfo "$(on "$NODE" lid)")" IsDeviceManagementSupported
 }
 
 unbound_while_held() {

@@ -69,21 +69,18 @@ uses_srqs() {
 connect_all() {
 	local protocol srqs
 
-	srqs=$(lab stat "$OTHER" srqs)
 	for protocol in "${PROTOCOLS[@]}"; do
+		srqs=$(lab stat "$OTHER" srqs)
 		connect "$protocol"
-		case $protocol in
 		# The manual's command shortens this.
-		nvme) on "$NODE" sh -c 'echo 10 | tee /sys/class/nvme/nvme*/reconnect_delay' ;;
-		srp)
-			uses_srqs || continue
-			on "$OTHER" use_srq_for_srp
-			on "$NODE" dd if="$(on "$NODE" location srp)" of=/dev/null count=1 bs=4k iflag=direct
+		[[ $protocol != nvme ]] || on "$NODE" sh -c 'echo 10 | tee /sys/class/nvme/nvme*/reconnect_delay'
+		if uses_srqs && [[ $protocol == @(srp|nvme) ]]; then
+			[[ $protocol != srp ]] || on "$OTHER" use_srq_for_srp
+			on "$NODE" dd if="$(on "$NODE" location "$protocol")" of=/dev/null count=1 bs=4k iflag=direct
 			exceeds "$srqs" lab stat "$OTHER" srqs
-			;;
-		esac
+			note "$protocol: the target uses an SRQ"
+		fi
 	done
-	note "the server has $(lab stat "$OTHER" srqs) SRQs"
 }
 
 # manage_from NODE: the subnet manager runs there until the check ends.
