@@ -50,15 +50,17 @@ impl Mad {
 pub struct PortInfo(pub [u8; 64]);
 
 impl PortInfo {
+    const CLIENT_REREGISTER: Field = Field::bit(48, 7);
+
     fields! {
         /// The subnet prefix of the port's GIDs.
         8 => gid_prefix: u64;
         /// The base LID.
-        16 => lid: Lid;
+        16 => lid, set_lid: Lid;
         /// Where the master subnet manager is.
-        18 => sm_lid: Lid;
+        18 => sm_lid, set_sm_lid: Lid;
         /// What the port supports.
-        20 => capability_mask: u32;
+        20 => capability_mask, set_capability_mask: u32;
         /// The width in use: 1, 2 or 8 for 1X, 4X or 12X.
         31 => link_width_active: u8;
         /// Packets dropped for their P_Key.
@@ -91,7 +93,23 @@ impl PortInfo {
 
     /// Whether the subnet manager asks the port's clients to register again.
     pub fn client_reregister(&self) -> bool {
-        self.0.test(Field::bit(48, 7))
+        self.0.test(Self::CLIENT_REREGISTER)
+    }
+
+    /// Sets [`Self::client_reregister`].
+    pub fn set_client_reregister(&mut self, is_asked: bool) {
+        Self::CLIENT_REREGISTER.store(&mut self.0, is_asked.into());
+    }
+
+    /// The same port once it has been switched off: down, and without LIDs.
+    pub fn disabled(mut self) -> Self {
+        const DOWN: u32 = 1;
+        const DISABLED: u32 = 3;
+        Field::bits(32, 27, 24).store(&mut self.0, DOWN);
+        Field::bits(32, 23, 20).store(&mut self.0, DISABLED);
+        self.set_lid(Lid(0));
+        self.set_sm_lid(Lid(0));
+        self
     }
 }
 

@@ -2,19 +2,22 @@
 
 //! One PCI function, from probe to unbind, through any number of resets.
 //!
-//! Each adapter has its own lock and its own work, so a dead card never holds another up.
+//! The device stays registered while its card is reset, so that to the kernel's clients a reset
+//! looks like a cable that is pulled and plugged in again. Each adapter has its own lock and its own
+//! work, so a dead card never holds another up.
 
 use crate::{
-    counters::Counters,
     hw::{
-        backoff::Backoff,
+        backoff::{retry_delay, Backoff},
         chip::{Chip, Mode},
     },
-    instance::{Instance, Running},
+    instance::{Instance, Resettable},
+    params,
     transport::{
         card::Card,
         family::{MemFree, Tavor},
         now_ms,
+        setup::CHANGED,
     },
 };
 use kernel::{
@@ -30,103 +33,196 @@ use rdma::Identity;
 use support::{
     new_work,
     pci::Function,
+    reclaim::without_io,
     work::{on_worker, Work},
 };
 
-/// How often a card that does not come back is tried, and how far apart.
-const ATTEMPTS: u32 = 3;
-const RETRY_DELAY: Delta = Delta::from_secs(2);
+/// How often a stopped card is looked at. One that was off the bus may come back with bus mastering
+/// on, and with addresses of buffers that have been flushed since.
+const LOOK_INTERVAL: Delta = Delta::from_millis(100);
+/// After so many failed attempts in a row, the card's state is no longer logged for each.
+const LOGGED_ATTEMPTS: u32 = 3;
 
-enum State {
-    Up(KBox<dyn Running>),
-    /// Waiting for recovery, which has failed this many times.
-    Down {
-        failures: u32,
-    },
-    /// Waiting for its turn, having failed too often.
-    Paused,
-    /// The platform or the unbinding has the function, or the machine is asleep.
-    Released,
+/// Why a stopped card is not reset yet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Obstacle {
+    Absent,
+    /// `catas_reset_disable` is set.
+    Forbidden,
+    /// Its next turn has not come.
+    Early,
+}
+
+/// The course of one recovery.
+#[derive(Default)]
+struct Outage {
+    /// The driver itself has found the fault, so `catas_reset_disable` applies.
+    needs_consent: bool,
+    /// The earliest time for the next attempt.
+    not_before_ms: u64,
+    failed_attempts: u32,
+    /// The obstacle that has last been logged.
+    obstacle: Option<Obstacle>,
+    /// The card has come back changed.
+    needs_registration: bool,
+}
+
+#[derive(Default)]
+struct State {
+    instance: Option<KBox<dyn Resettable>>,
+    backoff: Backoff,
+    outage: Outage,
 }
 
 #[pin_data]
 struct Shared {
     #[pin]
-    state: Mutex<KBox<State>>,
-    /// Taken after `state`.
+    state: Mutex<State>,
+    /// Registers a changed card anew. Unlike recovery, that allocates memory and waits for clients.
     #[pin]
-    backoff: Mutex<Backoff>,
-    recovery: Arc<Work>,
-    counters: Arc<Counters>,
+    replacement: Work,
     identity: Identity,
-    function: Arc<Function>,
-    chip: Chip,
+    card: Arc<Card>,
 }
 
 impl Shared {
     /// Resets the card, and registers it.
-    fn start(&self, state: &mut State) -> Result {
-        let card = Card::new(&self.function, self.chip, &self.counters)?;
+    fn register(&self, state: &mut State) -> Result {
+        let (card, identity) = (&self.card, &self.identity);
         // SAFETY: The instance goes into `state`, which `Adapter::drop` empties for good.
         let started = unsafe {
-            match self.chip.mode() {
-                Mode::Tavor => Instance::<Tavor>::start(&card, &self.recovery, &self.identity),
-                Mode::MemFree => Instance::<MemFree>::start(&card, &self.recovery, &self.identity),
+            match card.chip.mode() {
+                Mode::Tavor => Instance::<Tavor>::start(card, identity),
+                Mode::MemFree => Instance::<MemFree>::start(card, identity),
             }
         };
-        *state = State::Up(started.inspect_err(|_| card.log_state())?);
+        state.instance = Some(started.inspect_err(|_| card.note_undone())?);
         Ok(())
     }
 
-    fn restore(&self) {
-        if !self.function.is_offline() && self.function.is_present() {
-            self.function.restore_state();
+    /// Deals with the end of an epoch, if that is news.
+    fn wind_down(&self, state: &mut State) {
+        let Some(loss) = self.card.take_loss() else {
+            return;
+        };
+        if let Some(instance) = &state.instance {
+            if loss.was_ready {
+                instance.announce_loss();
+            }
+            instance.let_go();
+        }
+        if loss.is_fault && state.outage.failed_attempts == 0 {
+            self.card.log_state();
+            state.backoff.note_failure(now_ms());
+            let pause = state.backoff.pause(now_ms());
+            state.outage.needs_consent = true;
+            state.outage.not_before_ms = now_ms() + pause;
+            if pause != 0 {
+                dev_warn!(
+                    self.card.device(),
+                    "the adapter fails too often; its next reset is in {} s\n",
+                    pause.div_ceil(1000)
+                );
+            }
         }
     }
 
-    /// Replaces a card that has failed.
-    fn recover(&self) {
-        let dev = self.function.device();
-        let mut state = self.state.lock();
-        let failures = match &**state {
-            State::Up(instance) if instance.card().has_failed() => {
-                instance.card().log_state();
-                self.backoff.lock().note_failure(now_ms());
-                0
-            }
-            State::Down { failures } if *failures < ATTEMPTS => *failures,
-            State::Paused => 0,
-            _ => return,
+    /// Whether a stopped card may be reset now.
+    fn may_reset(&self, outage: &mut Outage) -> bool {
+        let (card, dev) = (&self.card, self.card.device());
+        let obstacle = if !card.is_on_bus() {
+            Some(Obstacle::Absent)
+        } else if outage.needs_consent && params::CATAS_RESET_DISABLE.get() != 0 {
+            Some(Obstacle::Forbidden)
+        } else {
+            (now_ms() < outage.not_before_ms).then_some(Obstacle::Early)
         };
-        let was_paused = matches!(**state, State::Paused);
-        // This unregisters the device, which may take a while.
-        **state = State::Paused;
-
-        let seconds = self.backoff.lock().pause(now_ms()).div_ceil(1000);
-        if seconds != 0 {
-            if !was_paused {
-                dev_warn!(
-                    dev,
-                    "the adapter fails too often; its next reset is in {seconds} s\n"
-                );
+        if obstacle != Some(Obstacle::Absent) {
+            card.cut_off();
+        }
+        if core::mem::replace(&mut outage.obstacle, obstacle) != obstacle {
+            match obstacle {
+                Some(Obstacle::Absent) => {
+                    dev_warn!(
+                        dev,
+                        "the adapter is off the bus; its ports stay down until it returns\n"
+                    );
+                }
+                Some(Obstacle::Forbidden) => {
+                    dev_warn!(
+                        dev,
+                        "catas_reset_disable is set; the adapter stays stopped\n"
+                    );
+                }
+                _ => {}
             }
-            return self.recovery.queue_after(Delta::from_secs(seconds as i64));
         }
+        obstacle.is_none()
+    }
 
-        let failures = failures + 1;
-        **state = State::Down { failures };
-        dev_info!(dev, "resetting the adapter\n");
-        self.counters.resets.bump();
-        // The fault, or a reset that did not finish, may have wiped the BARs.
-        self.restore();
-        match self.start(&mut state) {
-            Ok(()) => dev_info!(dev, "the adapter has recovered\n"),
-            Err(_) if failures < ATTEMPTS => self.recovery.queue_after(RETRY_DELAY),
-            Err(error) => dev_err!(
-                dev,
-                "recovery has failed ({error:?}); rebind the driver to retry\n"
-            ),
+    /// Brings a stopped card back, or arranges to try later.
+    fn recover(&self) {
+        let (state, card) = (&mut *self.state.lock(), &self.card);
+        self.wind_down(state);
+        if !card.is_stopped() || card.is_held() {
+            return;
         }
+        if !self.may_reset(&mut state.outage) {
+            return card.recovery.queue_after(LOOK_INTERVAL);
+        }
+        let instance = state.instance.as_ref();
+        let Some(instance) = instance.filter(|_| !state.outage.needs_registration) else {
+            return self.replacement.queue();
+        };
+        self.begin_attempt();
+        let result = card.restart().and_then(|it| instance.restart(it));
+        self.end_attempt(state, result);
+    }
+
+    /// Gives up the device of a card that has come back changed, and registers a new one.
+    fn replace(&self) {
+        let state = &mut *self.state.lock();
+        if state.outage.needs_registration && !self.card.is_held() {
+            state.instance = None;
+            self.begin_attempt();
+            let result = self.register(state);
+            self.end_attempt(state, result);
+        }
+    }
+
+    fn begin_attempt(&self) {
+        let card = &self.card;
+        dev_info!(card.device(), "resetting the adapter\n");
+        card.counters.resets.bump();
+        // The fault, or a reset that did not finish, may have wiped the BARs.
+        card.function.restore_state();
+        card.cut_off();
+    }
+
+    fn end_attempt(&self, state: &mut State, result: Result) {
+        let (card, outage) = (&self.card, &mut state.outage);
+        let Err(error) = result else {
+            *outage = Outage::default();
+            return dev_info!(card.device(), "the adapter has recovered\n");
+        };
+        card.stop();
+        if error == CHANGED {
+            outage.needs_registration = true;
+        } else if !card.is_held() {
+            outage.failed_attempts = outage.failed_attempts.saturating_add(1);
+            if outage.failed_attempts <= LOGGED_ATTEMPTS {
+                card.log_state();
+            }
+            let delay = retry_delay(outage.failed_attempts);
+            outage.not_before_ms = now_ms() + delay;
+            dev_err!(
+                card.device(),
+                "recovery has failed ({error:?}); the next attempt is in {} s\n",
+                delay / 1000
+            );
+        }
+        self.wind_down(state);
+        card.recovery.queue();
     }
 }
 
@@ -153,73 +249,93 @@ impl Adapter {
         function.clear_master();
         function.save_state()?;
 
-        let state = KBox::new(State::Released, GFP_KERNEL)?;
-        let recovery = Arc::pin_init(new_work!("mthca::recovery"), GFP_KERNEL)?;
-        let counters = Arc::new(Counters::new(), GFP_KERNEL)?;
-        let identity = Identity::new()?;
+        let (card, identity) = (Card::new(&function, chip)?, Identity::new()?);
         let shared = pin_init!(Shared {
-            state <- new_mutex!(state, "mthca::Adapter"),
-            backoff <- new_mutex!(Backoff::default(), "mthca::Adapter::backoff"),
-            recovery,
-            counters,
+            state <- new_mutex!(State::default(), "mthca::Adapter"),
+            replacement <- new_work!("mthca::replacement"),
             identity,
-            function,
-            chip,
+            card,
         });
         let adapter = Self(Arc::pin_init(shared, GFP_KERNEL)?);
 
-        let shared = adapter.0.clone();
-        adapter.0.recovery.start(move || shared.recover())?;
         // Registration goes deep: through ib_core and its clients, and back into the driver.
         let shared = adapter.0.clone();
-        on_worker(move || shared.start(&mut shared.state.lock()))?;
+        on_worker(move || shared.register(&mut shared.state.lock()))
+            .inspect_err(|_| adapter.0.card.log_state())?;
+
+        let (recovery, shared) = (&adapter.0.card.recovery, adapter.0.clone());
+        recovery.start(move || without_io(|| shared.recover()))?;
+        let shared = adapter.0.clone();
+        adapter.0.replacement.start(move || shared.replace())?;
+        // The card may have failed already.
+        recovery.queue();
         Ok(adapter)
     }
 
-    /// Unregisters the device and lets go of the card, until [`Self::resume`].
+    /// Stops the card, and leaves the function to the platform until [`Self::resume`].
     pub(crate) fn release(&self) {
-        **self.0.state.lock() = State::Released;
+        self.0.card.set_held(true);
+        let state = &mut *self.0.state.lock();
+        self.0.wind_down(state);
+        // Whoever has asked for this expects the card back, however it has behaved before.
+        (state.outage.needs_consent, state.outage.not_before_ms) = (false, 0);
     }
 
     /// Like [`Self::release`], when the platform has found the card broken.
     pub(crate) fn abandon(&self) {
-        let mut state = self.0.state.lock();
-        if let State::Up(instance) = &**state {
-            instance
-                .card()
-                .fail(fmt!("the platform has detected a PCI error"));
-            self.0.backoff.lock().note_failure(now_ms());
+        let card = &self.0.card;
+        // Recovery must not start between the failure and the hold.
+        card.forbid_recovery();
+        (card.live_channel()).fail(fmt!("the platform has detected a PCI error"));
+        let state = &mut *self.0.state.lock();
+        self.0.wind_down(state);
+        state.outage.needs_consent = false;
+    }
+
+    /// Like [`Self::release`], and takes the links down, so that the subnet does not find a node
+    /// which no longer answers. A kernel that restores an image also finds the card harmless.
+    pub(crate) fn suspend(&self) {
+        self.release();
+        if self.0.card.is_on_bus() {
+            // A failure is logged, and recovery resets the card again anyway.
+            let _ = self.0.card.wipe();
         }
-        **state = State::Released;
     }
 
     /// Ends all DMA for good, without waiting for the device's users.
     pub(crate) fn halt(&self) {
-        self.0.recovery.stop();
-        if let State::Up(instance) = &**self.0.state.lock() {
-            instance.card().begin_closing();
-            instance.card().stop();
-        }
+        let card = &self.0.card;
+        card.set_closing(true);
+        card.set_held(true);
+        self.stop_recovery();
     }
 
     /// Puts the configuration space back after the platform has reset the slot.
     pub(crate) fn restore(&self) {
-        self.0.function.restore_state();
+        self.0.card.function.restore_state();
     }
 
-    /// Brings the device back, in the background.
+    /// Brings the card back, in the background.
     pub(crate) fn resume(&self) {
-        let mut state = self.0.state.lock();
-        if matches!(**state, State::Released) {
-            **state = State::Down { failures: 0 };
-            self.0.recovery.queue();
-        }
+        self.0.card.set_held(false);
+        self.0.card.recovery.queue();
+    }
+
+    fn stop_recovery(&self) {
+        self.0.card.forbid_recovery();
+        self.0.card.recovery.stop();
+        self.0.replacement.stop();
+    }
+
+    /// Unregisters the device. A healthy card works until its clients have finished with it.
+    pub(crate) fn remove(&self) {
+        self.stop_recovery();
+        self.0.state.lock().instance = None;
     }
 }
 
 impl Drop for Adapter {
     fn drop(&mut self) {
-        self.0.recovery.stop();
-        self.release();
+        self.remove();
     }
 }

@@ -14,7 +14,6 @@ pub(crate) mod context;
 pub(crate) mod cqe;
 pub(crate) mod eqe;
 pub(crate) mod firmware;
-pub(crate) mod linger;
 pub(crate) mod mgm;
 pub(crate) mod mpt;
 pub(crate) mod profile;

@@ -1,30 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A registered device, from one reset of its card to the next.
+//! A registered device, through any number of resets of its card.
 
 use crate::{
-    transport::{card::Card, family::Family},
+    flusher,
+    transport::{card::Card, channel::Channel, family::Family},
     verbs::Device,
     watchdog,
 };
 use kernel::{debugfs::Scope, prelude::*, str::CString, sync::Arc};
 use rdma::{Identity, Registration};
-use support::{new_work, work::Work};
+use support::{
+    new_work,
+    work::{ReclaimQueue, Work},
+};
 
 /// An [`Instance`] of either family.
-pub(crate) trait Running: Send + Sync {
-    fn card(&self) -> &Card;
+pub(crate) trait Resettable: Send + Sync {
+    /// Tells the device's users that the card has been stopped. Processes lose their objects.
+    fn announce_loss(&self);
+
+    /// Makes sure that nothing of the host touches a stopped card, so that it may be reset.
+    fn let_go(&self);
+
+    /// Gives a card that has just been reset all that the kernel's clients have.
+    fn restart(&self, channel: Channel<'_>) -> Result;
 }
 
 /// A device that ib_core knows.
 pub(crate) struct Instance<F: Family> {
     registration: Option<Registration<Device<F>>>,
     watchdog: Arc<Work>,
-    files: Pin<KBox<Scope<Arc<Device<F>>>>>,
+    /// The device, with its files in debugfs.
+    device: Pin<KBox<Scope<Arc<Device<F>>>>>,
 }
 
 impl<F: Family> Instance<F> {
-    /// Brings up and registers a card that has just been reset.
+    /// Resets a stopped card, brings it up and registers it.
     ///
     /// # Safety
     ///
@@ -32,17 +44,15 @@ impl<F: Family> Instance<F> {
     #[inline(never)]
     pub(crate) unsafe fn start(
         card: &Arc<Card>,
-        recovery: &Arc<Work>,
         identity: &Identity,
-    ) -> Result<KBox<dyn Running>> {
-        let device = Device::<F>::new(card)?;
+    ) -> Result<KBox<dyn Resettable>> {
+        let channel = card.restart()?;
+        let device = Device::<F>::new(card, channel.epoch)?;
         // The core's clients use the card from within registration, so the watchdog comes first.
-        let mut instance = Self::watch(&device, recovery)?;
+        let mut instance = Self::watch(&device)?;
         // SAFETY: The instance owns the registration, and the caller drops that in time.
         instance.registration = Some(unsafe { device.register(crate::this_module(), identity) }?);
-        if card.has_failed() {
-            return Err(EIO);
-        }
+        channel.check()?;
         card.finish_starting();
         instance.log_ready();
         Ok(instance)
@@ -50,7 +60,7 @@ impl<F: Family> Instance<F> {
 
     /// Makes all of the instance but its registration.
     #[inline(never)]
-    fn watch(device: &Arc<Device<F>>, recovery: &Arc<Work>) -> Result<KBox<Self>> {
+    fn watch(device: &Arc<Device<F>>) -> Result<KBox<Self>> {
         let card = &device.hca.card;
         let name = CString::try_from_fmt(fmt!("ib_mthca-{}", card.device().name()))?;
         let files = Scope::dir(device.clone(), &name, |device, directory| {
@@ -62,20 +72,22 @@ impl<F: Family> Instance<F> {
                 device.hca.card.show_commands(f)
             });
         });
+        let queue = Some(ReclaimQueue::new(c"mthca_watchdog")?);
         let instance = Self {
             registration: None,
-            watchdog: Arc::pin_init(new_work!("mthca::watchdog"), GFP_KERNEL)?,
-            files: KBox::pin_init(files, GFP_KERNEL)?,
+            watchdog: Arc::pin_init(new_work!("mthca::watchdog", queue), GFP_KERNEL)?,
+            device: KBox::pin_init(files, GFP_KERNEL)?,
         };
         let instance = KBox::new(instance, GFP_KERNEL)?;
 
-        watchdog::start(&instance.watchdog, device, recovery)?;
+        flusher::start(device)?;
+        watchdog::start(&instance.watchdog, device)?;
         Ok(instance)
     }
 
     #[inline(never)]
     fn log_ready(&self) {
-        let (card, version) = (self.card(), self.files.hca.firmware_version);
+        let (card, version) = (&self.device.hca.card, self.device.hca.firmware.version);
         dev_info!(
             card.device(),
             "{}, firmware {}.{}.{}, Rust driver {}\n",
@@ -88,26 +100,48 @@ impl<F: Family> Instance<F> {
     }
 }
 
-impl<F: Family> Running for Instance<F> {
-    fn card(&self) -> &Card {
-        &self.files.hca.card
+impl<F: Family> Resettable for Instance<F> {
+    fn announce_loss(&self) {
+        self.device.ports.announce_loss();
+        if let Some(registration) = &self.registration {
+            registration.revoke_mappings();
+        }
+        self.device.interrupts.for_each_cq(|cq| cq.fail_process());
+    }
+
+    fn let_go(&self) {
+        let hca = &self.device.hca;
+        self.device.interrupts.disconnect();
+        hca.card.quiesce();
+        // The flusher looks for these only while the card is stopped, and may not have run yet.
+        hca.raise_last_wqes();
+    }
+
+    fn restart(&self, channel: Channel<'_>) -> Result {
+        self.device.restart(channel)?;
+        channel.card.finish_starting();
+        Ok(())
     }
 }
 
 impl<F: Family> Drop for Instance<F> {
     fn drop(&mut self) {
-        let card = self.card();
-        card.check_health();
-        if card.has_failed() {
-            self.files.ports.announce_failure();
+        let card = self.device.hca.card.clone();
+        card.live_channel().check_health();
+        // Unless it hears that the ports are down, the core spends 15 seconds on asking the subnet
+        // administrator to let it out of its multicast groups.
+        if card.take_loss().is_some_and(|loss| loss.was_ready) {
+            self.announce_loss();
         }
-        card.begin_closing();
+        card.set_closing(true);
         self.watchdog.queue();
         self.registration = None;
+        // The flusher's commands may need the watchdog.
+        card.flusher.stop();
         self.watchdog.stop();
+        card.set_closing(false);
 
         // Nothing rescues the last commands. A sound card gets them by event, as from the C driver.
-        let card = self.card();
         if card.counters.lost_interrupts.get() != 0 {
             card.use_events(false);
         }

@@ -11,12 +11,14 @@
 //! - [`objects`]: EQs, CQs, QPs, MRs and ports, each of which undoes itself when dropped;
 //! - [`verbs`]: the answers to ib_core.
 //!
-//! All three use the layouts and rules in [`hw`]. Above them, [`instance`] runs a card from one
-//! reset to the next, [`watchdog`] watches over it, and [`adapter`] resets it.
+//! All three use the layouts and rules in [`hw`]. Above them, [`instance`] is the registered
+//! device, [`watchdog`] watches over its card, [`flusher`] completes what the card has lost, and
+//! [`adapter`] resets it.
 //! `Documentation/mthca.rst` is the manual.
 
 mod adapter;
 mod counters;
+mod flusher;
 mod hw;
 mod instance;
 mod objects;
@@ -76,7 +78,7 @@ impl pci::Driver for Driver {
     }
 
     fn unbind<'bound>(_: &'bound pci::Device<Core<'_>>, adapter: Pin<&Adapter>) {
-        adapter.release();
+        adapter.remove();
     }
 }
 
@@ -107,7 +109,7 @@ impl Recovery for Driver {
     }
 
     fn suspend(adapter: Pin<&Adapter>) {
-        adapter.release();
+        adapter.suspend();
     }
 
     fn wake(adapter: Pin<&Adapter>) {

@@ -10,22 +10,33 @@
 //! 4. A CQ's.
 //! 5. An SRQ's, or that of the regions in [`fast_mr`].
 //!
-//! Of the mutexes, that of a QP, a process, the ports or the multicast table comes first, then
-//! the allocators' or the ICM's, then the command interface's. None is held across another of its
-//! own rank.
+//! Of the mutexes, the roster's comes first. Then come those of a QP, a CQ, a process or the
+//! multicast table, then that of the ports or of fast registration, then the allocators' or the
+//! ICM's, and then the command interface's. Recovery takes all but a process's, so no allocation
+//! under them waits for I/O.
+//!
+//! # Resets
+//!
+//! The card is only a cache of the kernel's objects. Each of them remembers the epoch in which it
+//! was installed, and sends commands and rings doorbells only while that lasts. In between, its
+//! verbs change its record and succeed, and recovery installs it from that record.
 //!
 //! Nothing is forced inline but what the data path measurably needs. What that saves is in
 //! `Documentation/figures.rst`.
 
 pub(crate) mod ah;
 pub(crate) mod cq;
+pub(crate) mod cq_listener;
 pub(crate) mod eq;
 pub(crate) mod fast_mr;
 pub(crate) mod hca;
 pub(crate) mod interrupts;
 mod kernel_cq;
+mod kernel_srq;
+mod listeners;
 pub(crate) mod mr;
 pub(crate) mod multicast;
+pub(crate) mod numbers;
 pub(crate) mod pd;
 mod poll;
 pub(crate) mod port;
@@ -35,3 +46,4 @@ pub(crate) mod srq;
 mod table;
 pub(crate) mod ucontext;
 mod wc;
+mod work_queue;

@@ -2,8 +2,13 @@
 
 //! Module parameters.
 
-use crate::hw::profile::{round_count, TableSizes};
-use kernel::{prelude::*, time::Delta};
+use crate::hw::profile::{round_count, segments_for_ram, TableSizes, MAX_SEGMENTS};
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+    time::Delta,
+};
 
 const QPS: i32 = 1 << 16;
 const RDBS_PER_QP: i32 = 4;
@@ -14,6 +19,13 @@ const MTT_SEGMENTS: i32 = 1 << 20;
 const UDAVS: i32 = 1 << 15;
 const FMR_SEGMENTS: i32 = 1 << 18;
 const LOG_SEGMENT_ENTRIES: i32 = 3;
+const MAX_LOG_SEGMENT_ENTRIES: i32 = 5;
+
+/// The value of a parameter that has not been given, until [`correct`] has chosen one.
+const NOT_GIVEN: i32 = i32::MIN;
+
+/// The MTT segments that a card must have room for. It gets up to `num_mtt` if it has more.
+static LEAST_MTT_SEGMENTS: Atomic<u32> = Atomic::new(0);
 
 /// The most completion vectors: the card has 32 EQs, and keeps some.
 const MAX_COMPLETION_VECTORS: i32 = 16;
@@ -35,19 +47,19 @@ support::module_params! {
         "Multicast groups for each adapter";
     static NUM_MPT: i32 = MPTS, "num_mpt", 0o444,
         "Memory regions for each adapter";
-    static NUM_MTT: i32 = MTT_SEGMENTS, "num_mtt", 0o444,
-        "Memory translation segments for each adapter";
+    static NUM_MTT: i32 = NOT_GIVEN, "num_mtt", 0o444,
+        "Memory translation segments for each adapter (default: enough for twice the RAM)";
     static NUM_UDAV: i32 = UDAVS, "num_udav", 0o444,
         "Address vectors in the memory of each adapter in Tavor mode";
     static FMR_RESERVED_MTTS: i32 = FMR_SEGMENTS, "fmr_reserved_mtts", 0o444,
         "Accepted for compatibility; it has no effect on 64-bit machines";
-    static LOG_MTTS_PER_SEG: i32 = LOG_SEGMENT_ENTRIES, "log_mtts_per_seg", 0o444,
+    static LOG_MTTS_PER_SEG: i32 = NOT_GIVEN, "log_mtts_per_seg", 0o444,
         "Log2 of the page addresses in a translation segment (1-5)";
     pub(crate) static FW_CMD_DOORBELL: i32 = 0, "fw_cmd_doorbell", 0o644,
         "Post firmware commands by doorbell if nonzero and the firmware can";
     pub(crate) static CATAS_RESET_DISABLE: i32 = 0, "catas_reset_disable", 0o644,
         "Leave an adapter stopped after a fatal error if nonzero";
-    static CMD_TIMEOUT: i32 = 60, "cmd_timeout", 0o644,
+    static CMD_TIMEOUT: i32 = 300, "cmd_timeout", 0o644,
         "Seconds after which an unanswered firmware command is a fatal error";
     pub(crate) static LARGE_PAGES: i32 = 1, "large_pages", 0o644,
         "Describe contiguous user memory to the adapter in large pages if nonzero";
@@ -77,6 +89,16 @@ pub(crate) fn correct() {
         )*};
     }
 
+    correct!(
+        LOG_MTTS_PER_SEG,
+        "log_mtts_per_seg",
+        "from 1 to 5",
+        |given| match given {
+            1..=MAX_LOG_SEGMENT_ENTRIES | NOT_GIVEN => given,
+            _ => LOG_SEGMENT_ENTRIES,
+        }
+    );
+    let follows_ram = size_mtt();
     counts! {
         NUM_QP "num_qp" QPS,
         RDB_PER_QP "rdb_per_qp" RDBS_PER_QP,
@@ -87,6 +109,12 @@ pub(crate) fn correct() {
         NUM_UDAV "num_udav" UDAVS,
         FMR_RESERVED_MTTS "fmr_reserved_mtts" FMR_SEGMENTS,
     }
+    let least = if follows_ram {
+        MTT_SEGMENTS
+    } else {
+        NUM_MTT.get()
+    };
+    LEAST_MTT_SEGMENTS.store(least.unsigned_abs(), Relaxed);
     correct!(
         FMR_RESERVED_MTTS,
         "fmr_reserved_mtts",
@@ -100,20 +128,46 @@ pub(crate) fn correct() {
         }
     );
     correct!(
-        LOG_MTTS_PER_SEG,
-        "log_mtts_per_seg",
-        "from 1 to 5",
-        |given| match given {
-            1..=5 => given,
-            _ => LOG_SEGMENT_ENTRIES,
-        }
-    );
-    correct!(
         NUM_COMP_VECTORS,
         "num_comp_vectors",
         "from 1 to 16",
         |given| { given.clamp(1, MAX_COMPLETION_VECTORS) }
     );
+}
+
+/// Chooses those of `num_mtt` and `log_mtts_per_seg` that were not given, by the host's RAM.
+/// Returns whether `num_mtt` is one of them.
+fn size_mtt() -> bool {
+    let pages = support::reclaim::total_ram() / PAGE_SIZE as u64;
+    let needed = |log: i32| segments_for_ram(pages, log.unsigned_abs(), kernel_share_of_regions());
+    let follows_ram = NUM_MTT.get() == NOT_GIVEN;
+    if LOG_MTTS_PER_SEG.get() == NOT_GIVEN {
+        // Segments grow only when their number cannot.
+        let mut sizes = LOG_SEGMENT_ENTRIES..MAX_LOG_SEGMENT_ENTRIES;
+        let least = sizes.find(|&log| !follows_ram || needed(log).is_some());
+        LOG_MTTS_PER_SEG.set(least.unwrap_or(MAX_LOG_SEGMENT_ENTRIES));
+    }
+    if follows_ram {
+        let count = needed(LOG_MTTS_PER_SEG.get()).unwrap_or(MAX_SEGMENTS);
+        NUM_MTT.set(MTT_SEGMENTS.max(count as i32));
+    }
+    follows_ram
+}
+
+pub(crate) fn least_mtt_segments() -> u32 {
+    LEAST_MTT_SEGMENTS.load(Relaxed)
+}
+
+/// Processes cannot have the last 1/N of a table, so that the kernel's clients can always connect.
+pub(crate) const KERNEL_SHARE: u32 = 16;
+
+/// The same for the MPT and the MTT, of which a storage connection with fast registration needs
+/// much more.
+pub(crate) fn kernel_share_of_regions() -> u32 {
+    match FAST_REGISTRATION.get() {
+        0 => KERNEL_SHARE,
+        _ => 4,
+    }
 }
 
 /// The sizes of the card's tables.

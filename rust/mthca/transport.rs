@@ -3,13 +3,16 @@
 //! The lowest layer: registers, firmware commands, and the memory that the card works in.
 
 pub(crate) mod card;
+pub(crate) mod channel;
 pub(crate) mod command;
 pub(crate) mod db_record;
 pub(crate) mod dump;
 pub(crate) mod family;
+mod health;
 mod icm;
 mod reset;
 pub(crate) mod ring;
+pub(crate) mod setup;
 pub(crate) mod window;
 
 use crate::hw::allocator::NumberAllocator;

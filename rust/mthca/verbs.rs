@@ -9,13 +9,22 @@ mod queues;
 mod user;
 
 use crate::{
-    hw::firmware::Feature,
+    hw::{command::Opcode, firmware::Feature},
     objects::{
-        ah::Paths, fast_mr::Syncer, hca::Hca, interrupts::Interrupts, multicast::MulticastTable,
-        pd::Pd, port::Ports,
+        ah::Paths,
+        fast_mr::Syncer,
+        hca::Hca,
+        interrupts::Interrupts,
+        multicast::MulticastTable,
+        pd::Pd,
+        port::{agent, Ports},
     },
     params,
-    transport::{card::Card, command::Undo, family::Family},
+    transport::{
+        card::Card,
+        channel::{Channel, Epoch, Undo},
+        family::Family,
+    },
 };
 use kernel::{
     new_mutex,
@@ -25,12 +34,35 @@ use kernel::{
 use mad::{AttributeId, NodeInfo, PortNumber};
 use rdma::{Builder, Identity, NodeDescription, Port, Registration, Tables};
 
+/// Keeps the firmware told which QPs are QP0 and QP1.
+struct SpecialQps([Undo; 2]);
+
+impl SpecialQps {
+    fn new(card: &Arc<Card>) -> Self {
+        Self(
+            [0, 1]
+                .map(|kind| Undo::lenient(card, Opcode::ConfSpecialQp.on(0).op_modifier(kind), 0)),
+        )
+    }
+
+    fn install<F: Family>(&self, hca: &Hca<F>, channel: Channel<'_>) -> Result {
+        self.0.iter().zip(0..).try_for_each(|(undo, kind)| {
+            let command = Opcode::ConfSpecialQp.on(hca.profile.special_qp(kind == 1, 1));
+            undo.start(channel, || channel.run(command.op_modifier(kind), 0))
+        })
+    }
+}
+
+fn node_info(channel: Channel<'_>) -> Result<NodeInfo> {
+    agent::get(channel, PortNumber(1), AttributeId::NODE_INFO, 0).map(NodeInfo)
+}
+
 /// An adapter that is ready to be registered. The fields are in the order of teardown.
 pub(crate) struct Device<F: Family> {
     syncer: Option<Syncer<F>>,
     groups: MulticastTable<F>,
-    _special_qps: [Undo; 2],
-    pub(crate) interrupts: Interrupts<F>,
+    special_qps: SpecialQps,
+    pub(crate) interrupts: Pin<KBox<Interrupts<F>>>,
     /// The PD of the EQs' buffers, and of those of the kernel's CQs.
     pd: Pd<F>,
     pub(crate) ports: Arc<Ports>,
@@ -43,35 +75,54 @@ pub(crate) struct Device<F: Family> {
 impl<F: Family> Device<F> {
     /// Brings up a card that has just been reset.
     #[inline(never)]
-    pub(crate) fn new(card: &Arc<Card>) -> Result<Arc<Self>> {
-        Self::build(card, Hca::start(card)?)
+    pub(crate) fn new(card: &Arc<Card>, epoch: Epoch) -> Result<Arc<Self>> {
+        let channel = card.channel(epoch);
+        let device = Self::build(channel, Hca::start(card, epoch)?)?;
+        device.install(channel).map(|()| device)
     }
 
     // Its large frame is on the stack neither while the firmware starts nor during registration.
     #[inline(never)]
-    fn build(card: &Arc<Card>, hca: Arc<Hca<F>>) -> Result<Arc<Self>> {
-        let ports = Ports::new(card, hca.limits.ports)?;
+    fn build(channel: Channel<'_>, hca: Arc<Hca<F>>) -> Result<Arc<Self>> {
+        let ports = Ports::new(&hca.card, &hca.limits)?;
         let pd = Pd::new(&hca, None)?;
-        let interrupts = Interrupts::new(&hca, &ports, pd.number())?;
-        let special_qps = hca.configure_special_qps()?;
+        pd.install(channel)?;
+        let interrupts = Interrupts::new(&hca, &ports, channel, pd.number())?;
+        let special_qps = SpecialQps::new(&hca.card);
+        special_qps.install(&hca, channel)?;
 
-        let description = ports
-            .get(PortNumber(1), AttributeId::NODE_DESCRIPTION, 0)?
-            .smp_data();
+        let description = agent::get(channel, PortNumber(1), AttributeId::NODE_DESCRIPTION, 0)?;
         let device = Self {
             description: KBox::pin_init(new_mutex!(description), GFP_KERNEL)?,
-            node: ports
-                .get(PortNumber(1), AttributeId::NODE_INFO, 0)?
-                .node_info(),
+            node: node_info(channel)?,
             syncer: Syncer::start(&hca)?,
             groups: MulticastTable::new(&hca)?,
-            _special_qps: special_qps,
+            special_qps,
             interrupts,
             pd,
             ports,
             hca,
         };
         Ok(Arc::new(device, GFP_KERNEL)?)
+    }
+
+    /// Brings the card up again after another reset, by the steps of [`Self::new`].
+    pub(crate) fn restart(&self, channel: Channel<'_>) -> Result {
+        self.hca.restart(channel)?;
+        self.pd.install(channel)?;
+        self.interrupts.install(channel)?;
+        self.special_qps.install(&self.hca, channel)?;
+        let is_same = node_info(channel)?.node_guid() == self.node.node_guid();
+        channel.card.expect_same("GUIDs", is_same)?;
+        self.install(channel)
+    }
+
+    /// Gives the card all that the kernel's clients have. The links come last, so that the subnet
+    /// manager finds a port that answers.
+    fn install(&self, channel: Channel<'_>) -> Result {
+        self.groups.install(channel)?;
+        self.hca.install_residents(channel)?;
+        self.ports.install(channel)
     }
 
     /// Offers the device to ib_core, until the result is dropped.
@@ -109,7 +160,7 @@ impl<F: Family> Device<F> {
             .events(&self.ports.events)
             .multicast()
             .user_verbs()
-            .forward_traps();
+            .mad_agents();
         if limits.has(Feature::Srq) {
             builder = builder.shared_receive_queues();
         } else {

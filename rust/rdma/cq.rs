@@ -125,6 +125,10 @@ unsafe extern "C" fn create<T: Verbs>(
         // user data comes first.
         let user = unsafe { User::from_raw(bundle.cast()) }?;
         let anchor = Anchor::new(cq, QpRules::default())?;
+        if user.is_some() {
+            // A process's CQ has its handler already, and may have to be woken without any QP.
+            anchor.unmute();
+        }
         let init = CqInit {
             entries: wanted.cqe,
             vector: wanted.comp_vector,

@@ -3,8 +3,8 @@
 //! The core's device, and what this crate keeps for it.
 
 use crate::{
-    agent::Agents, bindings, calls::Calls, inventory::Inventory, iwarp::QpTable, port::PortInfo,
-    sysfs::Tables, Pkey, PortNumber, Provider,
+    agent::Agents, bindings, calls::Calls, inventory::Inventory, iwarp::QpTable,
+    mappings::Mappings, port::PortInfo, sysfs::Tables, Pkey, PortNumber, Provider,
 };
 use kernel::{device, error::to_result, prelude::*, sync::Mutex, types::Opaque};
 
@@ -23,6 +23,8 @@ pub(crate) struct State {
     pub(crate) sysfs: Tables,
     #[pin]
     pub(crate) agents: Agents,
+    #[pin]
+    pub(crate) mappings: Mappings,
     #[pin]
     pub(crate) description_lock: Mutex<()>,
 }

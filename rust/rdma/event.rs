@@ -55,7 +55,8 @@ impl<'a> EventHandle<'a> {
         }
     }
 
-    /// Reports that the device has failed for good. Does not sleep.
+    /// Reports that the device has failed, and that every process has lost its objects. Does not
+    /// sleep.
     pub fn fatal(self) {
         self.dispatch(bindings::IB_EVENT_DEVICE_FATAL, 0);
     }
@@ -88,6 +89,8 @@ struct Queue {
     fatal: bool,
     /// The port events with which the core may not have finished.
     in_core: usize,
+    /// The same for reports of a failure.
+    fatal_in_core: usize,
 }
 
 // SAFETY: `Device` is `Sync`, and the pointer is only ever used as a shared reference.
@@ -125,11 +128,13 @@ struct Gate {
 impl Gate {
     /// Waits until the core has dealt with the events so far, and gives it those held back.
     fn pace(&self) {
-        let dispatched = self.queue.lock().as_ref().map_or(0, |queue| queue.in_core);
+        let counts = |queue: &Queue| (queue.in_core, queue.fatal_in_core);
+        let (dispatched, fatal) = self.queue.lock().as_ref().map_or((0, 0), counts);
         // SAFETY: This only sleeps, and we are not running on the core's workqueue.
         unsafe { bindings::rust_rdma_flush_events() };
         if let Some(queue) = &mut *self.queue.lock() {
             queue.in_core -= dispatched;
+            queue.fatal_in_core -= fatal;
             queue.release(&self.pacer);
         }
     }
@@ -182,14 +187,24 @@ impl Events {
         }
     }
 
-    /// Reports that the device has failed for good.
+    /// Reports that the device has failed, and that every process has lost its objects.
     pub fn fatal(&self) {
         if let Some(queue) = &mut *self.0.queue.lock() {
-            match queue.handle() {
-                Some(handle) => handle.fatal(),
-                None => queue.fatal = true,
-            }
+            let Some(handle) = queue.handle() else {
+                queue.fatal = true;
+                return;
+            };
+            handle.fatal();
+            queue.fatal_in_core += 1;
+            self.0.pacer.queue();
         }
+    }
+
+    /// Returns whether the core may still be delivering a report of [`Self::fatal`]. A process that
+    /// opened the device now would receive it, and take its new objects for lost.
+    pub fn is_fatal_pending(&self) -> bool {
+        let queue = self.0.queue.lock();
+        queue.as_ref().is_some_and(|it| it.fatal_in_core != 0)
     }
 
     /// Starts to keep events for a device with this many ports. Fails if there is one already.
@@ -200,6 +215,7 @@ impl Events {
             backlog: KVec::with_capacity(KINDS * (ports + 1), GFP_KERNEL)?,
             fatal: false,
             in_core: 0,
+            fatal_in_core: 0,
         };
         match &mut *self.0.queue.lock() {
             Some(_) => return Err(EBUSY),

@@ -6,7 +6,7 @@ use crate::{
     bindings,
     calls::on_data_path,
     memory::{self, Backing, Mr},
-    Access, AccessFlags, Keys, Pd, Verbs,
+    Access, AccessFlags, Keys, Object, Pd, Verbs,
 };
 use core::cell::UnsafeCell;
 use kernel::{alloc::flags::__GFP_NOWARN, prelude::*};
@@ -20,13 +20,17 @@ use kernel::{alloc::flags::__GFP_NOWARN, prelude::*};
 /// completed, its key must reach no memory, whatever the adapter has cached.
 ///
 /// No completion can report that a peer has invalidated a key. So SMB Direct and RTRS, which take
-/// that for granted, get no protection domain on such a device.
+/// that for granted, get no protection domain on any device of this crate.
 #[doc(alias = "alloc_mr")]
 pub trait FastRegistration: Verbs {
-    /// The most pages in one region.
+    /// The most pages in one region, as the device advertises it.
     const MAX_PAGES: u32;
 
-    /// Creates a region that reaches no memory yet, with room for 1 to [`Self::MAX_PAGES`] `pages`.
+    /// The most that a consumer gets which asks for more anyway. RDS always asks for 257.
+    const MAX_PAGES_ON_DEMAND: u32 = Self::MAX_PAGES;
+
+    /// Creates a region that reaches no memory yet, with room for `pages`: from 1 to
+    /// [`Self::MAX_PAGES_ON_DEMAND`].
     fn create_fast_mr(&self, pd: &Pd<Self>, pages: u32) -> Result<(Self::Mr, Keys)>;
 
     /// Returns new keys for a region that is being given its next pages, unless the consumer's own
@@ -67,20 +71,34 @@ impl<T: Verbs> Register<'_, T> {
     ///
     /// A consumer is posting `raw` to a QP of `T`, for as long as the result lives.
     pub(crate) unsafe fn load(raw: *const bindings::ib_reg_wr) -> Option<Self> {
+        // Consumers leave other fields unset, and the core changes some of a region's at any time,
+        // so neither structure is copied or borrowed as a whole.
         // SAFETY: By the caller's guarantee.
-        let raw = unsafe { raw.read_unaligned() };
-        // SAFETY: A consumer names a live region of the QP's device, and does not map it meanwhile.
-        let (header, mr, pages) = unsafe {
-            let mr = Mr::<T>::from_raw(raw.mr);
-            (&*raw.mr, &**mr, &*page_list::<T>(mr)?.0.get())
+        let (header, key, access) = unsafe {
+            (
+                (&raw const (*raw).mr).read_unaligned(),
+                (&raw const (*raw).key).read_unaligned(),
+                (&raw const (*raw).access).read_unaligned(),
+            )
         };
-        let (iova, length, size) = (header.iova, header.length, u64::from(header.page_size));
+        // SAFETY: A consumer names a live region of the QP's device, and does not map it meanwhile.
+        let (mr, pages, iova, length, size) = unsafe {
+            let mr = Mr::<T>::from_raw(header);
+            let (iova, length, size) = ((*header).iova, (*header).length, (*header).page_size);
+            (
+                &**mr,
+                &*page_list::<T>(mr)?.0.get(),
+                iova,
+                length,
+                u64::from(size),
+            )
+        };
         iova.checked_add(length)?;
         let end = iova.checked_rem(size)?.checked_add(length)?;
         (size.is_power_of_two() && end.div_ceil(size) <= pages.len() as u64).then(|| Self {
             mr,
-            key: raw.key,
-            access: AccessFlags::from_raw(raw.access as u32),
+            key,
+            access: AccessFlags::from_raw(access as u32),
             iova,
             length,
             page_shift: size.trailing_zeros(),
@@ -96,31 +114,46 @@ fn page_list<T: Verbs>(mr: &Mr<T>) -> Option<&PageList> {
     }
 }
 
-/// Refuses a new domain to a kernel client that would leave keys open to its peers.
+/// Returns the name of the module for which a domain is made, if that is a kernel client.
+///
+/// # Safety
+///
+/// The core is creating `pd`, or has done so, and does not free it during `'a`.
+unsafe fn client_of<'a>(pd: *const bindings::ib_pd) -> Option<&'a CStr> {
+    // SAFETY: The core sets the name first, and the client's module outlasts its domain.
+    unsafe {
+        let name = (*pd).res.kern_name;
+        (!name.is_null()).then(|| CStr::from_char_ptr(name))
+    }
+}
+
+impl<X, D> Object<bindings::ib_pd, X, D> {
+    /// Returns whether any process can have this kernel client make regions. RDS makes one for each
+    /// buffer that a socket exports.
+    pub fn serves_processes(&self) -> bool {
+        // SAFETY: The domain is live.
+        unsafe { client_of(self.as_raw()) == Some(c"rds_rdma") }
+    }
+}
+
+/// Refuses a new domain to a kernel client that would leave keys open to its peers. Without fast
+/// registration, the RTRS server would divide by zero instead.
 ///
 /// # Safety
 ///
 /// The core is creating `pd`.
 pub(crate) unsafe fn admit_client(pd: *const bindings::ib_pd) -> Result {
-    // SAFETY: The core has set the device, and the name of the client's module if it has one.
-    let (device, client) = unsafe {
-        let name = (*pd).res.kern_name;
-        (
-            crate::Device::from_raw((*pd).device),
-            (!name.is_null()).then(|| CStr::from_char_ptr(name)),
-        )
+    // SAFETY: By the caller's guarantee; the core has set the device.
+    let (device, client) = unsafe { (crate::Device::from_raw((*pd).device), client_of(pd)) };
+    let Some(client) = client.filter(|name| [c"smbdirect", c"rtrs_core"].contains(name)) else {
+        return Ok(());
     };
-    match client.filter(|name| [c"smbdirect", c"rtrs_core"].contains(name)) {
-        Some(client) if device.state().max_fast_pages != 0 => {
-            let device: &kernel::device::Device = device.as_ref();
-            support::ratelimited!(dev_warn!(
-                device,
-                "{client} is refused: it needs remote invalidation, which this device lacks\n"
-            ));
-            Err(EOPNOTSUPP)
-        }
-        _ => Ok(()),
-    }
+    let device: &kernel::device::Device = device.as_ref();
+    support::ratelimited!(dev_warn!(
+        device,
+        "{client} is refused: it needs remote invalidation, which this device lacks\n"
+    ));
+    Err(EOPNOTSUPP)
 }
 
 /// Adds the operations of [`FastRegistration`] to `ops`.
@@ -138,7 +171,7 @@ unsafe extern "C" fn create<T: FastRegistration>(
     pages: u32,
 ) -> *mut bindings::ib_mr {
     let region = |provider: &T, pd: &Pd<T>, _| {
-        if kind != bindings::IB_MR_TYPE_MEM_REG || !(1..=T::MAX_PAGES).contains(&pages) {
+        if kind != bindings::IB_MR_TYPE_MEM_REG || !(1..=T::MAX_PAGES_ON_DEMAND).contains(&pages) {
             return Err(EINVAL);
         }
         let list = KVec::with_capacity(pages as usize, GFP_KERNEL | __GFP_NOWARN)?;

@@ -8,7 +8,7 @@ use crate::{
     fast_registration::PageList,
     object::{self, Object, Pd, Release},
     user::User,
-    UserVerbs, Verbs,
+    UserPages, UserVerbs, Verbs,
 };
 use core::{marker::PhantomData, mem::MaybeUninit, ptr::NonNull};
 use kernel::{
@@ -54,6 +54,7 @@ pub struct UserMemory {
     raw: NonNull<bindings::ib_umem>,
     iova: u64,
     access: AccessFlags,
+    pages: Option<UserPages>,
 }
 
 impl UserMemory {
@@ -78,6 +79,19 @@ impl UserMemory {
     /// Returns the access that the process asks for.
     pub fn access(&self) -> AccessFlags {
         self.access
+    }
+
+    /// Returns a handle by which the CPU can write the memory. Fails unless the adapter may.
+    pub fn pages(&mut self) -> Result<UserPages> {
+        if !self.access.contains(Access::LocalWrite) {
+            return Err(EACCES);
+        }
+        let pages = match self.pages.take() {
+            Some(pages) => pages,
+            // SAFETY: With that right the pages are pinned for writing. Our `drop` revokes them.
+            None => unsafe { UserPages::new(self.raw) }?,
+        };
+        Ok(self.pages.insert(pages).clone())
     }
 
     /// Returns the DMA addresses of the pages, in the largest size that the memory's layout allows.
@@ -144,6 +158,9 @@ impl UserMemory {
 
 impl Drop for UserMemory {
     fn drop(&mut self) {
+        if let Some(pages) = &self.pages {
+            pages.revoke();
+        }
         // SAFETY: By the invariants.
         unsafe { bindings::rust_rdma_umem_release(self.raw.as_ptr()) };
     }
@@ -357,6 +374,7 @@ unsafe extern "C" fn create_user<T: UserVerbs>(
             raw: NonNull::new(raw).ok_or(ENOMEM)?,
             iova,
             access: flags,
+            pages: None,
         };
         let region = provider.create_user_mr(pd, &mut memory, user)?;
         Ok((Backing::User { _memory: memory }, region))

@@ -24,6 +24,12 @@
 //! Callbacks run concurrently, also while the device is being registered and unregistered. Each
 //! may sleep unless its documentation says otherwise.
 //!
+//! # Resetting the adapter
+//!
+//! A provider can reset its adapter while the device stays registered. [`Roster`] has the objects
+//! that it must put back, and [`WqHead`] restarts their queues. [`Registration::revoke_mappings`]
+//! and [`UserPages`] deal with processes.
+//!
 //! # What is trusted
 //!
 //! The types keep a provider from handing the core a pointer that is wrong or stale. They cannot
@@ -54,6 +60,7 @@ mod inventory;
 mod iwarp;
 mod layout;
 mod management;
+mod mappings;
 mod memory;
 mod multicast;
 mod netdev;
@@ -66,10 +73,12 @@ mod query;
 mod registration;
 mod request;
 mod request_ids;
+mod roster;
 mod srq;
 mod sysfs;
 mod tombstone;
 mod user;
+mod user_pages;
 mod verbs;
 mod work_queue;
 
@@ -100,15 +109,17 @@ pub use query::{
 };
 pub use registration::{Builder, Registration};
 pub use request::{
-    Atomic, Datagram, Opcode, ReceiveRequest, ReceiveRequests, Remote, Requests, Segment, SendFlag,
-    SendFlags, SendRequest, SendRequests,
+    Atomic, Datagram, MaskedAtomic, Opcode, ReceiveRequest, ReceiveRequests, Remote, Requests,
+    Segment, SendFlag, SendFlags, SendRequest, SendRequests,
 };
 pub use request_ids::{RequestIds, WrId};
+pub use roster::{Enrollment, Roster};
 pub use srq::{SharedReceiveQueues, SrqAttributes, SrqEvent, SrqHandle, SrqInit, SrqModify};
 pub use sysfs::Attribute;
 pub use user::{DriverId, User, UserData, UserMapping, UserVerbs};
+pub use user_pages::UserPages;
 pub use verbs::Verbs;
-pub use work_queue::{WqHead, WqTail};
+pub use work_queue::{rotate_left, WqHead, WqTail};
 
 /// The prefix of this crate's own log messages.
 const __LOG_PREFIX: &[u8] = b"rdma\0";

@@ -11,7 +11,9 @@ use crate::{
     identity::{Identity, Namespace, Place},
     inventory::Inventory,
     iwarp::QpTable,
-    management, multicast,
+    management,
+    mappings::Mappings,
+    multicast,
     port::{NodeType, Port, PortInfo, PortKind},
     provider::{self, NodeDescription},
     srq, sysfs, user, Guid, MadProcessing, Multicast, PortNumber, Provider, SharedReceiveQueues,
@@ -259,6 +261,7 @@ impl<T: Provider> Builder<T> {
             max_fast_pages: self.max_fast_pages,
             sysfs: sysfs::Tables::new::<T>()?,
             agents <- Agents::new(self.agents),
+            mappings <- Mappings::new(),
             description_lock <- new_mutex!(()),
         });
         KBox::pin_init(state, GFP_KERNEL)
@@ -542,7 +545,7 @@ impl PortFlags {
 /// never completes, destruction succeeds, and every other verb fails.
 ///
 /// It shares its provider, where `fwctl`'s borrows its data for the time that a driver is bound: a
-/// driver that recovers from a fatal error makes a new provider from a work item, at any time.
+/// driver whose adapter comes back changed makes a new provider from a work item, at any time.
 #[must_use]
 #[doc(alias = "ib_register_device")]
 pub struct Registration<T> {
@@ -565,6 +568,12 @@ impl<T> Registration<T> {
     /// Returns the provider.
     pub fn provider(&self) -> &Arc<T> {
         &self.provider
+    }
+
+    /// Takes from every process what [`UserMapping`](crate::UserMapping) has given it, so that
+    /// none writes to an adapter that is being reset. It waits for no process, and allocates nothing.
+    pub fn revoke_mappings(&self) {
+        self.state.mappings.revoke();
     }
 
     /// Returns a way to dispatch events. Code that cannot borrow this uses [`Events`].

@@ -38,6 +38,16 @@ c_enum! {
     }
 }
 
+/// Returns the plain counterpart of a masked atomic operation.
+#[inline]
+pub(crate) fn unmasked(opcode: bindings::ib_wr_opcode) -> Option<Opcode> {
+    match opcode {
+        bindings::IB_WR_MASKED_ATOMIC_CMP_AND_SWP => Some(Opcode::CompareSwap),
+        bindings::IB_WR_MASKED_ATOMIC_FETCH_AND_ADD => Some(Opcode::FetchAdd),
+        _ => None,
+    }
+}
+
 c_flags! {
     /// The modifiers of a send request.
     pub struct SendFlags;
@@ -94,6 +104,15 @@ pub struct Atomic {
     pub compare_add: u64,
     /// The value to store if the comparison holds.
     pub swap: u64,
+}
+
+/// An atomic operation that acts only on those bits of a word which its masks select.
+#[derive(Clone, Copy, Debug)]
+pub enum MaskedAtomic {
+    /// The masks select every bit, so this is the same as that plain operation.
+    Plain(Opcode, Atomic),
+    /// The masks matter.
+    Masked,
 }
 
 /// The destination of a datagram.
@@ -401,16 +420,47 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
         let atomic = matches!(self.opcode()?, Opcode::CompareSwap | Opcode::FetchAdd);
         (atomic && !self.datagram).then(|| {
             // SAFETY: By the invariants, and the opcode.
-            let request = unsafe { self.raw.cast::<bindings::ib_atomic_wr>().read_unaligned() };
+            unsafe { self.operands() }
+        })
+    }
+
+    /// Returns a masked atomic operation, for which [`Self::opcode`] gives [`None`]. It completes
+    /// as the plain one does.
+    pub fn masked_atomic(&self) -> Option<MaskedAtomic> {
+        let operation = unmasked(self.common().0.opcode).filter(|_| !self.datagram)?;
+        let raw = self.raw.cast::<Packed<bindings::ib_atomic_wr>>();
+        // SAFETY: By the invariants, and the opcode. Each arm reads only what its operation has.
+        let is_plain = unsafe {
+            match operation {
+                // For an addition, the mask has the bits at which no carry is passed on.
+                Opcode::FetchAdd => (*raw).0.compare_add_mask == 0,
+                _ => (*raw).0.compare_add_mask & (*raw).0.swap_mask == u64::MAX,
+            }
+        };
+        Some(match is_plain {
+            // SAFETY: By the invariants, and the opcode.
+            true => MaskedAtomic::Plain(operation, unsafe { self.operands() }),
+            false => MaskedAtomic::Masked,
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The request is part of an `ib_atomic_wr`.
+    #[inline]
+    unsafe fn operands(&self) -> Atomic {
+        let raw = self.raw.cast::<Packed<bindings::ib_atomic_wr>>();
+        // SAFETY: By the caller's guarantee.
+        unsafe {
             Atomic {
                 remote: Remote {
-                    address: request.remote_addr,
-                    rkey: request.rkey,
+                    address: (*raw).0.remote_addr,
+                    rkey: (*raw).0.rkey,
                 },
-                compare_add: request.compare_add,
-                swap: request.swap,
+                compare_add: (*raw).0.compare_add,
+                swap: (*raw).0.swap,
             }
-        })
+        }
     }
 
     /// Returns what a fast registration asks for, unless the region's pages do not cover that.

@@ -7,7 +7,7 @@
 //! request into the work queue's [`RequestIds`], and from there, once, into a completion on that
 //! queue's own CQ. What the request asked for goes with it, to hold the completion against.
 
-use crate::{anchor::Anchor, bindings, Opcode};
+use crate::{anchor::Anchor, bindings, request::unmasked, Opcode};
 use kernel::{
     prelude::*,
     sync::{
@@ -70,7 +70,8 @@ impl Posted {
     /// The operation of a send request.
     #[inline]
     pub(crate) fn opcode(self) -> Option<Opcode> {
-        Opcode::from_raw((self.0 as u16).into())
+        let raw = (self.0 as u16).into();
+        Opcode::from_raw(raw).or_else(|| unmasked(raw))
     }
 
     /// Whether the consumer of `queue` expects to hear of the request's success.
@@ -98,7 +99,7 @@ struct Slot {
 ///
 /// - A request is not completed after a later one of its send queue, or after a move of its QP to
 ///   the Reset state.
-/// - A slot is not filled again while [`Self::take`] may be emptying it.
+/// - A slot is neither filled nor [swapped](Self::swap) while [`Self::take`] may be emptying it.
 /// - A success is reported only if the adapter has reported it, and so has written the buffers.
 ///
 /// The crate checks the rest, whatever the adapter says: see [`Completion`].
@@ -200,7 +201,25 @@ impl RequestIds {
         }
     }
 
-    pub(crate) fn holds(&self, index: usize) -> bool {
+    /// Exchanges the contents of two slots, for a queue whose entries move after a reset.
+    pub fn swap(&self, a: usize, b: usize) {
+        if let (Some(a), Some(b)) = (self.slots.get(a), self.slots.get(b)) {
+            for (a, b) in [(&a.posted, &b.posted), (&a.id, &b.id)] {
+                let first = a.read_once();
+                a.write_once(b.read_once());
+                b.write_once(first);
+            }
+        }
+    }
+
+    /// Returns how many bytes the receive in slot `index` has room for.
+    pub(crate) fn receive_length(&self, index: usize) -> u32 {
+        let slot = self.slots.get(index);
+        slot.map_or(0, |slot| Posted(slot.posted.read_once()).length())
+    }
+
+    /// Returns whether slot `index` holds a request.
+    pub fn holds(&self, index: usize) -> bool {
         self.slots
             .get(index)
             .is_some_and(|slot| slot.id.read_once() != VACANT)

@@ -122,6 +122,16 @@ struct scatterlist *rust_rdma_sg_chain_ptr(struct scatterlist *link)
 	return sg_chain_ptr(link);
 }
 
+struct scatterlist *rust_rdma_sg_next(struct scatterlist *entry)
+{
+	return sg_next(entry);
+}
+
+void *rust_rdma_sg_virt(struct scatterlist *entry)
+{
+	return sg_virt(entry);
+}
+
 void rust_rdma_umem_release(struct ib_umem *umem)
 {
 	ib_umem_release(umem);

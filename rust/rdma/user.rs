@@ -257,6 +257,9 @@ unsafe extern "C" fn destroy_context<T: UserVerbs>(context: *mut bindings::ib_uc
 impl<T: UserVerbs> Release<T> for bindings::ib_ucontext {
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: By the caller's guarantee.
+        let context = unsafe { Context::<T>::from_raw(this) };
+        context.device().state().mappings.forget(this);
+        // SAFETY: By the caller's guarantee.
         provider.destroy_context(unsafe { Context::<T>::take(this) }.1);
     }
 }
@@ -281,6 +284,8 @@ unsafe extern "C" fn mmap<T: UserVerbs>(
                 VmaRef::from_raw(vma),
             )
         };
+        // SAFETY: These are the arguments of `mmap`, and `release` forgets the context.
+        unsafe { provider.device.state().mappings.note(raw, vma) }?;
         provider
             .mmap(context, UserMapping { context: raw, vma })
             .map(|()| 0)

@@ -7,6 +7,8 @@
 
 mod order;
 
+pub use order::rotate_left;
+
 use crate::{request::Link, CompletionStatus, Completions, RequestIds, Requests, WrId};
 use kernel::{
     prelude::*,
@@ -46,6 +48,8 @@ pub struct WqHead {
 pub struct WqTail {
     shared: Arc<Shared>,
     order: Order,
+    /// How many of the oldest requests were posted before the adapter's last reset.
+    lost: u32,
 }
 
 impl RequestIds {
@@ -56,6 +60,7 @@ impl RequestIds {
         let tail = WqTail {
             shared: shared.clone(),
             order: Order::new(entries),
+            lost: 0,
         };
         Ok((
             WqHead {
@@ -102,9 +107,43 @@ impl WqHead {
 
     /// Empties the queue, as a move to the Reset state calls for. The next slot is 0.
     pub fn reset(&mut self, tail: &mut WqTail) {
-        (self.posted, tail.order) = (0, Order::new(self.entries));
-        self.shared.retired.store_release(0);
+        self.restart(tail, 0);
         (0..self.entries).for_each(|index| self.shared.forget(index));
+    }
+
+    /// Starts a receive queue again on an adapter that has been reset, with all its requests.
+    ///
+    /// They move so that the oldest is in slot 0. Returns the slot that it was in, and their number.
+    /// The caller moves its own entries alike, with [`rotate_left`], and posts them with
+    /// [`Self::advance`].
+    pub fn restart_keeping(&mut self, tail: &mut WqTail) -> (u32, u32) {
+        let (oldest, count) = (tail.order.oldest(), self.outstanding());
+        self.rotate(oldest);
+        self.restart(tail, 0);
+        (oldest, count)
+    }
+
+    /// Starts a send queue again on an adapter that has been reset. The next slot is 0, and the
+    /// requests so far wait in the last slots for [`WqTail::flush_lost`].
+    pub fn restart_losing(&mut self, tail: &mut WqTail) {
+        let count = self.outstanding();
+        self.rotate(tail.order.oldest().wrapping_add(count));
+        self.restart(tail, count);
+    }
+
+    /// Returns how many bytes the receive in slot `index` has room for.
+    pub fn receive_length(&self, index: u32) -> u32 {
+        self.shared.ids.receive_length(index as usize)
+    }
+
+    fn rotate(&self, first: u32) {
+        let swap = |a, b| self.shared.ids.swap(a as usize, b as usize);
+        rotate_left(self.entries, first, swap);
+    }
+
+    fn restart(&mut self, tail: &mut WqTail, lost: u32) {
+        (self.posted, tail.order, tail.lost) = (0, Order::behind(self.entries, lost), lost);
+        self.shared.retired.store_release(tail.order.retired);
     }
 }
 
@@ -146,14 +185,43 @@ impl WqTail {
         may_go_on: impl Fn() -> bool,
     ) -> bool {
         while self.has_outstanding() {
-            if completions.is_full() || !may_go_on() {
+            if !may_go_on() || !self.fail_oldest(completions, CompletionStatus::Flushed) {
                 return false;
-            }
-            let id = self.retire(self.order.oldest());
-            if let Some(completion) = id.and_then(|id| completions.push(id)) {
-                completion.failed(CompletionStatus::Flushed, 0);
             }
         }
         true
+    }
+
+    /// Fails the oldest request with `status`. Returns false if there is none, or no room.
+    pub fn fail_oldest(
+        &mut self,
+        completions: &mut Completions<'_>,
+        status: CompletionStatus,
+    ) -> bool {
+        if completions.is_full() || !self.has_outstanding() {
+            return false;
+        }
+        self.lost = self.lost.saturating_sub(1);
+        let id = self.retire(self.order.oldest());
+        if let Some(completion) = id.and_then(|id| completions.push(id)) {
+            completion.failed(status, 0);
+        }
+        true
+    }
+
+    /// Returns whether [`Self::flush_lost`] has anything to do.
+    pub fn has_lost(&self) -> bool {
+        self.lost != 0
+    }
+
+    /// Flushes the requests that [`WqHead::restart_losing`] has left, as far as there is room. They
+    /// must all be gone before a later one completes.
+    pub fn flush_lost(&mut self, completions: &mut Completions<'_>) {
+        while self.has_lost() && self.fail_oldest(completions, CompletionStatus::Flushed) {}
+    }
+
+    /// Returns a count that changes whenever a request is retired.
+    pub fn progress(&self) -> u32 {
+        self.order.retired
     }
 }

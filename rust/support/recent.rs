@@ -67,6 +67,16 @@ impl<V> RecentMap<V> {
         self.tree().remove_node(&key)
     }
 
+    /// The least key that is not below `key`.
+    pub fn key_from(&self, key: u32) -> Option<u32> {
+        self.tree.cursor_lower_bound(&key).map(|it| *it.current().0)
+    }
+
+    /// Every key with its value, in order.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&u32, &mut V)> {
+        self.tree().iter_mut()
+    }
+
     /// Every value, in the order of the keys.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.tree().values_mut()

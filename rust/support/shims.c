@@ -8,6 +8,7 @@
 #include <linux/memory.h>
 #include <linux/module.h>
 #include <linux/pci.h>
+#include <linux/sched/mm.h>
 #include <linux/semaphore.h>
 #include <linux/spinlock.h>
 #include <linux/workqueue.h>
@@ -83,6 +84,36 @@ bool support_pci_channel_offline(struct pci_dev *dev)
 struct page *support_try_alloc_zeroed_pages(unsigned int order)
 {
 	return alloc_pages(GFP_HIGHUSER | __GFP_ZERO | __GFP_NOWARN | __GFP_RETRY_MAYFAIL, order);
+}
+
+void *support_page_address(const struct page *page)
+{
+	return page_address(page);
+}
+
+void support_dma_sync_for_cpu(struct device *dev, dma_addr_t address, size_t size)
+{
+	dma_sync_single_for_cpu(dev, address, size, DMA_BIDIRECTIONAL);
+}
+
+void support_dma_sync_for_device(struct device *dev, dma_addr_t address, size_t size)
+{
+	dma_sync_single_for_device(dev, address, size, DMA_BIDIRECTIONAL);
+}
+
+unsigned int support_memalloc_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void support_memalloc_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}
+
+unsigned long support_totalram_pages(void)
+{
+	return totalram_pages();
 }
 
 void support_init_delayed_work_timer(struct delayed_work *work)

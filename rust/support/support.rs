@@ -21,6 +21,7 @@ pub mod param;
 pub mod pci;
 pub mod ram;
 pub mod recent;
+pub mod reclaim;
 pub mod sync;
 pub mod table;
 pub mod work;

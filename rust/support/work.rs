@@ -61,7 +61,7 @@ pub fn on_worker<R: Send + Unpin + 'static>(
 pub struct ReclaimQueue(NonNull<bindings::workqueue_struct>);
 
 impl ReclaimQueue {
-    /// Creates the queue. Its work must not allocate memory.
+    /// Creates the queue. Its work allocates memory only under [`crate::reclaim::without_io`].
     pub fn new(name: &CStr) -> Result<Self> {
         // SAFETY: The queue keeps a copy of `name`.
         let raw = unsafe { bindings::support_alloc_reclaim_workqueue(name.as_char_ptr()) };

@@ -52,6 +52,11 @@ impl<S: DerefMut<Target = [u64]>> NumberAllocator<S> {
     }
 
     pub(crate) fn take(&mut self) -> Option<u32> {
+        self.take_sparing(0)
+    }
+
+    /// Takes a number, but none of the last `spared` indices.
+    pub(crate) fn take_sparing(&mut self, spared: u32) -> Option<u32> {
         let word = loop {
             match self.used.get_mut(self.hint)? {
                 &mut u64::MAX => self.hint += 1,
@@ -60,7 +65,7 @@ impl<S: DerefMut<Target = [u64]>> NumberAllocator<S> {
         };
         let bit = word.trailing_ones();
         let index = self.hint as u32 * BITS + bit;
-        if index >= self.count {
+        if index >= self.count.saturating_sub(spared) {
             return None;
         }
         *word |= 1 << bit;
@@ -70,14 +75,15 @@ impl<S: DerefMut<Target = [u64]>> NumberAllocator<S> {
         })
     }
 
-    /// Takes an even index and the one after it, and returns the number of the first.
-    pub(crate) fn take_pair(&mut self) -> Option<u32> {
+    /// Takes an even index and the one after it, neither among the last `spared`. Returns the
+    /// number of the first.
+    pub(crate) fn take_pair(&mut self, spared: u32) -> Option<u32> {
         const EVEN: u64 = u64::MAX / 3;
         let pairs = |used: u64| !used & (!used >> 1) & EVEN;
         let mut words = (0..).zip(self.used.iter_mut()).skip(self.hint);
         let (position, word) = words.find(|(_, word)| pairs(**word) != 0)?;
         let bit = pairs(*word).trailing_zeros();
-        let index = Some(position * BITS + bit).filter(|index| index + 1 < self.count)?;
+        let index = Some(position * BITS + bit).filter(|index| index + 1 + spared < self.count)?;
         *word |= 0b11 << bit;
         Some(index | self.generation)
     }
@@ -145,6 +151,19 @@ impl<S: DerefMut<Target = [u64]>> Buddy<S> {
         }
         buddy.insert(count.trailing_zeros(), 0);
         buddy
+    }
+
+    /// Sets aside for good the first 2^`low` and the last 2^`high` of the `count` places of a new
+    /// allocator. Neither is more than half of them.
+    pub(crate) fn set_aside(&mut self, count: u32, low: u32, high: u32) {
+        let whole = count.trailing_zeros();
+        self.remove(whole, 0);
+        for order in low..whole.saturating_sub(1) {
+            self.insert(order, 1);
+        }
+        for order in high..whole.saturating_sub(1) {
+            self.insert(order, (count >> order) - 2);
+        }
     }
 
     fn insert(&mut self, order: u32, block: u32) {

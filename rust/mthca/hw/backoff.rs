@@ -2,8 +2,8 @@
 
 //! How soon a card that keeps failing may be reset again.
 //!
-//! Each reset removes and adds a device, and makes the subnet manager sweep. A card that fails
-//! after every start must not do that to a fabric every few seconds.
+//! Each reset breaks every connection, and makes the subnet manager sweep. A card that fails after
+//! every start must not do that to a fabric every few seconds.
 
 /// So many failures in a row are recovered from at once.
 pub(crate) const BURST: u64 = 5;
@@ -27,4 +27,9 @@ impl Backoff {
         let backlog = self.clear_at.saturating_sub(now);
         backlog.saturating_sub(BURST * INTERVAL_MS)
     }
+}
+
+/// How many milliseconds to wait after so many attempts in a row have failed to start the card.
+pub(crate) fn retry_delay(failures: u32) -> u64 {
+    (1000 << failures.saturating_sub(1).clamp(1, 6)).min(INTERVAL_MS)
 }

@@ -44,6 +44,7 @@ mad::opcodes! {
     Init2Init = 0x02d "INIT2INIT_QPEE",
     SyncTpt = 0x02f "SYNC_TPT",
     Nop = 0x031 "NOP",
+    ModStatCfg = 0x034 "MOD_STAT_CFG",
     Sw2HwSrq = 0x035 "SW2HW_SRQ",
     Hw2SwSrq = 0x036 "HW2SW_SRQ",
     QuerySrq = 0x037 "QUERY_SRQ",

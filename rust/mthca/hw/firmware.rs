@@ -86,6 +86,17 @@ impl Firmware {
             eq_consumer: register(0x48),
         }
     }
+
+    /// Whether the two agree in all that has a meaning in `mode`.
+    pub(crate) fn is_like(&self, other: &Self, mode: Mode) -> bool {
+        let common = |it: &Self| (it.version, it.max_commands, it.doorbell, it.error_buffer);
+        let mem_free = |it: &Self| (it.pages, it.clear_interrupt, it.eq_arm, it.eq_consumer);
+        common(self) == common(other)
+            && match mode {
+                Mode::Tavor => self.start == other.start,
+                Mode::MemFree => mem_free(self) == mem_free(other),
+            }
+    }
 }
 
 /// The first address of the card's own memory, from the reply to QUERY_DDR.
@@ -93,13 +104,28 @@ pub(crate) fn local_memory_start(reply: &Reply) -> u64 {
     reply.get64(0)
 }
 
+/// The mailbox of MOD_STAT_CFG that switches 1024 SRQs on.
+pub(crate) fn srq_configuration() -> Block<0x100> {
+    mad::fields! {
+        CHANGE_SRQS = 0x00[7:7];
+        SRQS_ON = 0x00[6:6];
+        LOG_SRQS = 0x00[4:0];
+    }
+    *Block::default()
+        .set(CHANGE_SRQS, true)
+        .set(SRQS_ON, true)
+        .set(LOG_SRQS, 10u32)
+}
+
 /// What the first word of the error buffer says has happened.
 pub(crate) fn catastrophic_error(first_word: u32) -> &'static str {
     match first_word >> 24 {
         0 => "internal error",
+        2 => "misuse of a doorbell page",
         3 => "uplink bus error",
         4 => "DDR data error",
         5 => "internal parity error",
+        6 => "EQ error",
         _ => "unknown error",
     }
 }
@@ -157,7 +183,7 @@ pub(crate) enum Feature {
 }
 
 /// One figure for each kind of object that the firmware keeps some of for itself.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Reserved {
     pub(crate) qps: u32,
     pub(crate) srqs: u32,
@@ -171,7 +197,7 @@ pub(crate) struct Reserved {
 }
 
 /// The bytes that one context of each kind takes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct EntrySizes {
     pub(crate) qp: u32,
     pub(crate) eqp: u32,
@@ -183,7 +209,7 @@ pub(crate) struct EntrySizes {
 }
 
 /// The reply to QUERY_DEV_LIM.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Limits {
     pub(crate) reserved: Reserved,
     pub(crate) entry: EntrySizes,

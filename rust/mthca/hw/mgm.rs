@@ -14,6 +14,11 @@ const GID: usize = 0x10;
 const MEMBERS: usize = 0x20;
 const VALID: u32 = 1 << 31;
 
+/// Whether `gid` has one of the two signatures of IPoIB's groups (RFC 4391).
+pub(crate) fn is_ipoib(gid: &[u8; 16]) -> bool {
+    matches!(gid, [0xff, _, 0x40 | 0x60, 0x1b, ..])
+}
+
 /// One entry of the table.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Mgm(pub(crate) Block<0x100>);
@@ -42,6 +47,10 @@ pub(crate) trait MgmTable {
 
     /// The number of hash buckets. As many overflow entries follow them.
     fn buckets(&self) -> u32;
+    /// How many QPs the group `gid` may have once the one that is joining has joined.
+    fn room(&self, _gid: &[u8; 16]) -> usize {
+        MAX_MEMBERS
+    }
     fn hash(&mut self, gid: &[u8; 16]) -> Result<u32, Self::Error>;
     fn read(&mut self, index: u32) -> Result<Mgm, Self::Error>;
     fn write(&mut self, index: u32, entry: &Mgm) -> Result<(), Self::Error>;
@@ -128,7 +137,7 @@ pub(crate) fn attach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Re
             return Ok(());
         }
         let count = entry.members().count();
-        if count == MAX_MEMBERS {
+        if count >= store.room(gid) {
             return Err(Refusal::Full.into());
         }
         entry.0.set(Mgm::member(count), VALID | qpn);

@@ -90,6 +90,20 @@ pub(crate) fn round_count(value: i32, default: i32) -> i32 {
     }
 }
 
+/// The most MTT segments that the driver manages.
+pub(crate) const MAX_SEGMENTS: u32 = 1 << 26;
+
+/// How many MTT segments of 2^`log_entries` pages let processes register twice the host's `pages`,
+/// although they may not use the last 1/`kernel_share` of the table. `None` if too many.
+///
+/// A region takes a power of two of segments, so one of an awkward size needs twice its share.
+pub(crate) fn segments_for_ram(pages: u64, log_entries: u32, kernel_share: u32) -> Option<u32> {
+    let for_processes = pages.saturating_mul(4).div_ceil(1 << log_entries);
+    let all = for_processes.saturating_add(for_processes / u64::from(kernel_share - 1));
+    let count = u32::try_from(all.checked_next_power_of_two()?).ok()?;
+    (count <= MAX_SEGMENTS).then_some(count)
+}
+
 /// Why a [`TableSizes`] cannot be met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ProfileError {
@@ -195,7 +209,12 @@ impl Profile {
         check("num_cq", wanted.cqs, reserved.cqs, 1 << 24)?;
         check("num_mcg", wanted.mgms, 1, 1 << 16)?;
         check("num_mpt", wanted.mpts, reserved.mpts, 1 << 24)?;
-        check("num_mtt", wanted.mtt_segments, firmwares_segments, 1 << 26)?;
+        check(
+            "num_mtt",
+            wanted.mtt_segments,
+            firmwares_segments,
+            MAX_SEGMENTS,
+        )?;
         check("the number of UARs", uars, reserved.uars + 1, 1 << 24)?;
         check("the number of EQs", EQS, reserved.eqs + 2, EQS)?;
 

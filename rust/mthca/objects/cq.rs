@@ -3,11 +3,13 @@
 //! Completion queues (CQs).
 
 use super::{
+    cq_listener::{CqListener, UserRing},
     eq::EventQueue,
-    hca::{Hca, Number, ObjectType},
+    hca::{Enrollment, Hca, Number},
     interrupts::Interrupts,
-    kernel_cq::{CqListener, KernelCq},
-    mr::Mr,
+    kernel_cq::KernelCq,
+    listeners::CqErrors,
+    numbers::{ObjectType, Owner},
     table::ObjectTable,
     ucontext::{Ucontext, UserDbRecord},
 };
@@ -15,17 +17,12 @@ use crate::{
     hw::{
         command::Opcode,
         context::{self, QueueBuffer},
-        cqe,
     },
-    transport::{command::Output, family::Family},
+    transport::{channel::Epoch, command::Output, family::Family},
 };
-use kernel::{
-    new_mutex,
-    prelude::*,
-    sync::{atomic::Atomic, Arc, Mutex},
-};
+use kernel::{prelude::*, sync::Arc};
 use rdma::{Completions, CqInit};
-use support::{inline::InlineAtomic, sync::lock_irqsave};
+use support::sync::lock_irqsave;
 
 /// Where a process has put the buffer and the doorbell records of a new CQ.
 pub(crate) struct UserCq<'a, F: Family> {
@@ -36,26 +33,17 @@ pub(crate) struct UserCq<'a, F: Family> {
     pub(crate) arm_record: UserDbRecord,
 }
 
-enum Buffer<F: Family> {
-    Kernel {
-        _mr: Mr<F>,
-    },
-    User {
-        /// The PD that the card checks the buffer's key against.
-        _pd: Arc<Number<F>>,
-        entries: Pin<KBox<Mutex<u32>>>,
-    },
-}
-
 /// A CQ. The fields are in the order of teardown.
 pub(crate) struct Cq<F: Family> {
-    buffer: Buffer<F>,
+    enrollment: Option<Enrollment>,
     pub(super) queue: Option<Arc<KernelCq<F>>>,
     listener: Arc<CqListener<F>>,
+    /// The PD that the card checks the key of a process's buffer against.
+    user_pd: Option<Arc<Number<F>>>,
+    /// When the card was given a process's CQ.
+    user_epoch: Epoch,
     eq: Arc<EventQueue<F>>,
     number: Number<F>,
-    /// Whether the card knows the queue.
-    live: bool,
 }
 
 /// The size of the ring that holds `wanted` completions.
@@ -78,76 +66,63 @@ impl<F: Family> Cq<F> {
     ) -> Result<(Self, u32)> {
         let entries = ring_size(hca, init.entries)?;
         let eq = interrupts.completion_queue(init.vector)?.clone();
-        let number = Number::new(hca, ObjectType::Cq)?;
+        let owner = user
+            .as_ref()
+            .map_or(Ok(Owner::Kernel), |it| it.ucontext.owner())?;
+        let number = Number::new(hca, ObjectType::Cq, owner)?;
         let cqn = number.get();
-
-        let (queue, buffer, queue_buffer, [consumer_record, arm_record]) = match user {
-            Some(user) => {
-                let buffer = Buffer::User {
-                    _pd: user.ucontext.pd(user.pd)?,
-                    entries: KBox::pin_init(new_mutex!(entries), GFP_KERNEL)?,
-                };
-                let queue_buffer = QueueBuffer {
-                    pd: user.pd,
-                    lkey: user.lkey,
-                    uar: user.ucontext.uar(),
-                };
-                (
-                    None,
-                    buffer,
-                    queue_buffer,
-                    user.ucontext
-                        .map_user_db([user.consumer_record, user.arm_record])?,
-                )
-            }
-            None => {
-                let queue = KernelCq::new(hca, cqn, entries)?;
-                let memory = queue.poller.lock().memory();
-                let bytes = (entries * cqe::SIZE) as usize;
-                let mr = Mr::for_queue(hca, kernel_pd, &memory, bytes, true)?;
-                let queue_buffer = QueueBuffer {
-                    pd: kernel_pd,
-                    lkey: mr.key(),
-                    uar: hca.kernel_uar,
-                };
-                let records = [&queue.doorbell.record, &queue.arm_record].map(F::record_index);
-                (
-                    Some(queue),
-                    Buffer::Kernel { _mr: mr },
-                    queue_buffer,
-                    records,
-                )
-            }
-        };
-
-        let listener = CqListener {
-            handle: init.handle.clone(),
-            events: Atomic::new(0),
-            queue: queue.clone(),
-        };
-        let mut cq = Self {
-            buffer,
-            queue,
-            listener: Arc::new(listener, GFP_KERNEL)?,
-            eq,
-            number,
-            live: false,
-        };
-        cq.eq.subscribe(cqn, &cq.listener)?;
-        ObjectTable::insert(&hca.listeners, |all| &mut all.cqs, cqn, init.handle)?;
         let description = context::Cq {
             number: cqn,
-            queue_buffer,
+            queue_buffer: QueueBuffer {
+                pd: kernel_pd,
+                lkey: 0,
+                uar: hca.kernel_uar,
+            },
             entries,
-            completion_eq: cq.eq.number(),
+            completion_eq: eq.number(),
             error_eq: interrupts.asynchronous_queue(),
-            consumer_record,
-            arm_record,
+            consumer_record: 0,
+            arm_record: 0,
         };
-        hca.card
-            .submit(Opcode::Sw2HwCq.on(cqn), &description.context().0)?;
-        cq.live = true;
+
+        let (queue, ring) = match &user {
+            Some(user) => (None, Some(UserRing::new(user.ucontext, user.lkey, entries))),
+            None => (Some(KernelCq::new(hca, description)?), None),
+        };
+        let mut cq = Self {
+            enrollment: None,
+            listener: CqListener::new(init.handle, queue.clone(), ring)?,
+            queue,
+            user_pd: None,
+            user_epoch: Epoch::NEVER,
+            eq,
+            number,
+        };
+        cq.eq.subscribe(cqn, &cq.listener)?;
+        let errors: Arc<dyn CqErrors> = cq.listener.clone();
+        ObjectTable::insert(&hca.listeners, |all| &mut all.cqs, cqn, errors)?;
+        if let Some(user) = user {
+            cq.install_for(user, description)?;
+        } else if let Some(queue) = &cq.queue {
+            cq.enrollment = Some(hca.enroll(queue.clone())?);
+        }
         Ok((cq, entries - 1))
+    }
+
+    /// Gives the card the CQ of a process.
+    fn install_for(&mut self, user: UserCq<'_, F>, mut description: context::Cq) -> Result {
+        let (ucontext, channel) = (user.ucontext, user.ucontext.channel());
+        self.user_pd = Some(ucontext.pd(user.pd)?);
+        description.queue_buffer = QueueBuffer {
+            pd: user.pd,
+            lkey: user.lkey,
+            uar: ucontext.uar(),
+        };
+        [description.consumer_record, description.arm_record] =
+            ucontext.map_user_db([user.consumer_record, user.arm_record])?;
+        channel.submit(Opcode::Sw2HwCq.on(self.number()), &description.context().0)?;
+        self.user_epoch = channel.epoch;
+        Ok(())
     }
 
     pub(crate) fn number(&self) -> u32 {
@@ -155,20 +130,18 @@ impl<F: Family> Cq<F> {
     }
 
     /// Moves a process's CQ to the buffer that `lkey` names. Returns how many completions it holds.
-    pub(crate) fn resize(&self, wanted: u32, lkey: u32) -> Result<u32> {
-        let Buffer::User { entries, .. } = &self.buffer else {
-            return Err(EOPNOTSUPP);
-        };
-        let hca = &self.number.hca;
-        let size = ring_size(hca, wanted)?;
-        let mut entries = entries.lock();
-        if size != *entries {
+    pub(crate) fn resize(&self, ucontext: &Ucontext<F>, wanted: u32, lkey: u32) -> Result<u32> {
+        let channel = self.number.hca.card.channel(self.user_epoch);
+        channel.check()?;
+        let entries = ring_size(&self.number.hca, wanted)?;
+        let resized = UserRing::new(ucontext, lkey, entries);
+        let mut ring = self.listener.user_ring.lock();
+        if Option::as_ref(&ring).ok_or(EIO)?.entries != entries {
             let command = Opcode::ResizeCq.on(self.number()).op_modifier(1);
-            hca.card
-                .submit(command, &context::cq_buffer(lkey, size).0)?;
-            *entries = size;
+            channel.submit(command, &context::cq_buffer(lkey, entries).0)?;
+            *ring = Some(resized);
         }
-        Ok(size - 1)
+        Ok(entries - 1)
     }
 
     pub(crate) fn poll(&self, completions: &mut Completions<'_>) -> Result {
@@ -178,29 +151,23 @@ impl<F: Family> Cq<F> {
         Ok(())
     }
 
-    pub(crate) fn arm(&self, solicited_only: bool) -> Result {
-        let queue = self.queue.as_deref().ok_or(EOPNOTSUPP)?;
-        let (doorbells, events) = (&self.number.hca.doorbells, self.listener.events.read_once());
-        F::arm_cq(
-            doorbells,
-            &queue.doorbell.record,
-            &queue.arm_record,
-            self.number(),
-            events,
-            solicited_only,
-        );
-        Ok(())
+    /// Asks for an event. Returns whether completions are waiting that the card knows nothing of.
+    pub(crate) fn arm(&self, solicited_only: bool) -> Result<bool> {
+        Ok(self.queue.as_deref().ok_or(EOPNOTSUPP)?.arm(solicited_only))
     }
 }
 
 impl<F: Family> Drop for Cq<F> {
     fn drop(&mut self) {
-        let (hca, number) = (&self.number.hca, self.number());
-        if self.live {
-            hca.card
-                .reclaim(Opcode::Hw2SwCq.on(number), 0, Output::Mailbox);
-        }
+        let (hca, number) = (&self.number.hca, self.number.get());
+        self.enrollment = None;
+        let epoch = self
+            .queue
+            .as_ref()
+            .map_or(self.user_epoch, |it| it.retire());
+        let channel = hca.card.channel(epoch);
+        channel.reclaim(Opcode::Hw2SwCq.on(number), 0, Output::Mailbox);
         self.eq.unsubscribe(number);
-        let _handle = hca.listeners.lock().cqs.remove(number);
+        let _listener = hca.listeners.lock().cqs.remove(number);
     }
 }

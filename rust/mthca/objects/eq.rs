@@ -3,9 +3,10 @@
 //! Event queues, and what each event leads to.
 
 use super::{
-    hca::{Hca, Number, ObjectType},
-    kernel_cq::CqListener,
-    mr::Mr,
+    cq_listener::CqListener,
+    hca::{Hca, Number},
+    mr::QueueMr,
+    numbers::{ObjectType, Owner},
     port::Ports,
     table::ObjectTable,
 };
@@ -17,16 +18,13 @@ use crate::{
     },
     transport::{
         card::trace,
+        channel::{Channel, Epoch, Placement},
         command::{Outcome, Output},
         family::Family,
         ring::{Cursor, Eqe},
     },
 };
-use kernel::{
-    fmt,
-    prelude::*,
-    sync::{Arc, UniqueArc},
-};
+use kernel::{fmt, prelude::*, sync::Arc};
 use rdma::{PortNumber, QpEvent, SrqEvent};
 use support::{
     new_irq_lock, ratelimited,
@@ -54,8 +52,11 @@ pub(crate) struct EventQueue<F: Family> {
     pub(super) name: &'static str,
     entries: u32,
     ports: Arc<Ports>,
-    // The MR goes before the memory that it leads to.
-    _mr: Mr<F>,
+    mr: QueueMr<F>,
+    pd: u32,
+    /// The card's number for the interrupt.
+    interrupt: u8,
+    placement: Placement,
     #[pin]
     reader: IrqLock<Reader<F>>,
     number: Number<F>,
@@ -76,6 +77,7 @@ impl<F: Family> EventQueue<F> {
     pub(super) fn new(
         hca: &Arc<Hca<F>>,
         ports: &Arc<Ports>,
+        channel: Channel<'_>,
         pd: u32,
         params: EqParams,
     ) -> Result<Arc<Self>> {
@@ -85,9 +87,9 @@ impl<F: Family> EventQueue<F> {
             cqs,
             interrupt,
         } = params;
-        let number = Number::new(hca, ObjectType::Eq)?;
+        let number = Number::new(hca, ObjectType::Eq, Owner::Kernel)?;
         let too_large = |error| {
-            if cqs != 0 && !hca.card.has_failed() {
+            if cqs != 0 && channel.is_live() {
                 dev_err!(
                     hca.card.device(),
                     "cannot make a completion EQ of {entries} entries: try a lower num_cq\n"
@@ -97,20 +99,7 @@ impl<F: Family> EventQueue<F> {
         };
         let cqs = ObjectTable::new(cqs).map_err(too_large)?;
         let cursor = Cursor::hw_owned(hca.card.device(), entries).map_err(too_large)?;
-        let bytes = (entries * eqe::SIZE) as usize;
-        let mr = Mr::for_queue(hca, pd, &cursor.ring().memory, bytes, true)?;
-        let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
-
-        let queue_buffer = QueueBuffer {
-            pd,
-            lkey: mr.key(),
-            uar: hca.kernel_uar,
-        };
-        let context = context::eq(F::MODE, queue_buffer, entries, interrupt);
-        hca.card
-            .submit(Opcode::Sw2HwEq.on(number.get()), &context.0)
-            .map_err(too_large)?;
-
+        let mr = QueueMr::new(hca, pd, &cursor.ring().memory, entries * eqe::SIZE, true)?;
         let reader = Reader {
             cursor,
             consumed: 0,
@@ -118,15 +107,48 @@ impl<F: Family> EventQueue<F> {
             cqs,
             waiting_at: None,
         };
-        let Ok(queue) = memory.pin_init_with(pin_init!(Self {
+        let queue = pin_init!(Self {
             name,
             entries,
             ports: ports.clone(),
-            _mr: mr,
+            mr,
+            pd,
+            interrupt,
+            placement: Placement::new(),
             reader <- new_irq_lock!(reader, "mthca::EventQueue"),
             number,
-        }));
-        Ok(queue.into())
+        });
+        let queue = Arc::pin_init(queue, GFP_KERNEL)?;
+        queue.install(channel).map_err(too_large)?;
+        Ok(queue)
+    }
+
+    /// Gives the card the queue, empty. Events that it held before a reset are dropped.
+    #[inline(never)]
+    pub(super) fn install(&self, channel: Channel<'_>) -> Result {
+        if self.placement.get() != Epoch::NEVER {
+            let mut reader = self.reader.lock();
+            reader.cursor.rewind();
+            (reader.consumed, reader.waiting_at) = (0, None);
+            let ring = reader.cursor.ring().clone();
+            drop(reader);
+            ring.set_hw_owned()?;
+        }
+        self.mr.install(channel)?;
+        let queue_buffer = QueueBuffer {
+            pd: self.pd,
+            lkey: self.mr.key(),
+            uar: self.number.hca.kernel_uar,
+        };
+        let context = context::eq(F::MODE, queue_buffer, self.entries, self.interrupt);
+        channel.submit(Opcode::Sw2HwEq.on(self.number()), &context.0)?;
+        self.placement.set(channel.epoch);
+        Ok(())
+    }
+
+    /// The channel of the epoch in which the card was last given the queue.
+    pub(super) fn channel(&self) -> Channel<'_> {
+        self.number.hca.card.channel(self.placement.get())
     }
 
     pub(super) fn number(&self) -> u32 {
@@ -233,20 +255,26 @@ impl<F: Family> EventQueue<F> {
             hca.listeners
                 .lock()
                 .srqs
-                .get(srqn)
+                .find_mut(srqn)
                 .map(|srq| srq.report(event))
                 .is_some()
         };
         let delivered = match Event::decode(&eqe) {
             // These get here only if the card has rewritten the EQE meanwhile.
             Event::Command { .. } | Event::Completion { .. } => false,
-            Event::Qp { qpn, change } => hca
-                .listeners
-                .lock()
-                .qps
-                .get(qpn)
-                .map(|qp| qp.report(qp_event(change)))
-                .is_some(),
+            Event::Qp { qpn, change } => {
+                let qps = &mut hca.listeners.lock().qps;
+                let qp = qps.find_mut(qpn);
+                let registers_memory = qp.as_ref().is_some_and(|it| it.registers_memory);
+                if registers_memory && change == QpChange::RequestError {
+                    ratelimited!(dev_warn!(
+                        dev,
+                        "QP {qpn:#x} has had an invalid request: probably a send with invalidate, \
+                         which the peer's adapter has and this one lacks\n"
+                    ));
+                }
+                qp.map(|qp| qp.report(qp_event(change))).is_some()
+            }
             Event::CqError { cqn, overrun } => {
                 let cause = if overrun {
                     "overrun"
@@ -267,21 +295,21 @@ impl<F: Family> EventQueue<F> {
             // Event 0x16, client reregister.
             Event::Reregister { port } => self.ports.reregister_event(PortNumber(port)),
             Event::Catastrophic => {
-                card.check_health();
-                card.fail(fmt!("catastrophic error event"));
+                self.channel().check_health();
+                self.channel().fail(fmt!("catastrophic error event"));
                 true
             }
             Event::Overflow => {
-                ratelimited!(dev_warn!(
-                    dev,
-                    "EQ {}: overrun, events are lost\n",
-                    self.number()
-                ));
-                self.ports.forget();
+                // Whoever waits for a lost event would wait for good.
+                self.channel()
+                    .fail(fmt!("EQ {}: overrun, events are lost", self.number()));
                 true
             }
             Event::Ecc => {
-                ratelimited!(dev_warn!(dev, "ECC error in the adapter's memory\n"));
+                ratelimited!(dev_warn!(
+                    dev,
+                    "an ECC error in the adapter's memory was corrected\n"
+                ));
                 true
             }
             Event::Unexpected { code, subtype } => {
@@ -311,14 +339,18 @@ impl<F: Family> EventQueue<F> {
         );
     }
 
-    /// Calls `visit` for each CQ that reports here, never beside a handler of its completions.
-    /// Returns whether any call has returned true.
-    pub(super) fn visit_cqs(&self, visit: fn(&CqListener<F>) -> bool) -> bool {
-        self.reader
-            .lock()
-            .cqs
-            .iter()
-            .fold(false, |any, listener| visit(listener) | any)
+    /// Calls `visit`, which may sleep, for each CQ that reports here.
+    pub(super) fn for_each_cq(&self, visit: &mut dyn FnMut(&CqListener<F>)) {
+        let first_from = |start| {
+            let reader = self.reader.lock();
+            let (index, listener) = reader.cqs.first_from(start)?;
+            Some((index, listener.clone()))
+        };
+        let mut start = 0;
+        while let Some((index, listener)) = first_from(start) {
+            visit(&listener);
+            start = index + 1;
+        }
     }
 
     /// How many completion events have come.
@@ -343,9 +375,7 @@ impl<F: Family> EventQueue<F> {
 #[pinned_drop]
 impl<F: Family> PinnedDrop for EventQueue<F> {
     fn drop(self: Pin<&mut Self>) {
-        self.number
-            .hca
-            .card
+        self.channel()
             .reclaim(Opcode::Hw2SwEq.on(self.number()), 0, Output::Mailbox);
     }
 }

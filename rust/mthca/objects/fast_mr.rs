@@ -7,25 +7,33 @@
 //! the mark has ended. So each mark takes a ticket, the serial number of the next SYNC_TPT. Until
 //! that has ended the region's tables stay as they are, and the send queue holds back what follows.
 //!
+//! The first mark starts a SYNC_TPT at once, and those that are made while it runs share the next.
+//!
 //! Lock order: `queues`, a send queue's, then `regions`; `syncing` is held across the command.
 
 mod region;
 
 use self::region::{Entry, Mapping, Region};
 use super::{
-    hca::{Hca, Number, ObjectType},
-    mr::{rights, Mr},
+    hca::{Enrolled, Hca, Number, Resident},
+    mr::{rights, Mr, PhysicalMr},
+    numbers::{ObjectType, Owner},
     table::ObjectTable,
+    ucontext::CqBuffer,
 };
 use crate::{
     hw::{
         chip::Mode,
         command::Opcode,
-        linger::Linger,
         mpt::{FastKeys, MptAccess, MptRange},
         profile::Table,
     },
-    transport::{command::Output, family::Family, filled},
+    transport::{
+        channel::{Channel, Epoch},
+        command::Output,
+        family::Family,
+        filled,
+    },
 };
 use kernel::{
     new_mutex,
@@ -35,9 +43,7 @@ use kernel::{
         atomic::{Atomic, Relaxed},
         Arc, Mutex, MutexGuard,
     },
-    time::{delay::fsleep, Delta, Instant},
 };
-use mad::{join, Block};
 use rdma::{Register, Verbs};
 use support::{
     new_irq_lock, new_work,
@@ -48,8 +54,8 @@ use support::{
 /// With more, NVMe would ask for 257 pages and get 512, for each of a queue's 128 regions.
 pub(crate) const MAX_PAGES: u32 = 256;
 
-/// How often a lingering worker looks whether it has waited enough.
-const LINGER_STEPS: u64 = 8;
+/// RDS asks for 257 pages whatever a device advertises. The MTT entries of 512 still lie in one page.
+pub(crate) const MAX_PAGES_ON_DEMAND: u32 = 512;
 
 struct Regions {
     /// By the index of their first entry.
@@ -59,7 +65,8 @@ struct Regions {
     ended: u64,
     /// The newest ticket that a send queue waits for.
     wanted: u64,
-    linger: Linger,
+    /// The latest epoch in which the card was given a region.
+    epoch: Epoch,
 }
 
 /// What must happen before a WQE may go to the card. The default is nothing.
@@ -107,7 +114,7 @@ impl<F: Family> Syncer<F> {
             begun: 0,
             ended: 0,
             wanted: 0,
-            linger: Linger::default(),
+            epoch: Epoch::NEVER,
         };
         let queue = ReclaimQueue::new(c"mthca_tpt")?;
         let mrs = pin_init!(FastMrs {
@@ -139,15 +146,6 @@ impl<F: Family> FastMrs<F> {
     }
 
     fn work(&self) {
-        let mut regions = self.regions.lock();
-        let time = (regions.wanted > regions.ended).then(|| regions.linger.take_time());
-        drop(regions);
-        let step = time.unwrap_or(0) / LINGER_STEPS;
-        for _ in 0..LINGER_STEPS {
-            if step != 0 && self.regions.lock().linger.expects_more() {
-                fsleep(Delta::from_micros(step as i64));
-            }
-        }
         let wanted = self.regions.lock().wanted;
         self.sync(wanted);
         self.queues().values().for_each(|queue| queue.release());
@@ -160,24 +158,22 @@ impl<F: Family> FastMrs<F> {
             return;
         }
         regions.begun += 1;
-        regions.linger.note_command();
-        let serial = regions.begun;
+        let (serial, channel) = (regions.begun, self.hca.card.channel(regions.epoch));
         drop(regions);
-        let card = &self.hca.card;
-        card.reclaim(Opcode::SyncTpt.into(), 0, Output::Value);
-        if !card.has_failed() {
-            card.counters.tpt_syncs.bump();
+        channel.reclaim(Opcode::SyncTpt.into(), 0, Output::Value);
+        if channel.is_live() {
+            channel.card.counters.tpt_syncs.bump();
             self.regions.lock().ended = serial;
         }
     }
 
     /// Invalidates the region of `pd` that `key` names, and passes it to `then` with whether its
-    /// tables are free to be written.
+    /// tables are free to be written. The caller holds a spinlock, and has seen the card ready.
     fn reuse(
         &self,
         pd: u32,
         key: u32,
-        then: impl FnOnce(&mut Region, bool, &mut Linger) -> Result,
+        then: impl FnOnce(&mut Region, bool) -> Result,
     ) -> Result<Wait> {
         let (index, mut guard) = (self.keys().locate(key).0, self.regions.lock());
         let regions = &mut *guard;
@@ -186,10 +182,9 @@ impl<F: Family> FastMrs<F> {
             .get_mut(index)
             .filter(|it| it.pd == pd)
             .ok_or(EINVAL)?;
-        region.end_registration(&mut regions.linger);
         region.close(regions.begun + 1)?;
         let is_free = region.ticket <= regions.ended;
-        then(region, is_free, &mut regions.linger)?;
+        then(region, is_free)?;
         if is_free {
             return Ok(Wait::default());
         }
@@ -205,7 +200,7 @@ impl<F: Family> FastMrs<F> {
 
     /// Carries out LOCAL_INV for a QP of `pd`. Does not sleep.
     pub(super) fn invalidate(&self, pd: u32, key: u32) -> Result<Wait> {
-        self.reuse(pd, key, |_, _, _| Ok(()))
+        self.reuse(pd, key, |_, _| Ok(()))
             .inspect(|_| self.hca.card.counters.invalidations.bump())
     }
 
@@ -223,7 +218,7 @@ impl<F: Family> FastMrs<F> {
             log_page: request.page_shift,
         };
         let fits = |mr: &FastMr<F>| mr.mrs[0].index() == index && request.pages.len() <= mr.pages;
-        if !matches!(request.mr, AnyMr::Fast(mr) if fits(mr))
+        if !matches!(request.mr, AnyMr::Fast(mr) if fits(&mr.object))
             || !MptRange::LOG_PAGES.contains(&range.log_page)
         {
             return Err(EINVAL);
@@ -235,16 +230,14 @@ impl<F: Family> FastMrs<F> {
             range,
             pages: request.pages.len(),
         };
-        self.reuse(pd, request.key, |region, is_free, linger| {
+        self.reuse(pd, request.key, |region, is_free| {
             if is_free {
-                region.write(&mapping, request.pages)?;
-                region.open = Some(entry);
+                region.open(&mapping, request.pages)?;
             } else {
                 let copy = region.pending_pages.get_mut(..mapping.pages);
                 copy.ok_or(EINVAL)?.copy_from_slice(request.pages);
                 region.pending = Some((mapping, qpn));
             }
-            region.registered = Some((Instant::now(), linger.note_registration()));
             self.hca.card.counters.fast_registrations.bump();
             Ok(())
         })
@@ -263,11 +256,7 @@ impl<F: Family> FastMrs<F> {
             .get_mut(wait.region)
             .filter(|it| it.ticket <= ended)
         {
-            if let Some((mapping, _)) = region.pending.take_if(|(_, owner)| *owner == qpn) {
-                // `register` has checked the bounds. After a failure the key would only stay shut.
-                let written = region.write(&mapping, &region.pending_pages[..mapping.pages]);
-                region.open = written.ok().map(|()| mapping.entry);
-            }
+            region.open_pending(qpn);
         }
         wait.ticket <= ended
     }
@@ -291,10 +280,16 @@ impl<F: Family> FastMrs<F> {
     }
 }
 
-/// A memory region of either kind.
+/// A memory region of any kind.
 pub(crate) enum AnyMr<F: Family> {
-    Fixed { _mr: Mr<F> },
-    Fast(FastMr<F>),
+    User {
+        _mr: Mr<F>,
+        _cq_buffer: Option<CqBuffer<F>>,
+    },
+    Physical {
+        _mr: Enrolled<PhysicalMr<F>>,
+    },
+    Fast(Enrolled<FastMr<F>>),
 }
 
 /// A region for fast registration.
@@ -302,67 +297,43 @@ pub(crate) struct FastMr<F: Family> {
     all: Arc<FastMrs<F>>,
     /// One for each MPT entry. The first has the MTT segments.
     mrs: KVec<Mr<F>>,
+    pd: u32,
+    /// Where those are, for the card.
+    mtt: u64,
     pages: usize,
     key: Atomic<u32>,
 }
 
 impl<F: Family> FastMr<F> {
     /// Reserves all that a region of `pages` will ever need.
-    pub(crate) fn new(all: &Arc<FastMrs<F>>, pd: u32, pages: usize) -> Result<Self> {
+    pub(crate) fn new(all: &Arc<FastMrs<F>>, pd: u32, pages: usize, owner: Owner) -> Result<Self> {
         let hca = &all.hca;
         let mut mrs = KVec::with_capacity(2, GFP_KERNEL)?;
         let numbers = match F::MODE {
-            Mode::Tavor => Number::mpt_pair(hca)?.map(Some),
-            Mode::MemFree => [Some(Number::new(hca, ObjectType::Mpt)?), None],
+            Mode::Tavor => Number::mpt_pair(hca, owner)?.map(Some),
+            Mode::MemFree => [Some(Number::new(hca, ObjectType::Mpt, owner)?), None],
         };
         let (mpts, mtts) = (&hca.profile[Table::Mpt], &hca.profile[Table::Mtt]);
-        let (mut entries, mut segment) = ([None, None], None);
+        let mut entries = [None, None];
         for (number, entry) in numbers.into_iter().flatten().zip(&mut entries) {
-            let mut mr = Mr::new(number);
-            let first = *segment.insert(segment.map_or_else(|| mr.reserve_mtt(pages), Ok)?);
-            let (offset, mtt) = (
-                mr.index() as usize * mpts.entry as usize,
-                Some(mtts.address(first)),
-            );
-            mrs.push(
-                mr.publish(pd, MptAccess::LOCAL, MptRange::NOTHING, mtt)?,
-                GFP_KERNEL,
-            )?;
-            let window = hca.family.window(Table::Mpt, offset)?;
-            let head = join(window.read32(0)?, window.read32(4)?);
-            *entry = Some(Entry(window, Block(head.to_be_bytes())));
+            let mr = Mr::new(number);
+            let offset = mr.index() as usize * mpts.entry as usize;
+            *entry = Some(Entry::new(hca.family.window(Table::Mpt, offset)?));
+            mrs.push(mr, GFP_KERNEL)?;
         }
-        let offset = segment.unwrap_or(0) as usize * mtts.entry as usize;
-        let region = Region {
-            pd,
-            entries,
-            mtt: hca.family.window(Table::Mtt, offset)?,
-            open: None,
-            registered: None,
-            ticket: 0,
-            pending: None,
-            pending_pages: filled(pages, || 0)?,
-        };
-        let (index, region) = (mrs[0].index(), KBox::new(region, GFP_KERNEL)?);
-        ObjectTable::insert(&all.regions, |it| &mut it.table, index, region)?;
-
-        // From here on the entries are the driver's. Cards have never been asked to give such an
-        // entry back with HW2SW_MPT.
-        mrs.iter_mut().for_each(|mr| mr.live = false);
-        let this = Self {
+        let segment = mrs[0].reserve_mtt(pages, owner)?;
+        let mtt = (hca.family).window(Table::Mtt, segment as usize * mtts.entry as usize)?;
+        let region = Region::new(pd, entries, mtt, filled(pages, || 0)?);
+        let region = KBox::new(region, GFP_KERNEL)?;
+        ObjectTable::insert(&all.regions, |it| &mut it.table, mrs[0].index(), region)?;
+        Ok(Self {
             all: all.clone(),
             key: Atomic::new(mrs[0].key()),
             mrs,
+            pd,
+            mtt: mtts.address(segment),
             pages,
-        };
-        let mut regions = all.regions.lock();
-        let ticket = regions.begun + 1;
-        let region = regions.table.get_mut(index).ok_or(EINVAL)?;
-        for entry in 0..this.mrs.len() {
-            region.open = Some(entry);
-            region.close(ticket)?;
-        }
-        Ok(this)
+        })
     }
 
     pub(crate) fn key(&self) -> u32 {
@@ -378,20 +349,46 @@ impl<F: Family> FastMr<F> {
     }
 }
 
+/// The region reaches no memory afterwards, whatever it did before a reset.
+impl<F: Family> Resident for FastMr<F> {
+    fn install(&self, channel: Channel<'_>) -> Result {
+        let index = self.mrs[0].index();
+        let epoch = self.all.regions.lock().table.get(index).map(|it| it.epoch);
+        if epoch == Some(channel.epoch) {
+            return Ok(());
+        }
+        let (access, range) = (MptAccess::LOCAL, MptRange::NOTHING);
+        for mr in &self.mrs {
+            mr.publish(channel, self.pd, access, range, Some(self.mtt))?;
+        }
+
+        let regions = &mut *self.all.regions.lock();
+        channel.check()?;
+        let region = regions.table.get_mut(index).ok_or(EINVAL)?;
+        // From here on the entries are the driver's. Cards have never been asked to give such an
+        // entry back with HW2SW_MPT.
+        self.mrs
+            .iter()
+            .for_each(|it| it.placement.set(Epoch::NEVER));
+        (regions.epoch, region.epoch) = (channel.epoch, channel.epoch);
+        region.take_over(regions.begun + 1)
+    }
+}
+
 impl<F: Family> Drop for FastMr<F> {
     fn drop(&mut self) {
         let mut regions = self.all.regions.lock();
         let (ticket, mut region) = (regions.begun + 1, regions.table.remove(self.mrs[0].index()));
-        if let Some(region) = &mut region {
-            region.end_registration(&mut regions.linger);
+        let card = &self.all.hca.card;
+        let on_card = region.as_mut().filter(|it| card.is_in(it.epoch));
+        let ticket = on_card.map_or(0, |region| {
             if region.close(ticket).is_err() {
-                self.all
-                    .hca
-                    .card
-                    .fail(fmt!("an MPT entry cannot be reached"));
+                let channel = card.channel(region.epoch);
+                channel.fail(fmt!("an MPT entry cannot be reached"));
             }
-        }
+            region.ticket
+        });
         drop(regions);
-        self.all.sync(region.map_or(0, |it| it.ticket));
+        self.all.sync(ticket);
     }
 }

@@ -2,20 +2,22 @@
 
 //! The running adapter, and the numbers of its objects.
 
-use super::table::ObjectTable;
+use super::{
+    listeners::Listeners,
+    numbers::{Allocators, ObjectType, Owner},
+};
 use crate::{
     hw::{
-        allocator::{Buddy, NumberAllocator},
         command::Opcode,
-        firmware::{Board, Limits, Version},
-        profile::{Profile, Table, EQS, PDS},
+        firmware::{Board, Firmware, Limits},
+        profile::{Profile, Table},
     },
     transport::{
         card::{Card, UAR_BAR},
-        command::Undo,
+        channel::{Channel, Epoch, Undo},
         dump::Query,
-        family::{Doorbells, Family, IcmRange, Setup},
-        numbers, Bitmap,
+        family::{Doorbells, Family, IcmRange},
+        setup::Setup,
     },
 };
 use kernel::{
@@ -24,85 +26,34 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex, UniqueArc},
 };
-use rdma::{CqHandle, QpHandle, SrqHandle};
+use rdma::Roster;
 use support::{new_irq_lock, ratelimited, sync::IrqLock};
 
-/// What a [`Number`] names.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum ObjectType {
-    Pd,
-    Uar,
-    Eq,
-    Cq,
-    Qp,
-    Srq,
-    Mpt,
-    /// An overflow entry of the multicast table.
-    Mgm,
+/// An object of the kernel, which outlasts resets of the card.
+pub(crate) trait Resident: Send + Sync {
+    /// Gives the object to the card, unless that has it in this epoch. Both creation and recovery
+    /// call this, never at once.
+    fn install(&self, channel: Channel<'_>) -> Result;
 }
 
-impl ObjectType {
-    /// The table with an entry for each number, if the administrator chooses its size.
-    fn table(self) -> Option<Table> {
-        match self {
-            Self::Cq => Some(Table::Cq),
-            Self::Qp => Some(Table::Qp),
-            Self::Mpt => Some(Table::Mpt),
-            Self::Mgm => Some(Table::Mgm),
-            Self::Pd | Self::Uar | Self::Eq | Self::Srq => None,
-        }
+/// While this lives, recovery installs its [`Resident`].
+pub(crate) type Enrollment = rdma::Enrollment<dyn Resident>;
+
+/// A [`Resident`] whose own destructor takes it off the card.
+pub(crate) struct Enrolled<T> {
+    // Recovery lets go of the object before it is dropped.
+    _enrollment: Enrollment,
+    pub(crate) object: Arc<T>,
+}
+
+impl<T: Resident + 'static> Enrolled<T> {
+    pub(crate) fn new<F: Family>(hca: &Hca<F>, object: T) -> Result<Self> {
+        let object = Arc::new(object, GFP_KERNEL)?;
+        Ok(Self {
+            _enrollment: hca.enroll(object.clone())?,
+            object,
+        })
     }
-}
-
-struct Allocators {
-    /// In the order of [`ObjectType`].
-    numbers: [NumberAllocator<Bitmap>; 8],
-    /// A bit for each of the four special QPs that exists.
-    special_qps: u32,
-    segments: Buddy<VVec<u64>>,
-}
-
-impl Allocators {
-    #[inline(never)]
-    fn new(setup: &Setup) -> Result<KBox<Self>> {
-        let (reserved, profile) = (&setup.limits.reserved, &setup.profile);
-        let count = |table| profile[table].count;
-        let shapes = [
-            (PDS, reserved.pds, 23),
-            (count(Table::UarScratch), setup.kernel_uar() + 1, 0),
-            (EQS, reserved.eqs, 0),
-            (count(Table::Cq), reserved.cqs, 24),
-            (count(Table::Qp), profile.first_special_qp + 4, 24),
-            (count(Table::Srq), reserved.srqs, 0),
-            (count(Table::Mpt), reserved.mpts, 32),
-            (count(Table::Mgm), profile.group_buckets(), 0),
-        ];
-        // The bitmap is just over a power of two, which kmalloc would double.
-        let words = Buddy::<VVec<u64>>::words(count(Table::Mtt));
-        let bitmap = VVec::from_elem(0, words, GFP_KERNEL | __GFP_NOWARN)?;
-        let allocators = try_init!(Self {
-            numbers <- pin_init::init_array_from_fn(|kind| {
-                let (count, reserved, bits) = shapes[kind];
-                numbers(count, reserved, bits)
-            }),
-            special_qps: 0,
-            segments: Buddy::new(bitmap, count(Table::Mtt)),
-        });
-        let mut allocators = KBox::init(allocators, GFP_KERNEL)?;
-        let order = profile
-            .reserved_segments
-            .next_power_of_two()
-            .trailing_zeros();
-        allocators.segments.take(order).ok_or(ENOMEM)?;
-        Ok(allocators)
-    }
-}
-
-/// Who wants to hear of asynchronous events.
-pub(super) struct Listeners {
-    pub(super) cqs: ObjectTable<CqHandle>,
-    pub(super) qps: ObjectTable<QpHandle>,
-    pub(super) srqs: ObjectTable<SrqHandle>,
 }
 
 /// A card whose firmware has its tables and is ready for objects.
@@ -112,51 +63,60 @@ pub(crate) struct Hca<F: Family> {
     pub(crate) limits: Limits,
     pub(crate) profile: KBox<Profile>,
     pub(crate) board: Board,
-    pub(crate) firmware_version: Version,
+    pub(crate) firmware: KBox<Firmware>,
     pub(super) kernel_uar: u32,
     pub(super) doorbells: Doorbells,
+    roster: Arc<Roster<dyn Resident>>,
     #[pin]
     pub(super) listeners: IrqLock<Listeners>,
     #[pin]
     allocators: Mutex<KBox<Allocators>>,
     // The card closes before `family` takes its tables away.
-    _open: Undo,
+    open: Undo,
     pub(super) family: F,
+}
+
+/// Runs INIT_HCA, which `open` undoes.
+#[inline(never)]
+fn init_hca(channel: Channel<'_>, open: &Undo, limits: &Limits, profile: &Profile) -> Result {
+    let mut cmd = channel.command_slot()?;
+    let mut mailbox = cmd.staging();
+    profile.describe(limits, &mut mailbox);
+    open.start(channel, || cmd.submit(Opcode::InitHca.into(), &mailbox.0))?;
+    channel.card.watch_error_buffer();
+    Ok(())
 }
 
 impl<F: Family> Hca<F> {
     /// Starts the firmware of a card that has just been reset.
     #[inline(never)]
-    pub(crate) fn start(card: &Arc<Card>) -> Result<Arc<Self>> {
-        let (family, setup) = F::start(card)?;
+    pub(crate) fn start(card: &Arc<Card>, epoch: Epoch) -> Result<Arc<Self>> {
+        let (family, setup) = F::start(card, epoch)?;
         card.log_capabilities(&setup.limits);
-        {
-            let mut cmd = card.command_slot()?;
-            let mut mailbox = cmd.staging();
-            setup.profile.describe(&setup.limits, &mut mailbox);
-            cmd.submit(Opcode::InitHca.into(), &mailbox.0)?;
-        }
-        card.watch_error_buffer();
-        Self::assemble(card, family, setup)
+        let hca = Self::assemble(card, epoch, family, setup)?;
+        hca.family.install(card.channel(epoch))?;
+        Ok(hca)
     }
 
-    /// Takes over a card that has accepted INIT_HCA.
     #[inline(never)]
-    fn assemble(card: &Arc<Card>, family: KBox<F>, setup: KBox<Setup>) -> Result<Arc<Self>> {
-        let open = Undo::new(card, Opcode::CloseHca, 0);
+    fn assemble(
+        card: &Arc<Card>,
+        epoch: Epoch,
+        family: KBox<F>,
+        setup: KBox<Setup>,
+    ) -> Result<Arc<Self>> {
+        let (channel, open) = (card.channel(epoch), Undo::new(card, Opcode::CloseHca, 0));
+        init_hca(channel, &open, &setup.limits, &setup.profile)?;
         let too_large = |error| card.report_no_memory(error, &setup.profile);
 
-        let board = card.ask(Query::Adapter, Board::parse)?;
+        let board = channel.ask(Query::Adapter, Board::parse)?;
         let allocators = Allocators::new(&setup).map_err(too_large)?;
         let kernel_uar = setup.kernel_uar();
         let doorbells =
             card.function
                 .map(UAR_BAR, u64::from(kernel_uar) * PAGE_SIZE as u64, PAGE_SIZE)?;
-        let listeners = Listeners {
-            cqs: ObjectTable::new(setup.profile[Table::Cq].count).map_err(too_large)?,
-            qps: ObjectTable::new(setup.profile[Table::Qp].count).map_err(too_large)?,
-            srqs: ObjectTable::new(setup.profile[Table::Srq].count)?,
-        };
+        let listeners = Listeners::new(&setup.profile).map_err(too_large)?;
+        let roster = Roster::new()?;
 
         // Nothing between here and the move can fail, so `open` is dropped before `family`.
         let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
@@ -170,39 +130,65 @@ impl<F: Family> Hca<F> {
             limits,
             profile,
             board,
-            firmware_version: firmware.version,
+            firmware,
             kernel_uar,
             doorbells,
+            roster,
             listeners <- new_irq_lock!(listeners, "mthca::listeners"),
             allocators <- new_mutex!(allocators, "mthca::allocators"),
-            _open: open,
+            open,
             family: KBox::into_inner(family),
         }));
         Ok(hca.into())
     }
 
-    /// Tells the firmware which QPs are QP0 and QP1, until the result is dropped.
-    pub(crate) fn configure_special_qps(&self) -> Result<[Undo; 2]> {
-        let configure = |general_services: bool| {
-            let command = |qpn| {
-                Opcode::ConfSpecialQp
-                    .on(qpn)
-                    .op_modifier(general_services.into())
-            };
-            self.card
-                .run(command(self.profile.special_qp(general_services, 1)), 0)?;
-            Ok::<_, Error>(Undo::lenient(&self.card, command(0), 0))
-        };
-        Ok([configure(false)?, configure(true)?])
+    /// Starts the firmware again after another reset, with empty tables in the same memory.
+    #[inline(never)]
+    pub(crate) fn restart(&self, channel: Channel<'_>) -> Result {
+        let (limits, profile) = (&self.limits, &self.profile);
+        self.family
+            .restart(channel, &self.firmware, limits, profile)?;
+        init_hca(channel, &self.open, limits, profile)?;
+        let pin = channel.ask(Query::Adapter, |reply| Board::parse(reply).interrupt_pin)?;
+        self.card
+            .expect_same("interrupt wiring", pin == self.board.interrupt_pin)?;
+        self.family.install(channel)
+    }
+
+    /// Gives `object` to the card if that is ready, and has every recovery do so from now on.
+    pub(crate) fn enroll(&self, object: Arc<dyn Resident>) -> Result<Enrollment> {
+        Roster::enroll(&self.roster, object, |object| {
+            let channel = self.card.ready_channel();
+            channel.excuse(channel.check().and_then(|()| object.install(channel)))
+        })
+    }
+
+    /// Installs every object that has been enrolled, and lets the verbs use the card.
+    pub(crate) fn install_residents(&self, channel: Channel<'_>) -> Result {
+        self.roster
+            .replay(|object| object.install(channel), || channel.set_ready())
+    }
+
+    /// Has the card forget kernel QP `qpn`, whose requests are then flushed in software.
+    pub(super) fn evict(&self, qpn: u32) {
+        let qp = self.listeners.lock().qps.get(qpn).map(|it| it.qp.clone());
+        if let Some(qp) = qp {
+            qp.evict();
+        }
+    }
+
+    /// Raises the events that end the use of an SRQ, for kernel QPs that the card has lost.
+    pub(crate) fn raise_last_wqes(&self) {
+        self.listeners.lock().raise_last_wqes(&self.card);
     }
 
     /// Takes 2^`order` MTT segments, and returns the first.
-    pub(super) fn alloc_mtt(&self, order: u32) -> Result<u32> {
-        let first = self.allocators.lock().segments.take(order);
+    pub(super) fn alloc_mtt(&self, order: u32, owner: Owner) -> Result<u32> {
+        let first = self.allocators.lock().take_segments(order, owner);
         let first = first.ok_or_else(|| self.exhausted(Some(Table::Mtt)))?;
         self.family
             .get_icm(&[(Table::Mtt, first..first + (1 << order))])
-            .inspect_err(|_| self.allocators.lock().segments.release(first, order))?;
+            .inspect_err(|_| self.allocators.lock().release_segments(first, order))?;
         Ok(first)
     }
 
@@ -222,7 +208,7 @@ impl<F: Family> Hca<F> {
     pub(super) fn free_mtt(&self, first: u32, order: u32) {
         self.family
             .put_icm(&[(Table::Mtt, first..first + (1 << order))]);
-        self.allocators.lock().segments.release(first, order);
+        self.allocators.lock().release_segments(first, order);
     }
 
     /// Calls `visit` with the table entries that the object with this number occupies.
@@ -261,12 +247,13 @@ impl<F: Family> Hca<F> {
         let mut allocators = self.allocators.lock();
         match self.special_bit(kind, number) {
             Some(bit) => allocators.special_qps &= !bit,
-            None => allocators.numbers[kind as usize].release(number),
+            None => allocators.release(kind, number),
         }
     }
 }
 
-/// The number of an object, with memory behind its contexts.
+/// The number of an object, with memory behind its contexts. An object that a reset has killed
+/// keeps it, so that nothing stale can name a successor.
 pub(crate) struct Number<F: Family> {
     pub(super) hca: Arc<Hca<F>>,
     value: u32,
@@ -274,15 +261,15 @@ pub(crate) struct Number<F: Family> {
 }
 
 impl<F: Family> Number<F> {
-    pub(super) fn new(hca: &Arc<Hca<F>>, kind: ObjectType) -> Result<Self> {
-        let value = hca.allocators.lock().numbers[kind as usize].take();
+    pub(super) fn new(hca: &Arc<Hca<F>>, kind: ObjectType, owner: Owner) -> Result<Self> {
+        let value = hca.allocators.lock().take(kind, owner, &hca.profile);
         let value = value.ok_or_else(|| hca.exhausted(kind.table()))?;
         Self::backed(hca, kind, value)
     }
 
     /// An even MPT number, and the one after it.
-    pub(super) fn mpt_pair(hca: &Arc<Hca<F>>) -> Result<[Self; 2]> {
-        let even = hca.allocators.lock().numbers[ObjectType::Mpt as usize].take_pair();
+    pub(super) fn mpt_pair(hca: &Arc<Hca<F>>, owner: Owner) -> Result<[Self; 2]> {
+        let even = hca.allocators.lock().take_mpt_pair(owner, &hca.profile);
         let even = even.ok_or_else(|| hca.exhausted(Some(Table::Mpt)))?;
         let [even, odd] = [even, even + 1].map(|it| Self::backed(hca, ObjectType::Mpt, it));
         Ok([even?, odd?])

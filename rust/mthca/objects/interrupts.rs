@@ -3,9 +3,9 @@
 //! The adapter's set of EQs, and the interrupts that serve them.
 
 use super::{
+    cq_listener::CqListener,
     eq::{EqParams, EventQueue, SPARE_ENTRIES},
     hca::Hca,
-    kernel_cq::CqListener,
     port::Ports,
 };
 use crate::{
@@ -18,12 +18,17 @@ use crate::{
     },
     params,
     transport::{
-        card::{trace, Card},
-        command::{Input, Output, Undo},
+        card::trace,
+        channel::{Channel, Epoch, Undo},
+        command::{Input, Output},
         family::Family,
     },
 };
-use kernel::{fmt, prelude::*, sync::Arc};
+use kernel::{
+    fmt, new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
 use support::{
     irq::{self, Handler, IrqReturn},
     pci::{VectorKind, Vectors},
@@ -60,6 +65,7 @@ impl<F: Family> Handler for Vector<F> {
 struct Line<F: Family> {
     hca: Arc<Hca<F>>,
     queues: Queues<F>,
+    epoch: Epoch,
 }
 
 impl<F: Family> Handler for Line<F> {
@@ -75,7 +81,7 @@ impl<F: Family> Handler for Line<F> {
             }
         }
         // A stopped card cannot write the EQEs that it has counted, so it would fire at once.
-        if !hca.card.has_failed() {
+        if hca.card.is_in(self.epoch) {
             hca.family.arm_eqs(&hca.doorbells, served);
         }
         if ours {
@@ -86,32 +92,45 @@ impl<F: Family> Handler for Line<F> {
     }
 }
 
-/// Working EQs. While they live, commands can report their outcome as events.
-///
-/// The fields are in the order of teardown.
-pub(crate) struct Interrupts<F: Family> {
+/// What ties the EQs to the host for one epoch. The fields are in the order of teardown.
+struct Wiring<F: Family> {
     vectors: KVec<irq::Registration<Vector<F>>>,
     line: Option<irq::Registration<Line<F>>>,
     subscriptions: KVec<Undo>,
+}
+
+/// Working EQs. While they live, commands can report their outcome as events.
+///
+/// The fields are in the order of teardown.
+#[pin_data(PinnedDrop)]
+pub(crate) struct Interrupts<F: Family> {
+    #[pin]
+    wiring: Mutex<Option<Wiring<F>>>,
     queues: Queues<F>,
     /// MSI-X stays enabled for as long as an EQ is set to use it.
-    _allocation: Arc<Vectors>,
-    card: Arc<Card>,
+    #[pin]
+    allocation: Mutex<Option<Arc<Vectors>>>,
+    kind: VectorKind,
+    hca: Arc<Hca<F>>,
 }
 
 impl<F: Family> Interrupts<F> {
     /// Sets up MSI-X if it is wanted and works, else INTx. The queues belong to PD `pd`.
-    pub(crate) fn new(hca: &Arc<Hca<F>>, ports: &Arc<Ports>, pd: u32) -> Result<Self> {
+    pub(crate) fn new(
+        hca: &Arc<Hca<F>>,
+        ports: &Arc<Ports>,
+        channel: Channel<'_>,
+        pd: u32,
+    ) -> Result<Pin<KBox<Self>>> {
         let card = &hca.card;
-        let is_silent =
-            |result: &Result<Self>| matches!(result, Err(ETIMEDOUT)) && !card.has_failed();
+        let is_silent = |result: &Result<_>| matches!(result, Err(ETIMEDOUT)) && channel.is_live();
 
         if params::MSI_X.get() != 0 {
             let wanted = BASIC_QUEUES + params::completion_vectors() - 1;
             let most = wanted.min(EQS - hca.limits.reserved.eqs);
             if let Ok(vectors) = Vectors::new(&card.function, VectorKind::MsiX, BASIC_QUEUES, most)
             {
-                let result = Self::with_vectors(hca, ports, pd, &vectors);
+                let result = Self::with_vectors(hca, ports, channel, pd, &vectors);
                 if !is_silent(&result) {
                     return result;
                 }
@@ -124,7 +143,7 @@ impl<F: Family> Interrupts<F> {
 
         let vectors = Vectors::new(&card.function, VectorKind::Intx, 1, 1)
             .inspect_err(|_| dev_err!(card.device(), "the adapter has no INTx line\n"))?;
-        let result = Self::with_vectors(hca, ports, pd, &vectors);
+        let result = Self::with_vectors(hca, ports, channel, pd, &vectors);
         if is_silent(&result) {
             dev_err!(
                 card.device(),
@@ -138,18 +157,11 @@ impl<F: Family> Interrupts<F> {
     fn with_vectors(
         hca: &Arc<Hca<F>>,
         ports: &Arc<Ports>,
+        channel: Channel<'_>,
         pd: u32,
         vectors: &Arc<Vectors>,
-    ) -> Result<Self> {
-        let mut this = Self {
-            vectors: KVec::new(),
-            line: None,
-            subscriptions: KVec::with_capacity(2, GFP_KERNEL)?,
-            queues: KVec::new(),
-            _allocation: vectors.clone(),
-            card: hca.card.clone(),
-        };
-
+    ) -> Result<Pin<KBox<Self>>> {
+        let mut queues = KVec::new();
         for position in 0..vectors.count().max(BASIC_QUEUES) as usize {
             let interrupt = match vectors.kind() {
                 VectorKind::MsiX => msix_interrupt(position as u8),
@@ -168,6 +180,7 @@ impl<F: Family> Interrupts<F> {
             let queue = EventQueue::new(
                 hca,
                 ports,
+                channel,
                 pd,
                 EqParams {
                     name,
@@ -176,29 +189,75 @@ impl<F: Family> Interrupts<F> {
                     interrupt,
                 },
             )?;
-            this.queues.push(queue, GFP_KERNEL)?;
+            queues.push(queue, GFP_KERNEL)?;
         }
-        this.attach(hca, vectors)?;
+        let this = pin_init!(Self {
+            wiring <- new_mutex!(None, "mthca::Interrupts::wiring"),
+            queues,
+            allocation <- new_mutex!(None, "mthca::Interrupts::allocation"),
+            kind: vectors.kind(),
+            hca: hca.clone(),
+        });
+        let this = KBox::pin_init(this, GFP_KERNEL)?;
+        this.connect(channel, vectors).map(|()| this)
+    }
+
+    /// Frees the interrupts of a card that has been stopped. A reset wipes its MSI-X table.
+    pub(crate) fn disconnect(&self) {
+        *self.wiring.lock() = None;
+        *self.allocation.lock() = None;
+    }
+
+    /// Gives a card that has been reset the same queues again, with the same kind of interrupt.
+    pub(crate) fn install(&self, channel: Channel<'_>) -> Result {
+        let card = &self.hca.card;
+        let count = match self.kind {
+            VectorKind::MsiX => self.queues.len() as u32,
+            VectorKind::Intx => 1,
+        };
+        let vectors = match Vectors::new(&card.function, self.kind, count, count) {
+            Err(ENOSPC) => card
+                .expect_same("interrupt vectors", false)
+                .and(Err(ENOSPC)),
+            vectors => vectors,
+        }?;
+        *self.allocation.lock() = Some(vectors.clone());
+        self.queues.iter().try_for_each(|it| it.install(channel))?;
+        self.connect(channel, &vectors)
+    }
+
+    /// Attaches the handlers, has the events sent to the queues, and tests the interrupt.
+    fn connect(&self, channel: Channel<'_>, vectors: &Arc<Vectors>) -> Result {
+        let hca = &self.hca;
+        *self.allocation.lock() = Some(vectors.clone());
+        let mut wiring = self.wiring.lock();
+        let wiring = wiring.insert(Wiring {
+            vectors: KVec::new(),
+            line: None,
+            subscriptions: KVec::with_capacity(2, GFP_KERNEL)?,
+        });
+        self.attach(wiring, channel.epoch, vectors)?;
 
         // Only some firmware knows the reregister event, and the rest may refuse its bit.
         let mask = asynchronous_mask(hca.limits.has(Feature::Srq));
-        if !this.try_subscribe(ASYNCHRONOUS, mask | EventType::Reregister.mask())? {
+        let with_reregister = mask | EventType::Reregister.mask();
+        if !self.subscribe(wiring, channel, ASYNCHRONOUS, with_reregister, true)? {
             trace!(hca.card, "the firmware has no client reregister event\n");
-            this.subscribe(ASYNCHRONOUS, mask)?;
+            self.subscribe(wiring, channel, ASYNCHRONOUS, mask, false)?;
         }
-        this.subscribe(COMMANDS, EventType::Command.mask())?;
-        for queue in &this.queues {
+        self.subscribe(wiring, channel, COMMANDS, EventType::Command.mask(), false)?;
+        for queue in &self.queues {
             hca.family.arm_eq(&hca.doorbells, queue.number());
         }
 
         // An EQ is born armed. Only a second interrupt shows that the driver can arm it.
         hca.card.use_events(true);
-        hca.card.test_interrupt()?;
-        hca.card.test_interrupt()?;
-        Ok(this)
+        channel.test_interrupt()?;
+        channel.test_interrupt()
     }
 
-    fn attach(&mut self, hca: &Arc<Hca<F>>, vectors: &Arc<Vectors>) -> Result {
+    fn attach(&self, wiring: &mut Wiring<F>, epoch: Epoch, vectors: &Arc<Vectors>) -> Result {
+        let hca = &self.hca;
         let address = hca.card.device().name();
         if vectors.kind() == VectorKind::Intx {
             let mut queues = KVec::new();
@@ -206,8 +265,9 @@ impl<F: Family> Interrupts<F> {
             let handler = Line {
                 hca: hca.clone(),
                 queues,
+                epoch,
             };
-            self.line = Some(irq::Registration::new(
+            wiring.line = Some(irq::Registration::new(
                 vectors.line(0)?,
                 fmt!("ib_mthca@pci:{}", address),
                 handler,
@@ -228,40 +288,34 @@ impl<F: Family> Interrupts<F> {
                     handler,
                 ),
             };
-            self.vectors.push(registration?, GFP_KERNEL)?;
+            wiring.vectors.push(registration?, GFP_KERNEL)?;
         }
         Ok(())
     }
 
-    /// Sends the events in `mask` to a queue. As under the C driver, a refusal is only logged,
-    /// and the test of the interrupt decides whether the card is usable.
-    fn subscribe(&mut self, position: usize, mask: u64) -> Result {
-        let command = Opcode::MapEq.on(self.queues[position].number());
-        match self.card.run(command, mask) {
-            Ok(_) => self.remember(position, mask),
-            Err(error) if self.card.has_failed() => Err(error),
-            Err(_) => Ok(()),
-        }
-    }
-
-    /// Like [`Self::subscribe`], but a refusal is only an answer.
-    fn try_subscribe(&mut self, position: usize, mask: u64) -> Result<bool> {
-        let command = Opcode::MapEq.on(self.queues[position].number());
+    /// Sends the events in `mask` to a queue, and returns whether the firmware has agreed.
+    ///
+    /// As under the C driver, a refusal is only logged, and the test of the interrupt decides
+    /// whether the card is usable. Not even that is done if a refusal `is_expected`.
+    fn subscribe(
+        &self,
+        wiring: &mut Wiring<F>,
+        channel: Channel<'_>,
+        position: usize,
+        mask: u64,
+        is_expected: bool,
+    ) -> Result<bool> {
+        let number = self.queues[position].number();
+        let command = Opcode::MapEq.on(number);
         let outcome =
-            self.card
-                .command_slot()?
-                .exchange(command, Input::Value(mask), Output::Value)?;
-        match outcome.status {
-            Status::OK => self.remember(position, mask).map(|()| true),
-            _ => Ok(false),
+            (channel.command_slot()?).exchange(command, Input::Value(mask), Output::Value)?;
+        if outcome.status != Status::OK && is_expected {
+            return Ok(false);
         }
-    }
-
-    fn remember(&mut self, position: usize, mask: u64) -> Result {
-        let command = Opcode::MapEq.on(UNMAP | self.queues[position].number());
-        Ok(self
-            .subscriptions
-            .push(Undo::lenient(&self.card, command, mask), GFP_KERNEL)?)
+        let undo = Undo::lenient(&self.hca.card, Opcode::MapEq.on(UNMAP | number), mask);
+        let agreed = undo.start(channel, || channel.card.check_status(command, outcome));
+        wiring.subscriptions.push(undo, GFP_KERNEL)?;
+        Ok(agreed.is_ok())
     }
 
     pub(crate) fn completion_vectors(&self) -> u32 {
@@ -286,31 +340,25 @@ impl<F: Family> Interrupts<F> {
     /// there was one.
     pub(crate) fn poll_stalled(&self) -> bool {
         let mut any = false;
-        for queue in self.queues.iter().filter(|queue| queue.is_stalled()) {
-            self.card.counters.lost_interrupts.bump();
-            ratelimited!(dev_warn!(
-                self.card.device(),
-                "EQ {}: an interrupt was lost\n",
-                queue.number()
-            ));
-            queue.serve();
-            any = true;
+        for queue in &self.queues {
+            let rescue = || queue.is_stalled().then(|| queue.serve()).is_some();
+            if queue.channel().while_live(rescue) == Ok(true) {
+                let card = &self.hca.card;
+                card.counters.lost_interrupts.bump();
+                ratelimited!(dev_warn!(
+                    card.device(),
+                    "EQ {}: an interrupt was lost\n",
+                    queue.number()
+                ));
+                any = true;
+            }
         }
         any
     }
 
-    /// Does for the kernel's CQs what a failed card no longer does. Returns whether any has work.
-    pub(crate) fn flush_in_software(&self) -> bool {
-        self.queues.iter().fold(false, |any, queue| {
-            queue.visit_cqs(CqListener::flush_in_software) | any
-        })
-    }
-
-    /// Whether any kernel QP has a send outstanding, or a receive that the card should flush.
-    pub(crate) fn has_pending(&self) -> bool {
-        self.queues
-            .iter()
-            .any(|queue| queue.visit_cqs(CqListener::has_pending))
+    /// Calls `visit`, which may sleep, for each CQ.
+    pub(crate) fn for_each_cq(&self, mut visit: impl FnMut(&CqListener<F>)) {
+        self.queues.iter().for_each(|it| it.for_each_cq(&mut visit));
     }
 
     /// How many completion events have come.
@@ -325,14 +373,19 @@ impl<F: Family> Interrupts<F> {
         writeln!(
             f,
             "interrupts {}",
-            if self.line.is_some() { "INTx" } else { "MSI-X" }
+            if self.kind == VectorKind::Intx {
+                "INTx"
+            } else {
+                "MSI-X"
+            }
         )?;
         self.queues.iter().try_for_each(|queue| queue.show(f))
     }
 }
 
-impl<F: Family> Drop for Interrupts<F> {
-    fn drop(&mut self) {
-        self.card.use_events(false);
+#[pinned_drop]
+impl<F: Family> PinnedDrop for Interrupts<F> {
+    fn drop(self: Pin<&mut Self>) {
+        self.hca.card.use_events(false);
     }
 }

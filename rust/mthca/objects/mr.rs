@@ -2,7 +2,10 @@
 
 //! Memory regions (MRs): an MPT entry, and pages in the memory translation table (MTT).
 
-use super::hca::{Hca, Number, ObjectType};
+use super::{
+    hca::{Hca, Number, Resident},
+    numbers::{ObjectType, Owner},
+};
 use crate::{
     hw::{
         chip::sinai_key,
@@ -11,19 +14,23 @@ use crate::{
         profile::{Table, MTT_BYTES},
         wq::aligned_pages,
     },
-    transport::{command::Output, family::Family},
+    transport::{
+        channel::{Channel, Placement},
+        command::Output,
+        family::Family,
+    },
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{Access, AccessFlags};
 use support::dma::{Buffer, Chunks};
 
-/// Addresses that the card may access under a key.
+/// An MPT entry, by whose key the card may access some addresses.
 pub(crate) struct Mr<F: Family> {
     number: Number<F>,
     /// The first MTT segment, and log2 of their number.
     segments: Option<(u32, u8)>,
-    /// Whether HW2SW_MPT must take the entry back.
-    pub(super) live: bool,
+    /// The epoch in which HW2SW_MPT must take the entry back.
+    pub(super) placement: Placement,
 }
 
 impl<F: Family> Mr<F> {
@@ -32,12 +39,12 @@ impl<F: Family> Mr<F> {
         Self {
             number,
             segments: None,
-            live: false,
+            placement: Placement::new(),
         }
     }
 
     /// Gives the MR room for `pages` in the MTT, and returns the first segment.
-    pub(super) fn reserve_mtt(&mut self, pages: usize) -> Result<u32> {
+    pub(super) fn reserve_mtt(&mut self, pages: usize, owner: Owner) -> Result<u32> {
         let hca = &self.number.hca;
         let bytes = pages
             .checked_mul(MTT_BYTES as usize)
@@ -45,81 +52,66 @@ impl<F: Family> Mr<F> {
             .ok_or(ENOMEM)?;
         let log_segment = hca.profile[Table::Mtt].entry.trailing_zeros();
         let order = bytes.trailing_zeros().saturating_sub(log_segment);
-        let first = hca.alloc_mtt(order)?;
+        let first = hca.alloc_mtt(order, owner)?;
         self.segments = Some((first, order as u8));
         Ok(first)
     }
 
-    /// An MR whose addresses are bus addresses.
-    pub(crate) fn physical(hca: &Arc<Hca<F>>, pd: u32, rights: MptAccess) -> Result<Self> {
-        Self::new(Number::new(hca, ObjectType::Mpt)?).publish(
-            pd,
-            rights,
-            MptRange::EVERYTHING,
-            None,
-        )
+    /// An MPT entry with room for `pages` of 2^`log_page` bytes.
+    fn with_room(hca: &Arc<Hca<F>>, owner: Owner, pages: usize, log_page: u32) -> Result<Self> {
+        if pages == 0 || !MptRange::LOG_PAGES.contains(&log_page) {
+            return Err(EINVAL);
+        }
+        let mut mr = Self::new(Number::new(hca, ObjectType::Mpt, owner)?);
+        mr.reserve_mtt(pages, owner).map(|_| mr)
     }
 
-    /// An MR that leads to `pages`, which the caller keeps for as long as the MR lives.
-    pub(crate) fn translated(
+    /// An MR that leads to a process's `pages`, which the caller keeps for as long as the MR lives.
+    pub(crate) fn for_process(
         hca: &Arc<Hca<F>>,
+        channel: Channel<'_>,
         pd: u32,
         rights: MptAccess,
         span: MptRange,
         pages: impl ExactSizeIterator<Item = u64>,
     ) -> Result<Self> {
-        if pages.len() == 0 || !MptRange::LOG_PAGES.contains(&span.log_page) {
-            return Err(EINVAL);
-        }
-        let table = &hca.profile[Table::Mtt];
-        let mut mr = Self::new(Number::new(hca, ObjectType::Mpt)?);
-        let (first, bytes) = (
-            mr.reserve_mtt(pages.len())?,
-            pages.len() * MTT_BYTES as usize,
-        );
-        let start = first as usize * table.entry as usize;
-        hca.family.write_mtt(start..start + bytes, pages)?;
-        mr.publish(pd, rights, span, Some(table.address(first)))
+        channel.check()?;
+        let mr = Self::with_room(hca, Owner::Process, pages.len(), span.log_page)?;
+        mr.publish_pages(channel, pd, rights, span, pages)?;
+        Ok(mr)
     }
 
-    /// An MR that shows the first `bytes` of a queue's `memory` at address zero.
-    pub(super) fn for_queue(
-        hca: &Arc<Hca<F>>,
+    /// Writes the `pages` for which room was reserved to the MTT, and hands the entry to the card.
+    fn publish_pages(
+        &self,
+        channel: Channel<'_>,
         pd: u32,
-        memory: &Chunks,
-        bytes: usize,
-        card_writes: bool,
-    ) -> Result<Self> {
-        let chunks = memory.chunks();
-        let size = chunks.first().ok_or(EINVAL)?.window().size();
-        let (log_page, pages) = aligned_pages(chunks, size.trailing_zeros(), Buffer::dma_address);
-        let span = MptRange {
-            start: 0,
-            length: bytes as u64,
-            log_page,
-        };
-        let rights = MptAccess {
-            local_write: card_writes,
-            ..MptAccess::default()
-        };
-        Self::translated(hca, pd, rights, span, pages)
+        rights: MptAccess,
+        span: MptRange,
+        pages: impl ExactSizeIterator<Item = u64>,
+    ) -> Result {
+        let (hca, (first, _)) = (&self.number.hca, self.segments.ok_or(EINVAL)?);
+        let table = &hca.profile[Table::Mtt];
+        let start = first as usize * table.entry as usize;
+        let bytes = start..start + pages.len() * MTT_BYTES as usize;
+        hca.family.write_mtt(channel, bytes, pages)?;
+        self.publish(channel, pd, rights, span, Some(table.address(first)))
     }
 
     /// Hands the entry to the card.
     pub(super) fn publish(
-        mut self,
+        &self,
+        channel: Channel<'_>,
         pd: u32,
         rights: MptAccess,
         span: MptRange,
         translations: Option<u64>,
-    ) -> Result<Self> {
+    ) -> Result {
         let entry = mpt::entry(self.hw_key(), pd, rights, span, translations);
-        self.number
-            .hca
-            .card
-            .submit(Opcode::Sw2HwMpt.on(self.index()), &entry.0)?;
-        self.live = true;
-        Ok(self)
+        self.placement.ensure(channel, || {
+            let command = Opcode::Sw2HwMpt.on(self.index());
+            channel.submit(command, &entry.0).map(drop)
+        })
     }
 
     pub(super) fn index(&self) -> u32 {
@@ -142,17 +134,96 @@ impl<F: Family> Mr<F> {
 impl<F: Family> Drop for Mr<F> {
     fn drop(&mut self) {
         let hca = &self.number.hca;
-        if self.live {
-            // The modifier does without a copy of the entry.
-            hca.card.reclaim(
-                Opcode::Hw2SwMpt.on(self.index()).op_modifier(1),
-                0,
-                Output::Value,
-            );
-        }
+        // The modifier does without a copy of the entry.
+        let command = Opcode::Hw2SwMpt.on(self.index()).op_modifier(1);
+        let channel = hca.card.channel(self.placement.get());
+        channel.reclaim(command, 0, Output::Value);
         if let Some((first, order)) = self.segments {
             hca.free_mtt(first, order.into());
         }
+    }
+}
+
+/// An MR of the kernel whose addresses are bus addresses.
+pub(crate) struct PhysicalMr<F: Family> {
+    pub(crate) mr: Mr<F>,
+    pd: u32,
+    rights: MptAccess,
+}
+
+impl<F: Family> PhysicalMr<F> {
+    pub(crate) fn new(hca: &Arc<Hca<F>>, pd: u32, rights: MptAccess) -> Result<Self> {
+        let mr = Mr::new(Number::new(hca, ObjectType::Mpt, Owner::Kernel)?);
+        Ok(Self { mr, pd, rights })
+    }
+}
+
+impl<F: Family> Resident for PhysicalMr<F> {
+    fn install(&self, channel: Channel<'_>) -> Result {
+        self.mr
+            .publish(channel, self.pd, self.rights, MptRange::EVERYTHING, None)
+    }
+}
+
+/// An MR that shows the buffer of a kernel queue at address zero. The queue installs it.
+pub(super) struct QueueMr<F: Family> {
+    // The card lets go before the memory is freed.
+    mr: Mr<F>,
+    memory: Arc<Chunks>,
+    pd: u32,
+    bytes: u32,
+    card_writes: bool,
+}
+
+/// Log2 of the largest page in which the card can see `memory`, and the pages.
+fn queue_pages(memory: &Chunks) -> Result<(u32, impl ExactSizeIterator<Item = u64> + '_)> {
+    let chunks = memory.chunks();
+    let size = chunks.first().ok_or(EINVAL)?.window().size();
+    Ok(aligned_pages(
+        chunks,
+        size.trailing_zeros(),
+        Buffer::dma_address,
+    ))
+}
+
+impl<F: Family> QueueMr<F> {
+    /// Prepares an MR for the first `bytes` of `memory`.
+    pub(super) fn new(
+        hca: &Arc<Hca<F>>,
+        pd: u32,
+        memory: &Arc<Chunks>,
+        bytes: u32,
+        card_writes: bool,
+    ) -> Result<Self> {
+        let (log_page, pages) = queue_pages(memory)?;
+        Ok(Self {
+            mr: Mr::with_room(hca, Owner::Kernel, pages.len(), log_page)?,
+            memory: memory.clone(),
+            pd,
+            bytes,
+            card_writes,
+        })
+    }
+
+    pub(super) fn key(&self) -> u32 {
+        self.mr.key()
+    }
+
+    pub(super) fn install(&self, channel: Channel<'_>) -> Result {
+        if self.mr.placement.get() == channel.epoch {
+            return Ok(());
+        }
+        let (log_page, pages) = queue_pages(&self.memory)?;
+        let span = MptRange {
+            start: 0,
+            length: self.bytes.into(),
+            log_page,
+        };
+        let rights = MptAccess {
+            local_write: self.card_writes,
+            ..MptAccess::default()
+        };
+        self.mr.publish_pages(channel, self.pd, rights, span, pages)
     }
 }
 

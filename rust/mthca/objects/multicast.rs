@@ -2,22 +2,28 @@
 
 //! Multicast groups.
 
-use super::hca::{Hca, Number, ObjectType};
+use super::{
+    hca::{Hca, Number},
+    numbers::{ObjectType, Owner},
+};
 use crate::{
     hw::{
         command::Opcode,
-        firmware::BadReply,
-        mgm::{self, Mgm, MgmTable, Refusal},
+        firmware::{BadReply, MAX_PORTS},
+        mgm::{self, Mgm, MgmTable, Refusal, MAX_MEMBERS},
     },
-    transport::family::Family,
+    transport::{
+        channel::{Channel, Epoch},
+        family::Family,
+    },
 };
 use kernel::{
     new_mutex,
     prelude::*,
-    rbtree::{RBTree, RBTreeNode},
+    rbtree::{RBTree, RBTreeNodeReservation},
     sync::{Arc, Mutex},
 };
-use support::ratelimited;
+use support::{ratelimited, reclaim::without_io};
 
 /// Why the table was not changed.
 enum Failure {
@@ -37,24 +43,44 @@ impl From<Error> for Failure {
     }
 }
 
-struct Table<F: Family> {
-    /// The overflow entries that are in use.
-    overflow: RBTree<u32, Number<F>>,
-    /// How often each QP has joined each group. The core counts a QP that joins under two LIDs
-    /// twice, and the card once.
-    joins: RBTree<([u8; 16], u32), u32>,
-    hca: Arc<Hca<F>>,
+/// The card's table, as a change on behalf of `owner` sees it.
+struct Editor<'a, F: Family> {
+    hca: &'a Arc<Hca<F>>,
+    channel: Channel<'a>,
+    overflow: &'a mut RBTree<u32, Number<F>>,
+    owner: Owner,
 }
 
-impl<F: Family> MgmTable for Table<F> {
+impl<F: Family> Editor<'_, F> {
+    fn attach(&mut self, gid: &[u8; 16], qpn: u32) -> Result {
+        mgm::attach(self, gid, qpn).map_err(|failure| match failure {
+            Failure::Refused(Refusal::Full) => ENOMEM,
+            Failure::Refused(Refusal::Corrupt) => {
+                self.hca.card.bad_reply(BadReply("multicast table"))
+            }
+            Failure::Refused(Refusal::ZeroGid | Refusal::NotMember) => EINVAL,
+            Failure::Failed(error) => error,
+        })
+    }
+}
+
+impl<F: Family> MgmTable for Editor<'_, F> {
     type Error = Failure;
+
+    /// Processes leave a place in each of IPoIB's groups for the interface of each port.
+    fn room(&self, gid: &[u8; 16]) -> usize {
+        match self.owner == Owner::Process && mgm::is_ipoib(gid) {
+            true => MAX_MEMBERS - MAX_PORTS,
+            false => MAX_MEMBERS,
+        }
+    }
 
     fn buckets(&self) -> u32 {
         self.hca.profile.group_buckets()
     }
 
     fn hash(&mut self, gid: &[u8; 16]) -> Result<u32, Failure> {
-        Ok((self.hca.card.submit(Opcode::MgidHash.into(), gid)? & 0xffff) as u32)
+        Ok((self.channel.submit(Opcode::MgidHash.into(), gid)? & 0xffff) as u32)
     }
 
     fn read(&mut self, index: u32) -> Result<Mgm, Failure> {
@@ -62,21 +88,22 @@ impl<F: Family> MgmTable for Table<F> {
         if index >= self.buckets() && self.overflow.get(&index).is_none() {
             return Err(Refusal::Corrupt.into());
         }
-        Ok(Mgm(self.hca.card.query(Opcode::ReadMgm.on(index))?))
+        Ok(Mgm(self.channel.query(Opcode::ReadMgm.on(index))?))
     }
 
     fn write(&mut self, index: u32, entry: &Mgm) -> Result<(), Failure> {
-        self.hca
-            .card
+        self.channel
             .submit(Opcode::WriteMgm.on(index), &entry.0 .0)?;
         Ok(())
     }
 
     fn take_overflow(&mut self) -> Result<u32, Failure> {
-        let number = Number::new(&self.hca, ObjectType::Mgm)?;
+        let number = Number::new(self.hca, ObjectType::Mgm, self.owner)?;
         let index = number.get();
-        self.overflow
-            .try_create_and_insert(index, number, GFP_KERNEL)?;
+        without_io(|| {
+            self.overflow
+                .try_create_and_insert(index, number, GFP_KERNEL)
+        })?;
         Ok(index)
     }
 
@@ -85,52 +112,111 @@ impl<F: Family> MgmTable for Table<F> {
     }
 }
 
+/// A QP's membership of a group.
+struct Join {
+    /// The core counts a QP that joins under two LIDs twice, and the card once.
+    count: u32,
+    owner: Owner,
+    /// When the card was told of it.
+    epoch: Epoch,
+}
+
+struct Groups<F: Family> {
+    /// The overflow entries that are in use.
+    overflow: RBTree<u32, Number<F>>,
+    joins: RBTree<([u8; 16], u32), Join>,
+    /// The epoch in which the card's table follows `joins`.
+    epoch: Epoch,
+}
+
 /// The card's multicast table.
-pub(crate) struct MulticastTable<F: Family>(Pin<KBox<Mutex<Table<F>>>>);
+pub(crate) struct MulticastTable<F: Family> {
+    /// Recovery takes this lock, so no allocation under it may wait for I/O.
+    groups: Pin<KBox<Mutex<Groups<F>>>>,
+    hca: Arc<Hca<F>>,
+}
 
 impl<F: Family> MulticastTable<F> {
     pub(crate) fn new(hca: &Arc<Hca<F>>) -> Result<Self> {
-        let table = Table {
+        let groups = Groups {
             overflow: RBTree::new(),
             joins: RBTree::new(),
-            hca: hca.clone(),
+            epoch: Epoch::NEVER,
         };
-        Ok(Self(KBox::pin_init(
-            new_mutex!(table, "mthca::Groups"),
-            GFP_KERNEL,
-        )?))
+        Ok(Self {
+            groups: KBox::pin_init(new_mutex!(groups, "mthca::Groups"), GFP_KERNEL)?,
+            hca: hca.clone(),
+        })
     }
 
-    pub(crate) fn attach(&self, gid: &[u8; 16], qpn: u32) -> Result {
-        let mut table = self.0.lock();
-        if let Some(joins) = table.joins.get_mut(&(*gid, qpn)) {
-            *joins = joins.checked_add(1).ok_or(ENOMEM)?;
+    fn editor<'a>(
+        &'a self,
+        overflow: &'a mut RBTree<u32, Number<F>>,
+        epoch: Epoch,
+        owner: Owner,
+    ) -> Editor<'a, F> {
+        Editor {
+            hca: &self.hca,
+            channel: self.hca.card.channel(epoch),
+            overflow,
+            owner,
+        }
+    }
+
+    /// Enters the kernel's QPs in the empty table of a card that has been reset.
+    pub(crate) fn install(&self, channel: Channel<'_>) -> Result {
+        let groups = &mut *self.groups.lock();
+        (groups.overflow, groups.epoch) = (RBTree::new(), channel.epoch);
+        let mut editor = self.editor(&mut groups.overflow, channel.epoch, Owner::Kernel);
+        let joins = groups.joins.iter_mut();
+        for ((gid, qpn), join) in joins.filter(|(_, join)| join.owner == Owner::Kernel) {
+            editor.attach(gid, *qpn)?;
+            join.epoch = channel.epoch;
+        }
+        Ok(())
+    }
+
+    /// Has QP `qpn` join a group. It belongs to the process of epoch `user`, or to the kernel.
+    pub(crate) fn attach(&self, gid: &[u8; 16], qpn: u32, user: Option<Epoch>) -> Result {
+        if *gid == [0; 16] {
+            return Err(EINVAL);
+        }
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        let groups = &mut *self.groups.lock();
+        let (owner, epoch) = user.map_or((Owner::Kernel, groups.epoch), |it| (Owner::Process, it));
+        let channel = self.hca.card.channel(epoch);
+        if owner == Owner::Process {
+            channel.check()?;
+        }
+        if let Some(join) = groups.joins.get_mut(&(*gid, qpn)) {
+            join.count = join.count.checked_add(1).ok_or(ENOMEM)?;
             return Ok(());
         }
-        let record = RBTreeNode::new((*gid, qpn), 1, GFP_KERNEL)?;
-        mgm::attach(&mut *table, gid, qpn).map_err(|failure| match failure {
-            Failure::Refused(Refusal::Full) => ENOMEM,
-            Failure::Refused(Refusal::Corrupt) => {
-                table.hca.card.bad_reply(BadReply("multicast table"))
-            }
-            Failure::Refused(Refusal::ZeroGid | Refusal::NotMember) => EINVAL,
-            Failure::Failed(error) => error,
-        })?;
-        table.joins.insert(record);
+        channel.excuse(
+            self.editor(&mut groups.overflow, epoch, owner)
+                .attach(gid, qpn),
+        )?;
+        let join = Join {
+            count: 1,
+            owner,
+            epoch,
+        };
+        groups.joins.insert(node.into_node((*gid, qpn), join));
         Ok(())
     }
 
     /// Fails only if the QP has not joined, whatever the card says: the core never destroys a QP
     /// that it could not detach.
     pub(crate) fn detach(&self, gid: &[u8; 16], qpn: u32) -> Result {
-        let mut table = self.0.lock();
-        let joins = table.joins.get_mut(&(*gid, qpn)).ok_or(EINVAL)?;
-        *joins -= 1;
-        if *joins == 0 {
-            table.joins.remove(&(*gid, qpn));
-            if mgm::detach(&mut *table, gid, qpn).is_err() && !table.hca.card.has_failed() {
+        let groups = &mut *self.groups.lock();
+        let join = groups.joins.get_mut(&(*gid, qpn)).ok_or(EINVAL)?;
+        join.count -= 1;
+        if join.count == 0 {
+            let mut editor = self.editor(&mut groups.overflow, join.epoch, join.owner);
+            groups.joins.remove(&(*gid, qpn));
+            if mgm::detach(&mut editor, gid, qpn).is_err() && editor.channel.is_live() {
                 ratelimited!(dev_warn!(
-                    table.hca.card.device(),
+                    self.hca.card.device(),
                     "QP {qpn:#x} cannot leave a multicast group\n"
                 ));
             }

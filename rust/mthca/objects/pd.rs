@@ -3,25 +3,29 @@
 //! Protection domains (PDs).
 
 use super::{
-    hca::{Hca, Number, ObjectType},
-    mr::Mr,
+    hca::{Enrolled, Hca, Number, Resident},
+    mr::PhysicalMr,
+    numbers::{ObjectType, Owner},
     ucontext::Ucontext,
 };
-use crate::{hw::mpt::MptAccess, transport::family::Family};
+use crate::{
+    hw::mpt::MptAccess,
+    transport::{channel::Channel, family::Family},
+};
 use kernel::{
     prelude::*,
     sync::{atomic::Atomic, Arc},
 };
 
-enum Owner<F: Family> {
+enum Kind<F: Family> {
     /// With the MR by which the card reads packet headers and address vectors.
-    Kernel(Mr<F>),
+    Kernel(Enrolled<PhysicalMr<F>>),
     User(Arc<Ucontext<F>>),
 }
 
 pub(crate) struct Pd<F: Family> {
     // The MR goes before the number.
-    owner: Owner<F>,
+    kind: Kind<F>,
     number: Arc<Number<F>>,
     /// Set once QP0 or QP1 has been made here. Their address vectors never reach the card.
     pub(super) for_management: Atomic<bool>,
@@ -30,15 +34,19 @@ pub(crate) struct Pd<F: Family> {
 impl<F: Family> Pd<F> {
     /// Makes a PD for `ucontext`, or for the kernel.
     pub(crate) fn new(hca: &Arc<Hca<F>>, ucontext: Option<&Arc<Ucontext<F>>>) -> Result<Self> {
-        let number = Arc::new(Number::new(hca, ObjectType::Pd)?, GFP_KERNEL)?;
-        let owner = match ucontext {
+        let owner = ucontext.map_or(Ok(Owner::Kernel), |it| it.owner())?;
+        let number = Arc::new(Number::new(hca, ObjectType::Pd, owner)?, GFP_KERNEL)?;
+        let kind = match ucontext {
             Some(ucontext) => ucontext
                 .add_pd(&number)
-                .map(|()| Owner::User(ucontext.clone()))?,
-            None => Owner::Kernel(Mr::physical(hca, number.get(), MptAccess::LOCAL)?),
+                .map(|()| Kind::User(ucontext.clone()))?,
+            None => {
+                let mr = PhysicalMr::new(hca, number.get(), MptAccess::LOCAL)?;
+                Kind::Kernel(Enrolled::new(hca, mr)?)
+            }
         };
         Ok(Self {
-            owner,
+            kind,
             number,
             for_management: Atomic::new(false),
         })
@@ -50,16 +58,24 @@ impl<F: Family> Pd<F> {
 
     /// The key of every bus address, which only the kernel's PDs have.
     pub(super) fn bus_key(&self) -> Result<u32> {
-        match &self.owner {
-            Owner::Kernel(mr) => Ok(mr.key()),
-            Owner::User(_) => Err(EINVAL),
+        match &self.kind {
+            Kind::Kernel(mr) => Ok(mr.object.mr.key()),
+            Kind::User(_) => Err(EINVAL),
+        }
+    }
+
+    /// Installs a kernel PD ahead of the roster. The EQs, which are not on that, need one.
+    pub(crate) fn install(&self, channel: Channel<'_>) -> Result {
+        match &self.kind {
+            Kind::Kernel(mr) => mr.object.install(channel),
+            Kind::User(_) => Err(EINVAL),
         }
     }
 }
 
 impl<F: Family> Drop for Pd<F> {
     fn drop(&mut self) {
-        if let Owner::User(ucontext) = &self.owner {
+        if let Kind::User(ucontext) = &self.kind {
             ucontext.remove_pd(self.number.get());
         }
     }

@@ -4,26 +4,23 @@
 
 use super::{
     hca::Hca,
-    srq::KernelSrq,
+    kernel_srq::KernelSrq,
     wc::{describe_receive, describe_send, status},
+    work_queue::WorkQueue,
 };
 use crate::{
     hw::{cqe::*, wqe},
     transport::{
+        card::Card,
+        channel::Epoch,
         family::Family,
         ring::{Cqe, Cursor, Ring},
     },
 };
 use kernel::{rbtree::RBTreeNode, sync::Arc};
 use mad::Words;
-use rdma::{CompletionStatus, Completions, QpHandle, WqTail};
-use support::{dma::Chunks, ratelimited, recent::RecentMap};
-
-/// A QP's send or receive queue, as its CQ sees it.
-pub(super) struct WorkQueue {
-    pub(super) ring: Ring,
-    pub(super) tail: WqTail,
-}
+use rdma::{CompletionStatus, Completions, QpHandle};
+use support::{ratelimited, recent::RecentMap};
 
 /// Where a QP's receives come from, if they complete on this CQ.
 pub(super) enum RecvSource<F: Family> {
@@ -36,10 +33,6 @@ pub(super) enum RecvSource<F: Family> {
 pub(super) struct Member<F: Family> {
     pub(super) sends: Option<WorkQueue>,
     pub(super) receives: RecvSource<F>,
-    /// The QP has left its SRQ after the card failed, and its owner has yet to hear of it.
-    pub(super) drained: bool,
-    /// The QP has been moved to the Error state, so the card owes a CQE for each receive.
-    pub(super) flushing: bool,
 }
 
 /// The way to tell the card the CQ's consumer index.
@@ -65,8 +58,12 @@ pub(super) struct Poller<F: Family> {
     consumed: u32,
     /// Only these can complete here, whatever number the card reports.
     members: RecentMap<Member<F>>,
-    /// Set once the card has failed.
-    abandoned: bool,
+    /// When the card was given the CQ. In any other epoch, the CQEs and the doorbells are left alone.
+    pub(super) epoch: Epoch,
+    /// Set if a member may have requests that the card will never complete, though it has the CQ.
+    pub(super) may_have_flushes: bool,
+    /// Set once the consumer has armed the CQ.
+    pub(super) wants_events: bool,
 }
 
 impl<F: Family> Poller<F> {
@@ -75,20 +72,39 @@ impl<F: Family> Poller<F> {
             cursor,
             consumed: 0,
             members: RecentMap::default(),
-            abandoned: false,
+            epoch: Epoch::NEVER,
+            may_have_flushes: false,
+            wants_events: false,
         }
     }
 
-    pub(super) fn memory(&self) -> Arc<Chunks> {
-        self.cursor.ring().memory.clone()
+    /// Goes back to the first CQE, and returns the ring for the caller to empty.
+    pub(super) fn rewind(&mut self) -> Ring {
+        self.cursor.rewind();
+        self.consumed = 0;
+        self.cursor.ring().clone()
     }
 
     pub(super) fn join(&mut self, member: RBTreeNode<u32, Member<F>>) {
         self.members.insert(member);
     }
 
-    pub(super) fn member(&mut self, qpn: u32) -> Option<&mut Member<F>> {
-        self.members.get_mut(qpn)
+    /// The send queue of QP `qpn`, if that completes here.
+    pub(super) fn sends(&mut self, qpn: u32) -> Option<&mut WorkQueue> {
+        self.members.get_mut(qpn)?.sends.as_mut()
+    }
+
+    /// Its receive queue, likewise.
+    pub(super) fn receives(&mut self, qpn: u32) -> Option<&mut WorkQueue> {
+        match &mut self.members.get_mut(qpn)?.receives {
+            RecvSource::Own(wq) => Some(wq),
+            _ => None,
+        }
+    }
+
+    /// The least number of a member that is not below `qpn`.
+    pub(super) fn member_from(&self, qpn: u32) -> Option<u32> {
+        self.members.key_from(qpn)
     }
 
     /// Takes a QP out, for the caller to drop once the lock is released.
@@ -98,6 +114,10 @@ impl<F: Family> Poller<F> {
     }
 
     pub(super) fn poll(&mut self, doorbell: &CqDoorbell<F>, completions: &mut Completions<'_>) {
+        let card = &doorbell.hca.card;
+        if self.needs_a_look(card) && !completions.aside(|it| self.flush(card, it)) {
+            return;
+        }
         let start = self.consumed;
         while !completions.is_full() {
             let cqe = self.cursor.current();
@@ -116,9 +136,6 @@ impl<F: Family> Poller<F> {
             self.consume();
         }
         self.free(doorbell, start);
-        if self.abandoned {
-            completions.aside(|completions| self.flush(completions));
-        }
     }
 
     /// Deals with a CQE that is not the success of an outstanding WQE.
@@ -165,50 +182,60 @@ impl<F: Family> Poller<F> {
         }
     }
 
-    /// A QP that is owed the event that ends its use of an SRQ.
-    pub(super) fn next_drained(&mut self) -> Option<QpHandle> {
-        self.members
-            .values_mut()
-            .find_map(|member| match &member.receives {
-                RecvSource::Shared(_, qp) if core::mem::take(&mut member.drained) => {
-                    Some(qp.clone())
-                }
-                _ => None,
-            })
+    /// Whether any member can have requests to flush.
+    fn needs_a_look(&self, card: &Card) -> bool {
+        self.may_have_flushes || !card.is_in(self.epoch)
     }
 
-    pub(super) fn has_pending(&mut self) -> bool {
-        self.members.values_mut().any(|member| {
-            let receives = match &member.receives {
-                RecvSource::Own(wq) if member.flushing => Some(wq),
-                _ => None,
-            };
-            let mut due = member.sends.iter().chain(receives);
-            due.any(|wq| wq.tail.has_outstanding())
-        })
+    fn work_queues(&mut self) -> impl Iterator<Item = &mut WorkQueue> {
+        self.members.values_mut().flat_map(Member::work_queues)
     }
 
-    /// Starts to flush in the card's place. Returns whether a poll would find anything.
-    pub(super) fn abandon(&mut self) -> bool {
-        self.abandoned = true;
-        self.cursor.current().is_sw_owned()
-            || self
-                .members
-                .values_mut()
-                .flat_map(Member::work_queues)
-                .any(|wq| wq.tail.has_outstanding())
+    /// Whether a poll would flush anything.
+    pub(super) fn has_flushes(&mut self, card: &Card) -> bool {
+        self.needs_a_look(card) && self.look_for_flushes(card)
     }
 
     #[cold]
     #[inline(never)]
-    fn flush(&mut self, completions: &mut Completions<'_>) {
-        for wq in self.members.values_mut().flat_map(Member::work_queues) {
-            wq.tail.flush(completions, || true);
+    fn look_for_flushes(&mut self, card: &Card) -> bool {
+        let has_flushes = self.work_queues().any(|wq| wq.has_flushes(card));
+        self.may_have_flushes = has_flushes;
+        has_flushes
+    }
+
+    /// Completes the requests that the card never will. Returns whether the CQEs come next.
+    #[cold]
+    #[inline(never)]
+    fn flush(&mut self, card: &Card, completions: &mut Completions<'_>) -> bool {
+        self.work_queues()
+            .for_each(|wq| wq.flush(card, completions));
+        !self.look_for_flushes(card) && card.is_in(self.epoch)
+    }
+
+    /// Whether a CQE waits for a consumer that relies on events.
+    pub(super) fn has_unread(&self, card: &Card) -> bool {
+        self.wants_events && card.is_in(self.epoch) && self.cursor.current().is_sw_owned()
+    }
+
+    /// A member with a queue that [is stuck](WorkQueue::is_stuck), and not merely left unpolled.
+    pub(super) fn find_stuck(&mut self, card: &Card, now_ms: u32, patience_ms: u32) -> Option<u32> {
+        let mut stuck = None;
+        for (&qpn, member) in self.members.iter_mut() {
+            for wq in member.work_queues() {
+                if wq.is_stuck(card, now_ms, patience_ms) {
+                    stuck = Some(qpn);
+                }
+            }
         }
+        stuck.filter(|_| !self.cursor.current().is_sw_owned())
     }
 
     /// Removes the CQEs of a QP that the card has reset. The others keep their order.
     pub(super) fn purge(&mut self, doorbell: &CqDoorbell<F>, qpn: u32) {
+        if !doorbell.hca.card.is_in(self.epoch) {
+            return;
+        }
         let (ring, start) = (self.cursor.ring(), self.cursor.index());
         let cqe = |distance: u32| {
             ring.head::<32>((start + distance) % ring.layout.entries)

@@ -1,80 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The ports: their management agents in firmware, a cache of their tables, and their events.
+//! The ports: the MADs that their firmware answers, and the events that follow from those.
 
+pub(crate) mod agent;
+mod link;
+mod tables;
+
+pub(super) use link::Link;
+
+use self::{agent::succeeded, link::LinkRecord, tables::Tables};
 use crate::{
     hw::{
-        command::{Command, Opcode, Status},
-        context,
-        firmware::{BadReply, Limits, MAX_PORTS},
+        context::{self, Context},
+        firmware::{Limits, MAX_PORTS},
         reregister::Credits,
     },
-    transport::{
-        card::Card,
-        command::{CommandSlot, Input, Output, Undo},
-        now_ms,
-    },
+    transport::{card::Card, channel::Channel, now_ms},
 };
 use kernel::{
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Relaxed},
+        atomic::{Atomic, Full, Relaxed},
         Arc, Mutex,
     },
 };
-use mad::{
-    fields, AttributeId, Block, Gid, Lid, Mad, Method, NodeInfo, Pkey, PortInfo, PortNumber,
-};
-use rdma::{MadOrigin, MadRequest, PortEvent, PortModify};
-use support::{new_irq_lock, ratelimited, sync::IrqLock};
+use mad::{AttributeId, Lid, Mad, Method, PortInfo, PortNumber};
+use rdma::{MadRequest, PortEvent};
+use support::{new_irq_lock, sync::IrqLock};
 
-// Bits of the opcode modifier of MAD_IFC.
-const IGNORE_MKEY: u8 = 1 << 0;
-const IGNORE_BKEY: u8 = 1 << 1;
-const HAS_ORIGIN: u8 = 1 << 2;
-
-const GUIDS_PER_BLOCK: u16 = 8;
-const PKEYS_PER_BLOCK: u16 = 32;
-
-/// The data in an agent's answer.
-pub(crate) struct Attribute([u8; 64]);
-
-impl Attribute {
-    pub(crate) fn smp_data(self) -> [u8; 64] {
-        self.0
-    }
-
-    pub(crate) fn node_info(self) -> NodeInfo {
-        NodeInfo(self.0)
-    }
-}
-
-/// One block of a port's table.
-struct TableBlock {
-    /// Which block `reply` has, if any.
-    number: Option<u16>,
-    reply: Mad,
-}
-
-impl Default for TableBlock {
-    fn default() -> Self {
-        Self {
-            number: None,
-            reply: Mad::zeroed(),
-        }
-    }
-}
-
-/// What one port has last answered. The core reads tables from end to end, so one block of each
-/// is all that is worth keeping.
-#[derive(Default)]
-struct Cache {
-    /// The value of [`Ports::generation`] before any of this was asked for.
-    generation: u32,
-    prefix: Option<u64>,
-    guids: TableBlock,
-    pkeys: TableBlock,
+/// What the driver remembers of one port.
+struct Record {
+    tables: Tables,
+    link: LinkRecord,
 }
 
 /// What posting and trap forwarding need to know about a port without sleeping.
@@ -102,40 +60,33 @@ impl LinkState {
 pub(crate) struct Ports {
     card: Arc<Card>,
     count: u8,
+    /// The mailbox of INIT_IB.
+    description: Context,
     pub(crate) events: rdma::Events,
     link_states: [LinkState; MAX_PORTS],
-    /// Goes up whenever a table may have changed, which empties the caches.
+    /// Goes up whenever a table may have changed.
     generation: Atomic<u32>,
-    /// Set once the card's failure has been announced.
-    announced: Atomic<bool>,
-    /// Also held across each subnet management Set, so that no cache is filled during one.
+    /// Also held across each subnet management Set, so that no table is read during one.
     #[pin]
-    caches: Mutex<KBox<[Cache; MAX_PORTS]>>,
+    records: Mutex<KBox<[Record; MAX_PORTS]>>,
     #[pin]
     credits: IrqLock<[Credits; MAX_PORTS]>,
 }
 
-/// Whether the agent has done what was asked.
-pub(crate) fn succeeded(reply: &Mad) -> bool {
-    reply.status().without_direction() == mad::Status::SUCCESS
-}
-
 impl Ports {
     #[inline(never)]
-    pub(crate) fn new(card: &Arc<Card>, count: u8) -> Result<Arc<Self>> {
+    pub(crate) fn new(card: &Arc<Card>, limits: &Limits) -> Result<Arc<Self>> {
         let events = rdma::Events::new()?;
-        let caches = KBox::init(
-            pin_init::init_array_from_fn(|_| Cache::default()),
-            GFP_KERNEL,
-        )?;
+        let record = |_| init!(Record { tables <- pin_init::init_zeroed(), link: LinkRecord::NEW });
+        let records = KBox::init(pin_init::init_array_from_fn(record), GFP_KERNEL)?;
         let ports = pin_init!(Self {
             card: card.clone(),
-            count,
+            count: limits.ports,
+            description: context::port(limits),
             events,
             link_states: [const { LinkState::new() }; MAX_PORTS],
             generation: Atomic::new(0),
-            announced: Atomic::new(false),
-            caches <- new_mutex!(caches, "mthca::Ports::caches"),
+            records <- new_mutex!(records, "mthca::Ports::records"),
             credits <- new_irq_lock!(<[Credits; MAX_PORTS]>::default(), "mthca::Ports::credits"),
         });
         Arc::pin_init(ports, GFP_KERNEL)
@@ -147,8 +98,8 @@ impl Ports {
             .ok_or(EINVAL)
     }
 
-    /// Empties the caches. Works in any context.
-    pub(super) fn forget(&self) {
+    /// Has the tables read anew. Works in any context.
+    fn forget(&self) {
         self.generation.fetch_add(1, Full);
     }
 
@@ -161,111 +112,6 @@ impl Ports {
     pub(crate) fn manager(&self, port: PortNumber) -> Result<(Lid, u8)> {
         let manager = self.link_states[self.index(port)?].manager.load(Relaxed);
         Ok((Lid(manager as u16), (manager >> 16) as u8))
-    }
-
-    /// Gives `mad` to the firmware. Returns false if that has dropped it without a reply.
-    fn exchange(
-        &self,
-        command: Command,
-        mad: &Mad,
-        origin: Option<&MadOrigin<'_>>,
-        reply: &mut Mad,
-    ) -> Result<bool> {
-        let mut cmd = self.card.command_slot()?;
-        cmd.inbox.write_bytes(0, &mad.0)?;
-        if let Some(origin) = origin {
-            cmd.inbox.write_bytes(Mad::SIZE, &describe(origin).0)?;
-        }
-        self.collect(&mut cmd, command, reply)
-    }
-
-    /// Runs MAD_IFC on the mailbox of `cmd`. The result is that of [`Self::exchange`].
-    fn collect(
-        &self,
-        cmd: &mut CommandSlot<'_>,
-        command: Command,
-        reply: &mut Mad,
-    ) -> Result<bool> {
-        let outcome = cmd.exchange(command, Input::Mailbox, Output::Mailbox)?;
-        if outcome.status == Status::BAD_PACKET {
-            return Ok(false);
-        }
-        self.card.check_status(command, outcome)?;
-        cmd.outbox.read_bytes(0, &mut reply.0)?;
-        Ok(true)
-    }
-
-    /// Asks the port's subnet management agent for an attribute, and returns whether the status
-    /// of its `reply` is good. The C driver never reads that, so a card may not care about it.
-    #[inline(never)]
-    fn ask(
-        &self,
-        port: PortNumber,
-        attribute: AttributeId,
-        modifier: u32,
-        reply: &mut Mad,
-    ) -> Result<bool> {
-        let command = Opcode::MadIfc
-            .on(port.0.into())
-            .op_modifier(IGNORE_MKEY | IGNORE_BKEY);
-        let mut cmd = self.card.command_slot()?;
-        write_get(&cmd, attribute, modifier)?;
-        if !self.collect(&mut cmd, command, reply)? {
-            let what = BadReply("answer of its subnet management agent");
-            return Err(self.card.bad_reply(what));
-        }
-        if !succeeded(reply) {
-            self.report_status(port, attribute, modifier, reply.status());
-        }
-        Ok(succeeded(reply))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn report_status(
-        &self,
-        port: PortNumber,
-        attribute: AttributeId,
-        modifier: u32,
-        status: mad::Status,
-    ) {
-        ratelimited!(dev_warn!(
-            self.card.device(),
-            "port {}: attribute {:#06x}({modifier}) has MAD status {:#06x}\n",
-            port.0,
-            attribute.0,
-            status.0
-        ));
-    }
-
-    /// An attribute that the driver cannot do without, so it is used whatever its status.
-    #[inline(never)]
-    pub(crate) fn get(
-        &self,
-        port: PortNumber,
-        attribute: AttributeId,
-        modifier: u32,
-    ) -> Result<Attribute> {
-        let mut reply = Mad::zeroed();
-        self.ask(port, attribute, modifier, &mut reply)?;
-        Ok(Attribute(reply.smp_data()))
-    }
-
-    /// The port's cache, emptied if it may be stale.
-    fn cache<'a>(
-        &self,
-        caches: &'a mut [Cache; MAX_PORTS],
-        port: PortNumber,
-    ) -> Result<&'a mut Cache> {
-        let (cache, generation) = (
-            &mut caches[self.index(port)?],
-            self.generation.load(Acquire),
-        );
-        if cache.generation != generation {
-            (cache.generation, cache.prefix) = (generation, None);
-            (cache.guids.number, cache.pkeys.number) = (None, None);
-        }
-        Ok(cache)
     }
 
     fn learn(&self, port: PortNumber, info: &PortInfo) -> Result {
@@ -287,38 +133,6 @@ impl Ports {
         Ok(())
     }
 
-    fn fetch_info(&self, cache: &mut Cache, port: PortNumber) -> Result<PortInfo> {
-        let info = PortInfo(self.get(port, AttributeId::PORT_INFO, port.0.into())?.0);
-        cache.prefix = Some(info.gid_prefix());
-        self.learn(port, &info).map(|()| info)
-    }
-
-    /// The port's PortInfo. It is not cached: its counters and states change unannounced.
-    pub(crate) fn info(&self, port: PortNumber) -> Result<PortInfo> {
-        self.fetch_info(self.cache(&mut self.caches.lock(), port)?, port)
-    }
-
-    /// A block of a table. If the agent refuses it, as it may before INIT_IB, it is empty.
-    fn block<'a>(
-        &self,
-        kept: &'a mut TableBlock,
-        port: PortNumber,
-        table: AttributeId,
-        block: u16,
-    ) -> Result<&'a Mad> {
-        if kept.number != Some(block) {
-            kept.number = None;
-            if !self.ask(port, table, block.into(), &mut kept.reply)? {
-                kept.reply.0.fill(0);
-                self.link_states[self.index(port)?]
-                    .has_gaps
-                    .xchg(true, Full);
-            }
-            kept.number = Some(block);
-        }
-        Ok(&kept.reply)
-    }
-
     /// Notes that the port has started or changed its state. The core would keep the empty entries
     /// of a refused block until the subnet manager changed that table, so it is told to look again.
     fn renew(&self, port: PortNumber) {
@@ -330,72 +144,39 @@ impl Ports {
         }
     }
 
-    pub(crate) fn gid(&self, port: PortNumber, index: u16) -> Result<Gid> {
-        let mut caches = self.caches.lock();
-        let cache = self.cache(&mut caches, port)?;
-        let prefix = match cache.prefix {
-            Some(prefix) => prefix,
-            None => self.fetch_info(cache, port)?.gid_prefix(),
-        };
-        let guids = self.block(
-            &mut cache.guids,
-            port,
-            AttributeId::GUID_INFO,
-            index / GUIDS_PER_BLOCK,
-        )?;
-        Ok(Gid::new(prefix, guids.guid_entry(index.into())))
-    }
-
-    pub(crate) fn pkey(&self, port: PortNumber, index: u16) -> Result<Pkey> {
-        let mut caches = self.caches.lock();
-        let cache = self.cache(&mut caches, port)?;
-        let pkeys = self.block(
-            &mut cache.pkeys,
-            port,
-            AttributeId::PKEY_TABLE,
-            index / PKEYS_PER_BLOCK,
-        )?;
-        Ok(pkeys.pkey_entry(index.into()))
-    }
-
-    /// Changes the port's capability mask.
-    pub(crate) fn modify(&self, port: PortNumber, change: &PortModify) -> Result {
-        let mut caches = self.caches.lock();
-        let mask = self
-            .fetch_info(self.cache(&mut caches, port)?, port)?
-            .capability_mask();
-        let mailbox = context::port_change(change.apply(mask), change.reset_qkey_violations);
-        self.card
-            .submit(Opcode::SetIb.on(port.0.into()), &mailbox.0)
-            .map(drop)
-    }
-
     /// Passes a MAD on to the firmware, and raises the events that follow from it. Returns whether
     /// there is a reply.
     pub(crate) fn process_mad(&self, request: &MadRequest<'_>, reply: &mut Mad) -> Result<bool> {
-        let (mad, origin) = (request.mad, request.origin.as_ref());
-        // Without an origin the firmware could not say in a trap who has used a wrong key.
-        let op_modifier = origin.map_or(IGNORE_MKEY | IGNORE_BKEY, |_| {
-            HAS_ORIGIN
-                | (u8::from(request.ignore_mkey) * IGNORE_MKEY)
-                | (u8::from(request.ignore_bkey) * IGNORE_BKEY)
-        });
-        let source = origin.map_or(0, |origin| u32::from(origin.source_lid.0));
-        let command = Opcode::MadIfc
-            .on((source << 16) | u32::from(request.port.0))
-            .op_modifier(op_modifier);
-        if !mad.class().is_subnet_management() || mad.method() != Method::SET {
-            return self.exchange(command, mad, origin, reply);
+        let (mad, channel) = (request.mad, self.card.ready_channel());
+        if !mad.class().is_subnet_management() {
+            return agent::exchange(channel, request, reply);
         }
+        let is_set = mad.method() == Method::SET;
+        let answered = match is_set {
+            true => self.set(channel, request, reply),
+            false => agent::exchange(channel, request, reply),
+        }?;
+        // Some firmware misreports this bit. A reply is to echo a Set's, and otherwise to lack it.
+        if answered && mad.attribute_id() == AttributeId::PORT_INFO && succeeded(reply) {
+            let mut info = reply.port_info();
+            info.set_client_reregister(is_set && mad.port_info().client_reregister());
+            reply.set_smp_data(info.0);
+        }
+        Ok(answered)
+    }
 
-        let mut caches = self.caches.lock();
+    /// [`Self::process_mad`] for a Set of subnet management.
+    fn set(&self, channel: Channel<'_>, request: &MadRequest<'_>, reply: &mut Mad) -> Result<bool> {
+        let mut records = self.records.lock();
         let set = |reply: &mut Mad| {
-            let answered = self.exchange(command, mad, origin, reply);
+            let answered = agent::exchange(channel, request, reply);
             self.forget();
             answered
         };
-        let event = match mad.attribute_id() {
-            AttributeId::PORT_INFO => return self.set_info(&mut caches, request, reply, set),
+        let event = match request.mad.attribute_id() {
+            AttributeId::PORT_INFO => {
+                return self.set_info(channel, &mut records, request, reply, set)
+            }
             AttributeId::PKEY_TABLE => Some(PortEvent::PkeyChange),
             AttributeId::GUID_INFO => Some(PortEvent::GidChange),
             _ => None,
@@ -410,7 +191,8 @@ impl Ports {
     /// Surrounds the `set` of a PortInfo with the reregister rule, and with a look at what changes.
     fn set_info(
         &self,
-        caches: &mut [Cache; MAX_PORTS],
+        channel: Channel<'_>,
+        records: &mut [Record; MAX_PORTS],
         request: &MadRequest<'_>,
         reply: &mut Mad,
         set: impl FnOnce(&mut Mad) -> Result<bool>,
@@ -423,7 +205,9 @@ impl Ports {
             request.port
         };
         let index = self.index(port)?;
-        let before = self.fetch_info(self.cache(caches, port)?, port).ok();
+        let before = self
+            .fetch_info(channel, &mut records[index].tables, port)
+            .ok();
 
         let reregister = request.mad.port_info().client_reregister();
         if reregister {
@@ -482,17 +266,10 @@ impl Ports {
         true
     }
 
-    /// Tells the clients that the card has failed. Returns false if they know.
-    ///
-    /// The ports go down with it. Without that news the core would spend 15 seconds on asking the
-    /// subnet administrator to let it out of its multicast groups.
-    pub(crate) fn announce_failure(&self) -> bool {
-        let is_news = !self.announced.xchg(true, Full);
-        if is_news {
-            self.events.fatal();
-            PortNumber::all(self.count).for_each(|port| self.events.port(port, PortEvent::Error));
-        }
-        is_news
+    /// Tells the clients that the card has been stopped. To the kernel's, its cables seem pulled.
+    pub(crate) fn announce_loss(&self) {
+        self.events.fatal();
+        PortNumber::all(self.count).for_each(|port| self.events.port(port, PortEvent::Error));
     }
 
     /// Handles a port change event. Returns whether the port exists.
@@ -510,64 +287,5 @@ impl Ports {
             );
         }
         exists
-    }
-}
-
-/// Puts a Get in the mailbox. The MAD has left the stack by the time that the command runs.
-#[inline(never)]
-fn write_get(cmd: &CommandSlot<'_>, attribute: AttributeId, modifier: u32) -> Result {
-    let request = Mad::subnet_get(attribute, modifier);
-    cmd.inbox.write_bytes(0, &request.0)
-}
-
-/// What follows a received MAD in the mailbox of MAD_IFC.
-fn describe(origin: &MadOrigin<'_>) -> Block<0x100> {
-    fields! {
-        QPN = 0x00[23:0];
-        SOURCE_QPN = 0x08[23:0];
-        SL = 0x0c[31:28];
-        HAS_GRH = 0x0c[23:23];
-        PATH_BITS = 0x0c[22:16];
-        SLID = 0x0c[15:0];
-        PKEY_INDEX = 0x10[15:0];
-    }
-    let mut block = Block::ZERO;
-    block
-        .set(QPN, origin.qpn.0)
-        .set(SOURCE_QPN, origin.source_qpn.0)
-        .set(SL, origin.sl)
-        .set(PATH_BITS, origin.path_bits)
-        .set(SLID, origin.source_lid.0)
-        .set(PKEY_INDEX, origin.pkey_index);
-    if let Some(grh) = origin.grh {
-        block.set(HAS_GRH, true).set_bytes(0x40, &grh.0);
-    }
-    block
-}
-
-/// A port that trains its link. Dropping this takes the link down.
-pub(super) struct Link {
-    close: Option<Undo>,
-    ports: Arc<Ports>,
-}
-
-impl Link {
-    pub(super) fn open(ports: &Arc<Ports>, port: PortNumber, limits: &Limits) -> Result<Self> {
-        ports
-            .card
-            .submit(Opcode::InitIb.on(port.0.into()), &context::port(limits).0)?;
-        ports.renew(port);
-        let close = Undo::lenient(&ports.card, Opcode::CloseIb.on(port.0.into()), 0);
-        Ok(Self {
-            close: Some(close),
-            ports: ports.clone(),
-        })
-    }
-}
-
-impl Drop for Link {
-    fn drop(&mut self) {
-        self.close = None;
-        self.ports.forget();
     }
 }

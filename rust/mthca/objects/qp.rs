@@ -10,45 +10,30 @@ mod mlx;
 mod recv;
 mod send;
 mod sq;
+mod states;
 
 pub(crate) use config::QpParams;
 
-use self::{attributes::Shadow, config::QpConfig, in_kernel::KernelQp};
+use self::{config::QpConfig, in_kernel::KernelQp, states::QpCore};
 use super::{
     ah::{Ah, Paths},
     fast_mr::AnyMr,
-    hca::{Hca, Number, ObjectType},
-    port::Link,
+    hca::{Enrollment, Hca, Number},
+    listeners::QpListener,
+    numbers::{ObjectType, Owner},
     table::ObjectTable,
     ucontext::{Ucontext, UserDbRecord},
 };
 use crate::{
-    hw::{
-        command::Opcode,
-        firmware::BadReply,
-        qp::{self, State, NOTIFY_DRAINED},
-        wq::QpLayout,
-    },
-    transport::{
-        command::{Input, Output},
-        family::Family,
-    },
+    hw::wq::QpLayout,
+    transport::{channel::Epoch, family::Family},
 };
 use kernel::{
-    new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{Arc, UniqueArc},
 };
-use mad::Words;
-use rdma::{
-    AccessFlags, PortNumber, QpAttributes, QpCapacity, QpModify, QpType, ReceiveRequests,
-    SendRequests, Verbs,
-};
+use rdma::{QpAttributes, QpCapacity, QpModify, QpType, ReceiveRequests, SendRequests, Verbs};
 use support::sync::lock_irqsave;
-
-/// Opcode modifiers of ERR2RST_QPEE that work from any state: with a copy of the context, or not.
-const RESET_WITH_COPY: u8 = 2;
-const RESET: u8 = 3;
 
 /// Where a process has put the buffer and the doorbell records of a new QP.
 pub(crate) struct UserQp<'a, F: Family> {
@@ -58,38 +43,11 @@ pub(crate) struct UserQp<'a, F: Family> {
     pub(crate) recv_record: UserDbRecord,
 }
 
-/// All of a QP that posting does not need.
-#[pin_data]
-struct Control {
-    config: QpConfig,
-    #[pin]
-    shadow: Mutex<Shadow>,
-}
-
-impl Control {
-    #[inline(never)]
-    fn new<F: Family>(
-        hca: &Hca<F>,
-        params: &QpParams<'_, F>,
-        is_user: bool,
-    ) -> Result<Pin<KBox<Self>>> {
-        let config = QpConfig::new(hca, params, is_user)?;
-        let shadow = Shadow {
-            state: State::Reset,
-            access: AccessFlags::default(),
-            responder_depth: 0,
-            link: None,
-        };
-        let control = pin_init!(Self { config, shadow <- new_mutex!(shadow, "mthca::Qp") });
-        KBox::pin_init(control, GFP_KERNEL)
-    }
-}
-
-/// A QP. The fields are in the order of teardown.
+/// A QP.
 pub(crate) struct Qp<F: Family> {
-    control: Pin<KBox<Control>>,
-    kernel_qp: Option<KernelQp<F>>,
-    number: Number<F>,
+    /// A datagram QP of the kernel comes back after a reset. A connection cannot.
+    enrollment: Option<Enrollment>,
+    core: Arc<QpCore<F>>,
 }
 
 impl<F: Family> Qp<F> {
@@ -99,40 +57,68 @@ impl<F: Family> Qp<F> {
         params: QpParams<'_, F>,
         user: Option<UserQp<'_, F>>,
     ) -> Result<Self> {
-        let mut control = Control::new(hca, &params, user.is_some())?;
-        let number = match control.config.port {
-            Some(port) => Number::special(hca, params.kind == QpType::Gsi, port.0)?,
-            None => Number::new(hca, ObjectType::Qp)?,
+        let mut qp = Self {
+            enrollment: None,
+            core: Self::make_core(hca, &params, user)?,
         };
-        let config = control.as_mut().project().config;
-        let kernel_qp = match user {
+        let registers_memory = params.fast_mrs.is_some();
+        let listener = QpListener::new(qp.core.clone(), params.handle, registers_memory);
+        ObjectTable::insert(&hca.listeners, |all| &mut all.qps, qp.number(), listener)?;
+        match &qp.core.kernel_qp {
+            Some(_) if params.kind.is_datagram() => {
+                qp.enrollment = Some(hca.enroll(qp.core.clone())?);
+            }
+            // The first transition makes up for this if the card is away.
+            Some(kernel_qp) => {
+                let channel = hca.card.ready_channel();
+                channel.excuse(channel.check().and_then(|()| kernel_qp.mr.install(channel)))?;
+            }
+            None => {}
+        }
+        Ok(qp)
+    }
+
+    #[inline(never)]
+    fn make_core(
+        hca: &Arc<Hca<F>>,
+        params: &QpParams<'_, F>,
+        user: Option<UserQp<'_, F>>,
+    ) -> Result<Arc<QpCore<F>>> {
+        let mut config = QpConfig::new(hca, params, user.is_some())?;
+        let owner = user
+            .as_ref()
+            .map_or(Ok(Owner::Kernel), |it| it.ucontext.owner())?;
+        let number = match config.port {
+            Some(port) => Number::special(hca, params.kind == QpType::Gsi, port.0)?,
+            None => Number::new(hca, ObjectType::Qp, owner)?,
+        };
+        // Nothing may fail once a kernel QP has joined its CQs.
+        let memory = UniqueArc::new_uninit(GFP_KERNEL)?;
+        let (kernel_qp, epoch) = match user {
             Some(user) => {
                 (config.queue_buffer.lkey, config.queue_buffer.uar) =
                     (user.lkey, user.ucontext.uar());
                 [config.send_record, config.recv_record] = user
                     .ucontext
                     .map_user_db([user.send_record, user.recv_record])?;
-                None
+                (None, user.ucontext.channel().epoch)
             }
-            None => Some(KernelQp::new(&number, &params, config)?),
+            None => (
+                Some(KernelQp::new(&number, params, &mut config)?),
+                Epoch::NEVER,
+            ),
         };
-        let qp = Self {
-            control,
-            kernel_qp,
-            number,
-        };
-        ObjectTable::insert(
-            &hca.listeners,
-            |all| &mut all.qps,
-            qp.number(),
-            params.handle,
-        )?;
-        Ok(qp)
+        Ok(QpCore::new(memory, number, config, kernel_qp, epoch))
     }
 
     /// The card's number for the QP, which for QP0 and QP1 is not the one on the wire.
     pub(crate) fn number(&self) -> u32 {
-        self.number.get()
+        self.core.number.get()
+    }
+
+    /// The epoch of the process that has the QP, if one does.
+    pub(crate) fn user_epoch(&self) -> Option<Epoch> {
+        self.core.config.is_user.then(|| self.core.epoch())
     }
 
     pub(crate) fn capacity(&self) -> QpCapacity {
@@ -140,7 +126,7 @@ impl<F: Family> Qp<F> {
             send,
             recv,
             max_inline,
-        } = self.control.config.layout;
+        } = self.core.config.layout;
         QpCapacity {
             send_requests: send.entries,
             receive_requests: recv.entries,
@@ -151,101 +137,15 @@ impl<F: Family> Qp<F> {
     }
 
     pub(crate) fn modify(&self, paths: &Paths<'_, F>, change: &QpModify) -> Result {
-        let (card, config) = (&self.number.hca.card, &self.control.config);
-        let mut shadow = self.control.shadow.lock();
-        let (from, to) = change.transition(attributes::to_verbs(shadow.state))?;
-        let (from, to) = (attributes::from_verbs(from), attributes::from_verbs(to));
-        let opcode = from.transition(to).ok_or(EINVAL)?;
-        // No WQE that is held back may reach the card between its reset and ours.
-        let fast_mrs = self.kernel_qp.as_ref().and_then(|it| it.fast_mrs.as_ref());
-        let _paused = fast_mrs
-            .filter(|_| to == State::Reset)
-            .map(|it| it.queues());
-        let mut cmd = card.command_slot()?;
-        let mut mailbox = cmd.staging();
-        mailbox.0.fill(0);
-        config.describe(&mut mailbox, paths, self.number(), to);
-        config.apply(&mut mailbox, paths, &shadow, change, opcode)?;
-
-        let result = match opcode {
-            Opcode::ToReset if shadow.state == State::Reset => return Ok(()),
-            Opcode::ToReset => {
-                let command = opcode.on(self.number()).op_modifier(RESET);
-                cmd.run(command, Input::Value(0), Output::Mailbox)
-            }
-            Opcode::Rts2Sqd if change.notify_drained == Some(true) => {
-                cmd.submit(opcode.on(NOTIFY_DRAINED | self.number()), &mailbox.0)
-            }
-            _ => cmd.submit(opcode.on(self.number()), &mailbox.0),
-        };
-        drop((mailbox, cmd));
-        // The kernel's users must be able to wind down on a card that has failed. The CQs flush
-        // their requests, and the watchdog raises the event that ends the use of an SRQ.
-        let stops = self.kernel_qp.is_some() && matches!(to, State::Error | State::Reset);
-        if !(stops && card.has_failed()) {
-            result?;
-        }
-        if let Some(kernel_qp) = &self.kernel_qp {
-            kernel_qp.note_state(self.number(), to == State::Error, result.is_err());
-            if to == State::Reset {
-                kernel_qp.rewind(self.number());
-            }
-        }
-        shadow.state = to;
-        shadow.access = change.access.unwrap_or(shadow.access);
-        shadow.responder_depth = change.responder_resources.unwrap_or(shadow.responder_depth);
-
-        match config.port {
-            Some(port) => self.adjust_management(paths, &mut shadow, port, change),
-            None => Ok(()),
-        }
-    }
-
-    /// Does the driver's part of a transition of QP0 or QP1.
-    #[cold]
-    fn adjust_management(
-        &self,
-        paths: &Paths<'_, F>,
-        shadow: &mut Shadow,
-        port: PortNumber,
-        change: &QpModify,
-    ) -> Result {
-        if let Some(kernel_qp) = &self.kernel_qp {
-            kernel_qp.sq.lock().adjust(change);
-        }
-        if self.control.config.kind != QpType::Smi || !shadow.state.is_live() {
-            shadow.link = None;
-        } else if shadow.link.is_none() {
-            let link = KBox::new_uninit(GFP_KERNEL)?;
-            match Link::open(paths.ports, port, &paths.hca.limits) {
-                Ok(opened) => shadow.link = Some(link.write(opened)),
-                // An error would cost the other port its MAD layer too. The next transition retries.
-                Err(_) => dev_warn!(paths.hca.card.device(), "port {} does not start\n", port.0),
-            }
-        }
-        Ok(())
+        self.core.modify(paths, change)
     }
 
     pub(crate) fn query(&self, paths: &Paths<'_, F>) -> Result<QpAttributes> {
-        let card = &self.number.hca.card;
-        let mut shadow = self.control.shadow.lock();
         let mut attributes = QpAttributes {
             capacity: self.capacity(),
             ..QpAttributes::default()
         };
-        if shadow.state != State::Reset {
-            let mut cmd = card.command_slot()?;
-            let mut context = cmd.staging();
-            cmd.query(Opcode::QueryQp.on(self.number()), &mut context.0)?;
-            // The card leaves a state by itself only for one of error, never for Reset.
-            let reported =
-                State::decode(context.get(qp::STATE)).filter(|(state, _)| *state != State::Reset);
-            (shadow.state, attributes.draining) =
-                reported.ok_or_else(|| card.bad_reply(BadReply("QP state")))?;
-            attributes.state = attributes::to_verbs(shadow.state);
-            self.control.config.read(&context, paths, &mut attributes);
-        }
-        Ok(attributes)
+        self.core.query(paths, &mut attributes).map(|()| attributes)
     }
 
     pub(crate) fn post_send<'a, T>(
@@ -256,34 +156,32 @@ impl<F: Family> Qp<F> {
     where
         T: Verbs<Ah = Ah<F>, Mr = AnyMr<F>>,
     {
-        let sq = &self.kernel_qp.as_ref().ok_or(EOPNOTSUPP)?.sq;
+        let kernel_qp = self.core.kernel_qp.as_ref().ok_or(EOPNOTSUPP)?;
+        let (number, cq) = (&self.core.number, &kernel_qp.send_cq);
         // SAFETY: Each guard that is created under this one is dropped in its own scope.
-        unsafe { lock_irqsave(sq) }.post(&self.number, device, requests)
+        unsafe { lock_irqsave(&kernel_qp.sq) }.post(number, cq, device, requests)
     }
 
     pub(crate) fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
-        let rq = &self.kernel_qp.as_ref().ok_or(EOPNOTSUPP)?.rq;
-        // SAFETY: Posting creates and drops no other guard.
-        unsafe { lock_irqsave(rq) }.post(&self.number, requests)
+        let kernel_qp = self.core.kernel_qp.as_ref().ok_or(EOPNOTSUPP)?;
+        let (number, cq) = (&self.core.number, &kernel_qp.recv_cq);
+        // SAFETY: Each guard that is created under this one is dropped in its own scope.
+        unsafe { lock_irqsave(&kernel_qp.rq) }.post(number, cq, requests)
     }
 }
 
 impl<F: Family> Drop for Qp<F> {
     fn drop(&mut self) {
-        let (hca, qpn) = (&self.number.hca, self.number());
-        let _handle = hca.listeners.lock().qps.remove(qpn);
-        if let Some(kernel_qp) = &self.kernel_qp {
-            kernel_qp.stop_releasing(qpn);
-        }
-        if self.control.shadow.lock().state != State::Reset {
-            hca.card.reclaim(
-                Opcode::ToReset.on(qpn).op_modifier(RESET_WITH_COPY),
-                0,
-                Output::Mailbox,
-            );
-        }
-        if let Some(kernel_qp) = &self.kernel_qp {
-            kernel_qp.leave_cqs(qpn);
-        }
+        self.enrollment = None;
+        self.core.take_back();
+        // The repair of a CQ takes a QP that it cannot find here to be off the card.
+        let _listener = self
+            .core
+            .number
+            .hca
+            .listeners
+            .lock()
+            .qps
+            .remove(self.number());
     }
 }

@@ -3,7 +3,7 @@
 //! The scatter/gather entries (SGEs) of a WQE.
 
 use crate::{
-    hw::wqe::INVALID_LKEY,
+    hw::wqe::{INLINE, INVALID_LKEY},
     transport::ring::{Cursor, Segment, MIN_WQE},
 };
 use kernel::prelude::*;
@@ -14,6 +14,15 @@ pub(super) fn write_sge(segment: Segment<'_>, data: &rdma::Segment) {
     segment.write(0, data.length);
     segment.write(4, data.lkey);
     segment.write(8, data.address);
+}
+
+/// The SGEs of `list` that the card is to see. It would take a length of 0 for 2 GiB, so those are
+/// left out. The top bit of a length marks inline data, so a list that has it is refused.
+pub(super) fn for_card(list: &[rdma::Segment]) -> Result<impl Iterator<Item = &rdma::Segment>> {
+    match list.iter().all(|data| data.length & INLINE == 0) {
+        true => Ok(list.iter().filter(|data| data.length != 0)),
+        false => Err(EINVAL),
+    }
 }
 
 /// Fills the segments of the cursor's WQE from `first` on with `list`, unless that is too long.
@@ -28,17 +37,26 @@ pub(super) fn write_sges(
         return Err(EINVAL);
     }
     // Most lists have one SGE, and deserve no loop.
-    if let [only] = list {
-        write_sge(cursor.segment(first).ok_or(EINVAL)?, only);
-    } else {
-        for (position, data) in list.iter().enumerate() {
-            write_sge(
-                cursor.segment(first.wrapping_add(position)).ok_or(EINVAL)?,
-                data,
-            );
+    match list {
+        [only] if only.length as i32 > 0 => {
+            write_sge(cursor.segment(first).ok_or(EINVAL)?, only);
+            Ok(first.wrapping_add(1))
         }
+        _ => for_card(list)?.try_fold(first, |next, data| {
+            write_sge(cursor.segment(next).ok_or(EINVAL)?, data);
+            Ok(next.wrapping_add(1))
+        }),
     }
-    Ok(first.wrapping_add(list.len()))
+}
+
+/// The size of the receive WQE at the cursor, whose scatter list has room for `bytes`.
+pub(super) fn segments_of(cursor: &Cursor<MIN_WQE>, mut bytes: u32) -> u32 {
+    let mut size = 1;
+    while let Some(segment) = cursor.segment(size as usize).filter(|_| bytes != 0) {
+        bytes = bytes.saturating_sub(segment.read(0));
+        size += 1;
+    }
+    size
 }
 
 /// Fills the segment that ends a scatter list early.

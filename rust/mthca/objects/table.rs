@@ -49,6 +49,13 @@ impl<T> ObjectTable<T> {
         }
     }
 
+    /// [`Self::get`], for a change.
+    pub(super) fn find_mut(&mut self, number: u32) -> Option<&mut T> {
+        let ((leaf, entry), mask) = (self.position(number), self.mask);
+        let (known, object) = self.leaves.get_mut(leaf)?.as_mut()?.entries[entry].as_mut()?;
+        (*known == number || *known & mask == number).then_some(object)
+    }
+
     /// The object whose number is exactly `number`.
     pub(super) fn get_mut(&mut self, number: u32) -> Option<&mut T> {
         let (leaf, entry) = self.position(number);
@@ -103,10 +110,20 @@ impl<T> ObjectTable<T> {
         Some(object)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
-        let leaves = self.leaves.iter().flatten();
+    /// The first object whose index is at least `start`, with that index.
+    pub(super) fn first_from(&self, start: usize) -> Option<(usize, &T)> {
+        let mut leaves = self.leaves.iter().enumerate().skip(start / LEAF);
+        leaves.find_map(|(position, leaf)| {
+            let (first, entries) = (position * LEAF, leaf.as_ref()?.entries.iter());
+            let mut entries = entries.enumerate().skip(start.saturating_sub(first));
+            entries.find_map(|(index, entry)| Some((first + index, &entry.as_ref()?.1)))
+        })
+    }
+
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        let leaves = self.leaves.iter_mut().flatten();
         leaves
-            .flat_map(|leaf| leaf.entries.iter().flatten())
+            .flat_map(|leaf| leaf.entries.iter_mut().flatten())
             .map(|(_, object)| object)
     }
 }

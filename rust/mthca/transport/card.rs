@@ -1,36 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The card from one reset to the next, and its health.
+//! The card for as long as the driver is bound: its resets, and the ends of its epochs.
 
 use super::{
+    channel::{Channel, Epoch},
     command::Commands,
-    dump::{log_header, Query, Replies},
+    dump::{log_header, Replies},
+    health::ErrorBuffer,
     reset::{mask_intx, reset},
 };
 use crate::{
     counters::Counters,
-    hw::{
-        chip::Chip,
-        firmware::{catastrophic_error, BadReply, Firmware, Limits, REGISTER_SPACE},
-        profile::{Profile, ProfileError},
-    },
+    hw::{chip::Chip, firmware::REGISTER_SPACE},
     params,
 };
-use core::ops::Range;
 use kernel::{
     device::{Bound, Device},
     fmt, new_mutex,
-    page::PAGE_SIZE,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Release},
-        Arc, Mutex, SetOnce,
+        atomic::{Atomic, Relaxed},
+        rcu, Arc, Mutex,
     },
 };
 use support::{
     inline::InlineAtomic,
     mmio::Mmio,
+    new_irq_lock, new_work,
     pci::{Bar, Capability, Function},
+    sync::IrqLock,
+    work::{ReclaimQueue, Work},
 };
 
 /// The BAR with the control registers.
@@ -40,8 +39,8 @@ pub(crate) const UAR_BAR: u32 = 2;
 /// The BAR with the card's own memory, unless that is hidden.
 pub(crate) const MEMORY_BAR: u32 = 4;
 
-/// The most words of the error buffer that are watched.
-const ERROR_WORDS: usize = 64;
+/// Stands in [`Card::live`] and [`Card::ready`] for no epoch.
+const STOPPED: u32 = u32::MAX;
 
 pub(crate) type Registers = Mmio<REGISTER_SPACE>;
 
@@ -55,13 +54,39 @@ macro_rules! trace {
 }
 pub(crate) use trace;
 
-/// A card that has been reset and takes commands.
+/// How an epoch has ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Loss {
+    /// Something was wrong with the card.
+    pub(crate) is_fault: bool,
+    /// The verbs were using it, so their callers must be told.
+    pub(crate) was_ready: bool,
+}
+
+/// What changes when the card is stopped or started.
+#[derive(Default)]
+struct Lifecycle {
+    epochs: u32,
+    /// The end of the last epoch, until recovery has taken note of it.
+    loss: Option<Loss>,
+    /// The platform has the function, so no epoch may begin.
+    is_held: bool,
+    /// The firmware may hold addresses of the host's memory.
+    needs_reset: bool,
+}
+
+/// The card. It is in one of three states:
 ///
-/// A card that has [failed](Self::fail) stays so. Recovery starts over with a new `Card`.
+/// - **stopped**: it cannot reach memory, and every command fails at once;
+/// - **live**: it has been reset, and takes the commands of that [`Epoch`];
+/// - **ready**: it is live, and has all of the kernel's objects.
 #[pin_data(PinnedDrop)]
 pub(crate) struct Card {
+    /// The epoch while the card is live, and the same once it is ready.
+    live: Atomic<u32>,
+    ready: Atomic<u32>,
     pub(crate) chip: Chip,
-    pub(crate) counters: Arc<Counters>,
+    pub(crate) counters: Counters,
     pub(crate) function: Arc<Function>,
     pub(super) registers: Registers,
     #[pin]
@@ -69,250 +94,228 @@ pub(crate) struct Card {
     /// Taken before a command slot.
     #[pin]
     pub(super) replies: Mutex<KBox<Replies>>,
-    /// The offsets of the error buffer's words.
-    error_buffer: SetOnce<Range<usize>>,
-    /// Set once the error buffer means something.
-    watched: Atomic<bool>,
-    /// Set by the first call of [`Self::fail`], which alone reports the failure.
-    failure_reported: Atomic<bool>,
-    /// Nonzero once the card can no longer reach memory.
-    failed: Atomic<u32>,
+    pub(super) error_buffer: ErrorBuffer,
+    #[pin]
+    lifecycle: IrqLock<Lifecycle>,
+    /// Set while the device is being unregistered.
+    is_closing: Atomic<bool>,
+    /// Brings a stopped card back.
+    #[pin]
+    pub(crate) recovery: Work,
+    /// Completes requests that the card never will.
+    #[pin]
+    pub(crate) flusher: Work,
 }
 
 impl Card {
-    /// Resets the card, and only then lets it reach memory: until the reset it may hold addresses
-    /// that have long been freed.
+    /// Takes over a card, which counts as stopped until [`Self::restart`].
     #[inline(never)]
-    pub(crate) fn new(
-        function: &Arc<Function>,
-        chip: Chip,
-        counters: &Arc<Counters>,
-    ) -> Result<Arc<Self>> {
-        let dev = function.device();
-        let registers = prepare(function, chip).inspect_err(|_| log_header(function))?;
+    pub(crate) fn new(function: &Arc<Function>, chip: Chip) -> Result<Arc<Self>> {
+        let registers = map_registers(function).inspect_err(|_| log_header(function))?;
         let replies = KBox::init(pin_init::init_array_from_fn(|_| None), GFP_KERNEL)?;
         let card = try_pin_init!(Self {
+            live: Atomic::new(STOPPED),
+            ready: Atomic::new(STOPPED),
             chip,
-            counters: counters.clone(),
+            counters: Counters::new(),
             function: function.clone(),
             registers,
-            commands <- Commands::new(dev),
+            commands <- Commands::new(function.device()),
             replies <- new_mutex!(replies, "mthca::Card::replies"),
-            error_buffer: SetOnce::new(),
-            watched: Atomic::new(false),
-            failure_reported: Atomic::new(false),
-            failed: Atomic::new(0),
+            error_buffer: ErrorBuffer::new(),
+            lifecycle <- new_irq_lock!(Lifecycle::default(), "mthca::Card::lifecycle"),
+            is_closing: Atomic::new(false),
+            recovery <- new_work!("mthca::recovery", Some(ReclaimQueue::new(c"mthca_reset")?)),
+            flusher <- new_work!("mthca::flusher", Some(ReclaimQueue::new(c"mthca_flush")?)),
         });
-        Arc::pin_init(card, GFP_KERNEL).inspect(|_| function.set_master())
+        Arc::pin_init(card, GFP_KERNEL)
     }
 
     pub(crate) fn device(&self) -> &Device<Bound> {
         self.function.device()
     }
 
-    /// Whether the card has been given up.
-    pub(crate) fn has_failed(&self) -> bool {
-        self.failed.load_acquire() != 0
+    /// Whether the card is live in `epoch`.
+    ///
+    /// A caller that holds a spinlock may go on to touch the BARs: [`Self::quiesce`] waits for it.
+    pub(crate) fn is_in(&self, epoch: Epoch) -> bool {
+        self.live.load_acquire() == epoch.0
     }
 
-    /// Gives the card up, and logs why. Works in any context.
-    ///
-    /// On return the card cannot reach memory, so whatever it was lent may be freed, and every
-    /// command fails at once.
-    #[cold]
-    pub(crate) fn fail(&self, cause: fmt::Arguments<'_>) {
-        if self.has_failed() {
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.live.load_acquire() == STOPPED
+    }
+
+    pub(crate) fn channel(&self, epoch: Epoch) -> Channel<'_> {
+        Channel { card: self, epoch }
+    }
+
+    fn channel_of(&self, state: &Atomic<u32>) -> Channel<'_> {
+        match state.load_acquire() {
+            STOPPED => self.channel(Epoch::NEVER),
+            epoch => self.channel(Epoch(epoch)),
+        }
+    }
+
+    /// The channel of the present epoch. It is a dead one if the card is stopped.
+    pub(crate) fn live_channel(&self) -> Channel<'_> {
+        self.channel_of(&self.live)
+    }
+
+    /// The channel for verbs. It is a dead one unless the card is ready.
+    pub(crate) fn ready_channel(&self) -> Channel<'_> {
+        self.channel_of(&self.ready)
+    }
+
+    /// Turns bus mastering and INTx off. No EQE would explain an interrupt, and the line may be
+    /// shared. A card that was off the bus has missed this, and needs it again when it returns.
+    pub(crate) fn cut_off(&self) {
+        self.function.clear_master();
+        mask_intx(self.function.config());
+    }
+
+    /// Ends the epoch, because of `fault` if there is one.
+    fn end_epoch(&self, lifecycle: &mut Lifecycle, fault: Option<fmt::Arguments<'_>>) {
+        if self.is_stopped() {
             return;
         }
-        if !self.failure_reported.xchg(true, Full) {
+        self.cut_off();
+        lifecycle.loss = Some(Loss {
+            is_fault: fault.is_some(),
+            was_ready: self.ready.read_once() != STOPPED,
+        });
+        self.ready.store_release(STOPPED);
+        self.live.store_release(STOPPED);
+        if let Some(cause) = fault {
             dev_err!(self.device(), "fatal error: {cause}\n");
             self.counters.fatal_errors.bump();
         }
-        self.stop();
+        self.commands.abandon();
+        self.flusher.queue();
+        self.recovery.queue();
     }
 
-    /// Like [`Self::fail`], for when nothing is wrong with the card.
+    /// Stops a card with which nothing is wrong. The effect is that of [`Channel::fail`].
     pub(crate) fn stop(&self) {
+        self.end_epoch(&mut self.lifecycle.lock(), None);
+    }
+
+    /// Says whether the platform has the function. If so, the card stops, and stays stopped.
+    pub(crate) fn set_held(&self, is_held: bool) {
+        let mut lifecycle = self.lifecycle.lock();
+        lifecycle.is_held = is_held;
+        if is_held {
+            self.end_epoch(&mut lifecycle, None);
+        }
+    }
+
+    pub(crate) fn is_held(&self) -> bool {
+        self.lifecycle.lock().is_held
+    }
+
+    /// Like [`Self::set_held`] for a card that is being recovered. One that is ready goes on working.
+    pub(crate) fn forbid_recovery(&self) {
+        let mut lifecycle = self.lifecycle.lock();
+        lifecycle.is_held = true;
+        if self.ready.read_once() == STOPPED {
+            self.end_epoch(&mut lifecycle, None);
+        }
+    }
+
+    /// Notes that all which the card was given has been dropped. Unless the card has been stopped
+    /// meanwhile, it has given everything back.
+    pub(crate) fn note_undone(&self) {
+        let mut lifecycle = self.lifecycle.lock();
+        lifecycle.needs_reset &= self.is_stopped();
+    }
+
+    /// Says how the last epoch has ended, once.
+    pub(crate) fn take_loss(&self) -> Option<Loss> {
+        self.lifecycle.lock().loss.take()
+    }
+
+    /// Sleeps until no verb is left that has seen the stopped card as live, and may touch its BARs.
+    pub(crate) fn quiesce(&self) {
+        self.commands.quiesce();
+        rcu::synchronize_rcu();
+    }
+
+    pub(crate) fn is_on_bus(&self) -> bool {
+        !self.function.is_offline() && self.function.is_present()
+    }
+
+    /// Makes a stopped card forget all that it was given, which also takes its links down.
+    pub(crate) fn wipe(&self) -> Result {
         self.function.clear_master();
-        // No EQE arrives any more to explain an interrupt, and the line may be shared.
-        mask_intx(self.function.config());
-        self.failed.store_release(1);
-        self.commands.wake_all();
+        reset(&self.function, &self.registers, self.chip)?;
+        self.lifecycle.lock().needs_reset = false;
+        Ok(())
     }
 
-    /// The offsets of the error buffer, once the firmware has named them.
-    pub(super) fn error_buffer(&self) -> Range<usize> {
-        self.error_buffer.as_ref().cloned().unwrap_or(0..0)
-    }
-
-    /// Starts to trust the error buffer. No driver has looked at it before INIT_HCA.
-    pub(crate) fn watch_error_buffer(&self) {
-        self.watched.store(true, Release);
-    }
-
-    /// Fails the card if it has left the bus or filled its error buffer.
-    pub(crate) fn check_health(&self) {
-        if self.has_failed() {
-            return;
-        }
-        if self.function.is_offline() || self.reads_all_ones() {
-            return self.fail(fmt!("the adapter does not answer on the bus"));
-        }
-        let words = || {
-            self.error_buffer()
-                .step_by(4)
-                .filter_map(|offset| self.registers.try_read_be32(offset).ok())
-        };
-        if self.watched.load(Acquire) && words().any(|word| word != 0) {
-            let kind = catastrophic_error(words().next().unwrap_or(0));
-            self.fail(fmt!("catastrophic error: {kind}"));
-            for (index, word) in words().enumerate() {
-                dev_err!(self.device(), "  error buffer [{index:02x}]: {word:08x}\n");
-            }
-        }
-    }
-
-    /// Asks the firmware about itself, and starts to make use of the answer.
+    /// Resets a stopped card, and only then lets it reach memory: until the reset it may hold
+    /// addresses that have long been freed. Returns the channel of the new epoch.
     #[inline(never)]
-    pub(super) fn query_firmware(&self) -> Result<KBox<Firmware>> {
-        let firmware = KBox::new(self.ask(Query::Firmware, Firmware::parse)?, GFP_KERNEL)?;
-        let (version, current) = (firmware.version, self.chip.current_firmware());
-        if version < current {
-            dev_warn!(
-                self.device(),
-                "firmware {}.{}.{} is old; {}.{}.{} is current\n",
-                version.0,
-                version.1,
-                version.2,
-                current.0,
-                current.1,
-                current.2
-            );
+    pub(crate) fn restart(&self) -> Result<Channel<'_>> {
+        self.wipe()?;
+        if params::TUNE_PCI.get() != 0 {
+            tune(&self.function)
+                .inspect_err(|_| dev_err!(self.device(), "cannot raise the read request size\n"))?;
         }
-        trace!(self, "{:x?}\n", *firmware);
+        self.error_buffer.ignore();
+        self.commands.restart();
 
-        let start = firmware.error_buffer;
-        self.error_buffer
-            .populate(start..start + 4 * firmware.error_words.min(ERROR_WORDS));
-        self.configure_commands(&firmware);
-        Ok(firmware)
+        let mut lifecycle = self.lifecycle.lock();
+        if lifecycle.is_held {
+            return Err(EBUSY);
+        }
+        self.function.set_master();
+        lifecycle.needs_reset = true;
+        lifecycle.epochs = lifecycle.epochs % (STOPPED - 1) + 1;
+        self.live.store_release(lifecycle.epochs);
+        Ok(self.channel(Epoch(lifecycle.epochs)))
     }
 
-    /// Asks for the card's limits.
-    #[inline(never)]
-    pub(super) fn query_limits(&self) -> Result<Limits> {
-        let limits = self
-            .ask(Query::Limits, |reply| Limits::parse(reply, self.chip))?
-            .map_err(|what| self.bad_reply(what))?;
-        trace!(self, "{limits:?}\n");
-
-        if limits.min_page as usize > PAGE_SIZE {
-            dev_err!(
-                self.device(),
-                "the adapter needs pages of {} bytes\n",
-                limits.min_page
-            );
-            return Err(ENODEV);
-        }
-        let size = self.function.bar(UAR_BAR).map_or(0, |bar| bar.len);
-        if limits.uar_bytes > size {
-            dev_err!(
-                self.device(),
-                "BAR2 has {size:#x} bytes, not {:#x}\n",
-                limits.uar_bytes
-            );
-            return Err(ENODEV);
-        }
-        Ok(limits)
+    /// Says whether the device is being unregistered.
+    pub(crate) fn set_closing(&self, is_closing: bool) {
+        self.is_closing.store(is_closing, Relaxed);
     }
 
-    /// Logs what the card says that it can do. For some of these bits no real card's value is known.
-    #[inline(never)]
-    pub(crate) fn log_capabilities(&self, limits: &Limits) {
-        dev_info!(
-            self.device(),
-            "capability flags {:#010x}, memory management extensions {:#04x}\n",
-            limits.flags,
-            limits.memory_extensions
-        );
+    pub(crate) fn is_closing(&self) -> bool {
+        self.is_closing.load(Relaxed)
     }
+}
 
-    /// Lays out the tables that the parameters ask for in `memory`.
-    #[inline(never)]
-    pub(super) fn plan(&self, limits: &Limits, memory: Range<u64>) -> Result<KBox<Profile>> {
-        let place = KBox::new_uninit(GFP_KERNEL)?;
-        match Profile::plan(
-            self.chip,
-            limits,
-            &params::table_sizes(),
-            memory,
-            PAGE_SIZE as u32,
-        ) {
-            Ok(profile) => {
-                trace!(
-                    self,
-                    "the tables take {} KiB of context memory\n",
-                    profile.bytes / 1024
-                );
-                Ok(place.write(profile))
-            }
-            Err(ProfileError::Count(name)) => {
-                dev_err!(
-                    self.device(),
-                    "{name} is too small or too large for this adapter\n"
-                );
-                Err(EINVAL)
-            }
-            Err(ProfileError::Memory {
-                needed,
-                available,
-                largest,
-            }) => {
-                dev_err!(
-                    self.device(),
-                    "the tables need {} KiB of context memory, and there are {}: lower {largest}\n",
-                    needed / 1024,
-                    available / 1024
-                );
-                Err(ENOMEM)
-            }
-        }
-    }
-
-    /// Names the parameter to lower, if `error` says that the host is too small for `profile`.
+impl Channel<'_> {
+    /// Stops the card and logs why, unless the epoch is over already. Works in any context.
+    ///
+    /// On return the card cannot reach what it was lent in this epoch, so that may be freed.
     #[cold]
-    pub(crate) fn report_no_memory(&self, error: Error, profile: &Profile) -> Error {
-        if error == ENOMEM {
-            dev_err!(
-                self.device(),
-                "too little memory for tables of {} KiB: lower {}\n",
-                profile.bytes / 1024,
-                profile.largest_parameter()
-            );
+    pub(crate) fn fail(self, cause: fmt::Arguments<'_>) {
+        let mut lifecycle = self.card.lifecycle.lock();
+        if self.is_live() {
+            self.card.end_epoch(&mut lifecycle, Some(cause));
         }
-        error
     }
 
-    /// Reports a reply that cannot be right.
-    pub(crate) fn bad_reply(&self, BadReply(what): BadReply) -> Error {
-        support::ratelimited!(dev_err!(
-            self.device(),
-            "the firmware reports an impossible {what}\n"
-        ));
-        EIO
+    /// Lets the verbs use the card.
+    pub(crate) fn set_ready(self) -> Result {
+        let _lifecycle = self.card.lifecycle.lock();
+        self.check()?;
+        self.card.ready.store_release(self.epoch.0);
+        Ok(())
     }
 }
 
 #[pinned_drop]
 impl PinnedDrop for Card {
     fn drop(self: Pin<&mut Self>) {
-        let function = &self.function;
-        function.clear_master();
+        self.function.clear_master();
         // Firmware that was never closed still holds addresses of freed memory, and the next
         // driver may turn bus mastering on before it resets the card. The C driver does.
-        if self.has_failed() && !function.is_offline() && function.is_present() {
+        let needs_reset = self.lifecycle.lock().needs_reset;
+        if needs_reset && self.is_stopped() && self.is_on_bus() {
             // A failure is logged, and nothing more can be done about it.
-            let _ = reset(function, &self.registers, self.chip);
+            let _ = self.wipe();
         }
     }
 }
@@ -323,9 +326,9 @@ pub(super) fn offset_in(bar: Bar, address: u64) -> u64 {
     address & bar.len.wrapping_sub(1)
 }
 
-/// Checks the BARs, resets the card with bus mastering off, and returns its registers.
+/// Checks the BARs, and returns the card's registers.
 #[inline(never)]
-fn prepare(function: &Arc<Function>, chip: Chip) -> Result<Registers> {
+fn map_registers(function: &Arc<Function>) -> Result<Registers> {
     let dev = function.device();
     let size = function.bar(REGISTER_BAR).map_or(0, |bar| bar.len);
     if size != REGISTER_SPACE as u64 {
@@ -336,14 +339,7 @@ fn prepare(function: &Arc<Function>, chip: Chip) -> Result<Registers> {
         dev_err!(dev, "BAR2, which holds the doorbells, is missing\n");
         return Err(ENODEV);
     }
-
-    let registers = function.map(REGISTER_BAR, 0, REGISTER_SPACE)?;
-    function.clear_master();
-    reset(function, &registers, chip)?;
-    if params::TUNE_PCI.get() != 0 {
-        tune(function).inspect_err(|_| dev_err!(dev, "cannot raise the read request size\n"))?;
-    }
-    Ok(registers)
+    function.map(REGISTER_BAR, 0, REGISTER_SPACE)
 }
 
 fn tune(function: &Function) -> Result {

@@ -11,8 +11,14 @@
 mod hcr;
 mod history;
 
-use self::history::{Entry, History};
-use super::card::{trace, Card};
+use self::{
+    hcr::CommandDoorbell,
+    history::{Entry, History},
+};
+use super::{
+    card::{trace, Card},
+    channel::Channel,
+};
 use crate::{
     hw::{
         command::{Command, ErrorClass, Opcode, Status},
@@ -23,19 +29,19 @@ use crate::{
 use kernel::{
     device::{Bound, Device},
     new_mutex,
+    page::PAGE_SIZE,
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Relaxed, Release},
-        Arc, Mutex, MutexGuard, SetOnce,
+        Mutex, MutexGuard,
     },
     time::{Delta, Instant, Monotonic},
 };
 use mad::Block;
 use pin_init::pin_init_array_from_fn;
 use support::{
-    dma::Buffer,
+    dma::Chunks,
     memory::Window,
-    mmio::Mmio,
     new_irq_lock, ratelimited,
     sync::{Completion, IrqLock, Permit, Semaphore},
 };
@@ -51,6 +57,8 @@ pub(crate) type Staging = Block<0x200>;
 
 /// How often a waiting command looks whether the card is still alive.
 const HEALTH_INTERVAL: Delta = Delta::from_millis(500);
+/// A command is logged as late after `cmd_timeout` divided by this.
+const LATE_SHARE: i64 = 5;
 /// How long the interrupt for a NOP may take.
 const INTERRUPT_TIMEOUT: Delta = Delta::from_secs(2);
 
@@ -81,9 +89,11 @@ struct Slots {
 pub(super) struct Commands {
     /// Held while a command is written, and until it ends if it is polled for.
     #[pin]
-    hcr: Mutex<()>,
+    hcr: Mutex<Option<CommandDoorbell>>,
     #[pin]
     permits: Semaphore,
+    /// How many of those there are.
+    permit_count: Atomic<usize>,
     /// A bit for each slot that a [`CommandSlot`] has.
     taken: Atomic<u32>,
     #[pin]
@@ -91,14 +101,11 @@ pub(super) struct Commands {
     #[pin]
     answered: [Completion; SLOTS],
     /// The input mailbox of each slot, followed by its output mailbox.
-    mailboxes: Buffer,
+    mailboxes: Chunks,
     #[pin]
     staging: [Mutex<Staging>; SLOTS],
-    doorbell: SetOnce<(Mmio, [u16; 8])>,
     /// Set while outcomes arrive as events.
     by_event: Atomic<bool>,
-    /// Set once the driver has begun to let go of the card.
-    closing: Atomic<bool>,
     /// Set once the card has started. Until then every command is timed.
     started: Atomic<bool>,
 }
@@ -106,8 +113,9 @@ pub(super) struct Commands {
 impl Commands {
     pub(super) fn new(dev: &Device<Bound>) -> impl PinInit<Self, Error> + '_ {
         try_pin_init!(Self {
-            hcr <- new_mutex!(()),
+            hcr <- new_mutex!(None),
             permits <- Semaphore::new(1),
+            permit_count: Atomic::new(1),
             taken: Atomic::new(0),
             slots <- new_irq_lock!(Slots {
                 tokens: core::array::from_fn(|slot| slot as u16),
@@ -115,27 +123,40 @@ impl Commands {
                 history: History::new()?,
             }),
             answered <- pin_init_array_from_fn(|_| Completion::new()),
-            mailboxes: Buffer::new(dev, SLOTS * 2 * MAILBOX)?,
+            mailboxes: Chunks::new(dev, SLOTS * 2 * MAILBOX, PAGE_SIZE.max(MAILBOX))?,
             staging <- pin_init_array_from_fn(|_| new_mutex!(Staging::ZERO)),
-            doorbell: SetOnce::new(),
             by_event: Atomic::new(false),
-            closing: Atomic::new(false),
             started: Atomic::new(false),
         })
     }
 
-    /// Makes every waiting command look at the card's health.
-    pub(super) fn wake_all(&self) {
-        self.answered.iter().for_each(Completion::complete);
+    /// Fails every waiting command, because the card has been stopped.
+    pub(super) fn abandon(&self) {
+        let mut slots = self.slots.lock();
+        for (phase, answered) in slots.phases.iter_mut().zip(&self.answered) {
+            if matches!(phase, Phase::Waiting) {
+                *phase = Phase::Idle;
+                answered.complete();
+            }
+        }
+    }
+
+    /// Sleeps until no command of a stopped card is being written or polled for.
+    pub(super) fn quiesce(&self) {
+        drop(self.hcr.lock());
+    }
+
+    /// Prepares for firmware that has no EQs yet.
+    pub(super) fn restart(&self) {
+        self.by_event.store(false, Relaxed);
+        self.started.store(false, Relaxed);
     }
 }
 
 /// The use of one slot and its two mailboxes.
 pub(crate) struct CommandSlot<'a> {
-    card: &'a Card,
+    channel: Channel<'a>,
     slot: usize,
-    /// Where the card finds `inbox`.
-    address: u64,
     pub(crate) inbox: Window<'a>,
     pub(crate) outbox: Window<'a>,
     _permit: Permit<'a>,
@@ -158,7 +179,7 @@ pub(crate) enum Output {
 impl<'a> CommandSlot<'a> {
     /// The slot's staging area, with whatever its last user has left there.
     pub(crate) fn staging(&self) -> MutexGuard<'a, Staging> {
-        self.card.commands.staging[self.slot % SLOTS].lock()
+        self.channel.card.commands.staging[self.slot % SLOTS].lock()
     }
 
     /// Runs a command that reads `mailbox`, and returns its result.
@@ -180,38 +201,109 @@ impl<'a> CommandSlot<'a> {
         input: Input,
         output: Output,
     ) -> Result<Outcome> {
-        let inbox = self.address;
+        let mailboxes = &self.channel.card.commands.mailboxes;
+        let inbox = self.slot * 2 * MAILBOX;
         let input = match input {
             Input::Value(value) => value,
-            Input::Mailbox => inbox,
+            Input::Mailbox => mailboxes.dma_address(inbox)?,
         };
         let output = match output {
             Output::Value => 0,
-            Output::Mailbox => inbox.wrapping_add(MAILBOX as u64),
+            Output::Mailbox => mailboxes.dma_address(inbox + MAILBOX)?,
         };
-        self.card.execute(self.slot, command, input, output)
+        self.channel.execute(self.slot, command, input, output)
     }
 
     /// Runs `command`, and turns a refusal into an error and a line in the log.
     pub(crate) fn run(&mut self, command: Command, input: Input, output: Output) -> Result<u64> {
         let outcome = self.exchange(command, input, output)?;
-        self.card.check_status(command, outcome)
+        self.channel.card.check_status(command, outcome)
     }
 }
 
-impl Card {
-    fn execute(&self, slot: usize, command: Command, input: u64, output: u64) -> Result<Outcome> {
-        if self.has_failed() {
-            return Err(EIO);
+impl Drop for CommandSlot<'_> {
+    fn drop(&mut self) {
+        let bit = 1 << (self.slot % SLOTS);
+        self.channel.card.commands.taken.fetch_sub(bit, Release);
+    }
+}
+
+/// How long a command may take.
+struct Patience<'a> {
+    channel: Channel<'a>,
+    command: Command,
+    /// A limit in place of `cmd_timeout`.
+    limit: Option<Delta>,
+    has_warned: bool,
+}
+
+impl<'a> Patience<'a> {
+    fn new(channel: Channel<'a>, command: Command, limit: Option<Delta>) -> Self {
+        Self {
+            channel,
+            command,
+            limit,
+            has_warned: false,
         }
-        let outcome = if self.commands.by_event.load(Relaxed) {
+    }
+
+    /// Fails unless the command is to be waited for any longer.
+    #[cold]
+    fn keep_waiting(&mut self, waited: Delta) -> Result {
+        self.channel.check_health();
+        self.channel.check()?;
+        let limit = self.limit.unwrap_or_else(params::command_timeout);
+        if waited >= limit {
+            return Err(ETIMEDOUT);
+        }
+        let is_late = self.limit.is_none() && waited.as_millis() >= limit.as_millis() / LATE_SHARE;
+        if is_late && !core::mem::replace(&mut self.has_warned, true) {
+            dev_warn!(
+                self.channel.card.device(),
+                "command {} on {:#x} is still unanswered; the firmware may be busy\n",
+                self.command.opcode.name(),
+                self.command.in_modifier
+            );
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Channel<'a> {
+    /// Waits for a free slot. The wait is bounded, since every command is.
+    pub(crate) fn command_slot(self) -> Result<CommandSlot<'a>> {
+        self.check()?;
+        let (commands, mut taken) = (&self.card.commands, 0u32);
+        let permit = commands.permits.acquire();
+        loop {
+            // There are no more permits than slots, so one is free.
+            let slot = taken.trailing_ones() as usize % SLOTS;
+            let (mailboxes, offset) = (&commands.mailboxes, slot * 2 * MAILBOX);
+            let inbox = mailboxes.window(offset, MAILBOX)?;
+            let outbox = mailboxes.window(offset + MAILBOX, MAILBOX)?;
+            if let Err(newer) = commands.taken.cmpxchg(taken, taken | (1 << slot), Acquire) {
+                taken = newer;
+                continue;
+            }
+            return Ok(CommandSlot {
+                channel: self,
+                slot,
+                inbox,
+                outbox,
+                _permit: permit,
+            });
+        }
+    }
+
+    fn execute(self, slot: usize, command: Command, input: u64, output: u64) -> Result<Outcome> {
+        let outcome = if self.card.commands.by_event.load(Relaxed) {
             self.await_event(slot, command, [input, output], None)
         } else {
             self.await_poll(command, input, output)
         };
         match outcome {
             Ok(_) if params::DEBUG_LEVEL.get() == 0 => {}
-            Ok(outcome) => self.trace_outcome(command, outcome.status),
+            Ok(outcome) => self.card.trace_outcome(command, outcome.status),
             Err(ETIMEDOUT) => self.time_out(command),
             Err(_) => {}
         }
@@ -219,26 +311,17 @@ impl Card {
     }
 
     #[cold]
-    fn trace_outcome(&self, command: Command, Status(status): Status) {
-        let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
-        trace!(
-            self,
-            "command {name} on {in_modifier:#x}: status {status:#04x}\n"
-        );
-    }
-
-    #[cold]
-    fn time_out(&self, command: Command) {
-        self.counters.command_timeouts.bump();
+    fn time_out(self, command: Command) {
+        self.card.counters.command_timeouts.bump();
         let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
         self.fail(fmt!("command {name} on {in_modifier:#x} timed out"));
     }
 
     #[cold]
-    fn await_poll(&self, command: Command, input: u64, output: u64) -> Result<Outcome> {
+    fn await_poll(self, command: Command, input: u64, output: u64) -> Result<Outcome> {
         let start = Instant::<Monotonic>::now();
-        let outcome = self.poll(command.words(input, output, None));
-        self.commands.slots.lock().history.record(Entry {
+        let outcome = self.poll(command, command.words(input, output, None));
+        self.card.commands.slots.lock().history.record(Entry {
             command,
             outcome: outcome.ok(),
             duration: Some(start.elapsed()),
@@ -247,13 +330,13 @@ impl Card {
     }
 
     fn await_event(
-        &self,
+        self,
         slot: usize,
         command: Command,
         [input, output]: [u64; 2],
         limit: Option<Delta>,
     ) -> Result<Outcome> {
-        let (commands, slot) = (&self.commands, slot % SLOTS);
+        let (commands, slot) = (&self.card.commands, slot % SLOTS);
         let token = {
             let mut slots = commands.slots.lock();
             slots.phases[slot] = Phase::Waiting;
@@ -266,10 +349,10 @@ impl Card {
         let start = is_timed.then(Instant::<Monotonic>::now);
         let answered = &commands.answered[slot];
         let waited = self
-            .post(command.words(input, output, Some(token)))
+            .post(command, command.words(input, output, Some(token)))
             .and_then(|()| {
                 let soon = answered.wait_timeout(HEALTH_INTERVAL);
-                soon.or_else(|_| self.await_late(answered, limit))
+                soon.or_else(|_| await_late(answered, Patience::new(self, command, limit)))
             });
 
         let mut slots = commands.slots.lock();
@@ -289,82 +372,37 @@ impl Card {
         outcome
     }
 
-    /// Goes on waiting for a command that has not been answered in one [`HEALTH_INTERVAL`].
-    #[cold]
-    fn await_late(&self, answered: &Completion, limit: Option<Delta>) -> Result {
-        let mut waited = Delta::ZERO;
-        loop {
-            waited += HEALTH_INTERVAL;
-            self.keep_waiting(waited, limit)?;
-            if answered.wait_timeout(HEALTH_INTERVAL).is_ok() {
-                return Ok(());
-            }
-        }
+    /// Fails with `ETIMEDOUT`, and leaves the card alive, if a NOP causes no interrupt.
+    pub(crate) fn test_interrupt(self) -> Result {
+        // The modifier asks for the outcome at once.
+        let nop = Opcode::Nop.on(0x1f);
+        let cmd = self.command_slot()?;
+        let outcome = self.await_event(cmd.slot, nop, [0, 0], Some(INTERRUPT_TIMEOUT))?;
+        self.card.check_status(nop, outcome).map(drop)
     }
 }
 
-impl Drop for CommandSlot<'_> {
-    fn drop(&mut self) {
-        let bit = 1 << (self.slot % SLOTS);
-        self.card.commands.taken.fetch_sub(bit, Release);
+/// Goes on waiting for a command that has not been answered in one [`HEALTH_INTERVAL`].
+#[cold]
+fn await_late(answered: &Completion, mut patience: Patience<'_>) -> Result {
+    let mut waited = Delta::ZERO;
+    loop {
+        waited += HEALTH_INTERVAL;
+        patience.keep_waiting(waited)?;
+        if answered.wait_timeout(HEALTH_INTERVAL).is_ok() {
+            return Ok(());
+        }
     }
 }
 
 impl Card {
-    /// Waits for a free slot. The wait is bounded, since every command is.
-    pub(crate) fn command_slot(&self) -> Result<CommandSlot<'_>> {
-        let permit = self.commands.permits.acquire();
-        let (commands, mut taken) = (&self.commands, 0u32);
-        loop {
-            // There are no more permits than slots, so one is free.
-            let slot = taken.trailing_ones() as usize % SLOTS;
-            let (mailboxes, offset) = (&commands.mailboxes, slot * 2 * MAILBOX);
-            let both = mailboxes.window().window(offset, 2 * MAILBOX)?;
-            let (inbox, outbox) = (both.window(0, MAILBOX)?, both.window(MAILBOX, MAILBOX)?);
-            if let Err(newer) = commands.taken.cmpxchg(taken, taken | (1 << slot), Acquire) {
-                taken = newer;
-                continue;
-            }
-            return Ok(CommandSlot {
-                card: self,
-                slot,
-                address: mailboxes.dma_address().wrapping_add(offset as u64),
-                inbox,
-                outbox,
-                _permit: permit,
-            });
-        }
-    }
-
-    /// Runs a command that uses no mailbox, and returns its result.
-    pub(crate) fn run(&self, command: impl Into<Command>, value: u64) -> Result<u64> {
-        self.command_slot()?
-            .run(command.into(), Input::Value(value), Output::Value)
-    }
-
-    /// Runs a command that reads `mailbox`, and returns its result.
-    pub(crate) fn submit(&self, command: Command, mailbox: &[u8]) -> Result<u64> {
-        self.command_slot()?.submit(command, mailbox)
-    }
-
-    /// Runs a command that fills a small mailbox.
-    pub(crate) fn query<const N: usize>(&self, command: Command) -> Result<Block<N>> {
-        let mut reply = Block::ZERO;
-        self.command_slot()?.query(command, &mut reply.0)?;
-        Ok(reply)
-    }
-
-    /// Runs a command that takes something away from the card. If the firmware refuses, the card
-    /// fails: either way, it has let go on return.
-    pub(crate) fn reclaim(&self, command: Command, value: u64, output: Output) {
-        let cmd = self.command_slot();
-        if cmd
-            .and_then(|mut it| it.run(command, Input::Value(value), output))
-            .is_err()
-        {
-            let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
-            self.fail(fmt!("the firmware refused {name} on {in_modifier:#x}"));
-        }
+    #[cold]
+    fn trace_outcome(&self, command: Command, Status(status): Status) {
+        let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
+        trace!(
+            self,
+            "command {name} on {in_modifier:#x}: status {status:#04x}\n"
+        );
     }
 
     /// Turns the `outcome` of `command` into its result.
@@ -394,19 +432,6 @@ impl Card {
         }
     }
 
-    /// Whether to go on after a command has been waited for that long.
-    #[cold]
-    fn keep_waiting(&self, waited: Delta, limit: Option<Delta>) -> Result {
-        self.check_health();
-        if self.has_failed() {
-            return Err(EIO);
-        }
-        if waited >= limit.unwrap_or_else(params::command_timeout) {
-            return Err(ETIMEDOUT);
-        }
-        Ok(())
-    }
-
     /// Hands the outcome in an event to the command with that `token`, if one is waiting.
     pub(crate) fn complete(&self, token: u16, outcome: Outcome) -> bool {
         let slot = usize::from(token) % SLOTS;
@@ -419,16 +444,21 @@ impl Card {
         awaited
     }
 
+    /// Takes on what new firmware says about its command interface. No command may be in flight.
     pub(super) fn configure_commands(&self, firmware: &Firmware) {
-        for _ in 1..firmware.max_commands.min(SLOTS) {
-            self.commands.permits.release();
-        }
-        if let Some(doorbell) = &firmware.doorbell {
-            match self.map_doorbell(doorbell) {
-                Ok(page) => drop(self.commands.doorbell.populate((page, doorbell.offsets))),
-                Err(_) => dev_warn!(self.device(), "the doorbell for commands is unusable\n"),
-            }
-        }
+        let (commands, wanted) = (&self.commands, firmware.max_commands.min(SLOTS));
+        let count = commands.permit_count.xchg(wanted, Relaxed);
+        (count..wanted).for_each(|_| commands.permits.release());
+        (wanted..count).for_each(|_| core::mem::forget(commands.permits.acquire()));
+
+        let doorbell = firmware.doorbell.and_then(|place| {
+            CommandDoorbell::map(self, &place)
+                .inspect_err(|_| {
+                    dev_warn!(self.device(), "the doorbell for commands is unusable\n")
+                })
+                .ok()
+        });
+        *commands.hcr.lock() = doorbell;
     }
 
     /// Chooses between waiting for events and polling. No command may be in flight.
@@ -436,71 +466,8 @@ impl Card {
         self.commands.by_event.store(by_event, Relaxed);
     }
 
-    /// Fails with `ETIMEDOUT`, and leaves the card alive, if a NOP causes no interrupt.
-    pub(crate) fn test_interrupt(&self) -> Result {
-        // The modifier asks for the outcome at once.
-        let nop = Opcode::Nop.on(0x1f);
-        let cmd = self.command_slot()?;
-        let outcome = self.await_event(cmd.slot, nop, [0, 0], Some(INTERRUPT_TIMEOUT))?;
-        self.check_status(nop, outcome).map(drop)
-    }
-
     /// Notes that the card has come up. From now on, only `debug_level` has commands timed.
     pub(crate) fn finish_starting(&self) {
         self.commands.started.store(true, Relaxed);
-    }
-
-    /// Notes that the driver is letting go of the card.
-    pub(crate) fn begin_closing(&self) {
-        self.commands.closing.store(true, Relaxed);
-    }
-
-    pub(crate) fn is_closing(&self) -> bool {
-        self.commands.closing.load(Relaxed)
-    }
-
-    /// Whether any command is in flight.
-    pub(crate) fn is_busy(&self) -> bool {
-        self.commands.taken.load(Relaxed) != 0
-    }
-}
-
-/// Something that the firmware has been told to start, and the command that stops it.
-pub(crate) struct Undo {
-    card: Arc<Card>,
-    command: Command,
-    value: u64,
-    /// Whether memory is freed that the card could still reach if it refused.
-    guards_memory: bool,
-}
-
-impl Undo {
-    /// Arranges for [`Card::reclaim`] to run `command` on drop.
-    pub(crate) fn new(card: &Arc<Card>, command: impl Into<Command>, value: u64) -> Self {
-        Self {
-            card: card.clone(),
-            command: command.into(),
-            value,
-            guards_memory: true,
-        }
-    }
-
-    /// Like [`Self::new`], for a command that takes no memory back. A refusal is only logged: the
-    /// C driver ignores the status of these, so nothing shows that cards accept them.
-    pub(crate) fn lenient(card: &Arc<Card>, command: impl Into<Command>, value: u64) -> Self {
-        let mut undo = Self::new(card, command, value);
-        undo.guards_memory = false;
-        undo
-    }
-}
-
-impl Drop for Undo {
-    fn drop(&mut self) {
-        if self.guards_memory {
-            self.card.reclaim(self.command, self.value, Output::Value);
-        } else {
-            // `run` has logged the refusal.
-            let _ = self.card.run(self.command, self.value);
-        }
     }
 }

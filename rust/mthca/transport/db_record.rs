@@ -4,7 +4,15 @@
 //!
 //! Each UAR has its own array of them in the card's address space.
 
-use super::{card::Card, command::Undo, filled, icm::map_page, numbers, ring::Cell, Bitmap};
+use super::{
+    card::Card,
+    channel::{Channel, Epoch, Placement},
+    filled,
+    icm::PageMapping,
+    numbers,
+    ring::Cell,
+    Bitmap,
+};
 use crate::hw::{allocator::NumberAllocator, firmware::ICM_PAGE, profile::UARC_BYTES};
 use kernel::{
     new_mutex,
@@ -12,7 +20,10 @@ use kernel::{
     sync::{Arc, Mutex},
 };
 use mad::fields;
-use support::dma::{Buffer, UserPage};
+use support::{
+    dma::{Buffer, UserPage},
+    reclaim::without_io,
+};
 
 const RECORD: u32 = 8;
 const RECORDS: u32 = UARC_BYTES / RECORD;
@@ -50,7 +61,7 @@ impl DbType {
 struct Side {
     ranks: NumberAllocator<Bitmap>,
     /// They stay until the card closes. The card lets go of each before it is freed.
-    pages: KVec<(Undo, Arc<Buffer>)>,
+    pages: KVec<(PageMapping, Arc<Buffer>)>,
 }
 
 /// The kernel's records.
@@ -58,6 +69,9 @@ struct Side {
 pub(super) struct DbTable {
     card: Arc<Card>,
     base: u64,
+    /// The epoch in which the card takes new pages. Those of any other wait for [`Self::install`].
+    open: Placement,
+    /// Recovery takes this lock, so no allocation under it may wait for I/O.
     #[pin]
     sides: Mutex<[Side; 2]>,
 }
@@ -90,9 +104,17 @@ impl DbTable {
         };
         let sides = [side()?, side()?];
         Arc::pin_init(
-            pin_init!(Self { card: card.clone(), base, sides <- new_mutex!(sides) }),
+            pin_init!(Self { card: card.clone(), base, open: Placement::new(), sides <- new_mutex!(sides) }),
             GFP_KERNEL,
         )
+    }
+
+    /// Gives the card the pages so far, with their records as they are, and those to come.
+    pub(super) fn install(&self, channel: Channel<'_>) -> Result {
+        let sides = self.sides.lock();
+        self.open.set(channel.epoch);
+        let mut pages = sides.iter().flat_map(|side| &side.pages);
+        pages.try_for_each(|(mapping, _)| mapping.install(channel))
     }
 
     /// Makes the record that queue `number` needs for `db_type`.
@@ -123,19 +145,20 @@ impl DbTable {
             if pages_in_use + 1 >= PAGES as usize {
                 return Err(ENOMEM);
             }
-            side.pages.reserve(1, GFP_KERNEL)?;
-            let memory = Arc::new(Buffer::new(self.card.device(), ICM_PAGE)?, GFP_KERNEL)?;
-            let mapping = map_page(
-                &self.card,
-                page_place(self.base, index),
-                memory.dma_address(),
-            )?;
-            side.pages
-                .push_within_capacity((mapping, memory))
-                .map_err(|_| ENOMEM)?;
+            without_io(|| self.add_page(side, index))?;
         }
         let (_, memory) = side.pages.get(page).ok_or(EINVAL)?;
         Cell::new(memory, (index % PER_PAGE * RECORD) as usize)
+    }
+
+    #[cold]
+    fn add_page(&self, side: &mut Side, index: u32) -> Result {
+        let memory = Arc::new(Buffer::new(self.card.device(), ICM_PAGE)?, GFP_KERNEL)?;
+        let place = page_place(self.base, index);
+        let mapping = PageMapping::new(&self.card, place, memory.dma_address());
+        let channel = self.card.channel(self.open.get());
+        channel.excuse(mapping.install(channel))?;
+        Ok(side.pages.push((mapping, memory), GFP_KERNEL)?)
     }
 }
 
@@ -158,7 +181,7 @@ fn page_place(base: u64, index: u32) -> u64 {
 struct LentPage {
     address: u64,
     // The card lets go before the page is unpinned.
-    _mapping: Undo,
+    _mapping: PageMapping,
     _pin: UserPage,
 }
 
@@ -166,13 +189,16 @@ struct LentPage {
 /// pinned once, and for that long.
 pub(crate) struct UserDbTable {
     base: u64,
+    /// That of the process.
+    epoch: Epoch,
     pages: KVVec<Option<KBox<LentPage>>>,
 }
 
 impl UserDbTable {
-    pub(super) fn new(base: u64) -> Result<Self> {
+    pub(super) fn new(base: u64, epoch: Epoch) -> Result<Self> {
         Ok(Self {
             base,
+            epoch,
             pages: filled(PAGES as usize, || None)?,
         })
     }
@@ -186,7 +212,12 @@ impl UserDbTable {
         {
             Some(page) if page.address == address => Ok(()),
             slot @ None if address % ICM_PAGE as u64 == 0 => {
-                *slot = Some(Self::lend(card, page_place(self.base, index), address)?);
+                *slot = Some(Self::lend(
+                    card,
+                    self.epoch,
+                    page_place(self.base, index),
+                    address,
+                )?);
                 Ok(())
             }
             _ => Err(EINVAL),
@@ -194,9 +225,10 @@ impl UserDbTable {
     }
 
     #[cold]
-    fn lend(card: &Arc<Card>, place: u64, address: u64) -> Result<KBox<LentPage>> {
+    fn lend(card: &Arc<Card>, epoch: Epoch, place: u64, address: u64) -> Result<KBox<LentPage>> {
         let pin = UserPage::pin(card.device(), address, ICM_PAGE)?;
-        let mapping = map_page(card, place, pin.dma_address())?;
+        let mapping = PageMapping::new(card, place, pin.dma_address());
+        mapping.install(card.channel(epoch))?;
         Ok(KBox::new(
             LentPage {
                 address,

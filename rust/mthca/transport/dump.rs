@@ -4,6 +4,7 @@
 
 use super::{
     card::Card,
+    channel::Channel,
     command::{Input, Output},
     reset::HEADER_END,
 };
@@ -75,10 +76,10 @@ pub(super) fn log_header(function: &Function) {
     log(function, &|line| dump_header(function, line));
 }
 
-impl Card {
-    /// Runs `query`, and keeps the reply for [`Self::log_state`].
-    pub(crate) fn ask<R>(&self, query: Query, parse: impl FnOnce(&Reply) -> R) -> Result<R> {
-        let mut replies = self.replies.lock();
+impl Channel<'_> {
+    /// Runs `query`, and keeps the reply for [`Card::log_state`].
+    pub(crate) fn ask<R>(self, query: Query, parse: impl FnOnce(&Reply) -> R) -> Result<R> {
+        let mut replies = self.card.replies.lock();
         let mut cmd = self.command_slot()?;
         let opcode = OPCODES[query as usize];
         cmd.run(opcode.into(), Input::Value(0), Output::Mailbox)?;
@@ -90,34 +91,39 @@ impl Card {
         }
         Ok(parsed)
     }
+}
 
-    fn describe(&self, line: Sink<'_>) -> fmt::Result {
+impl Card {
+    /// `read` gives the register at an offset, if it can be read.
+    fn describe(&self, line: Sink<'_>, read: &dyn Fn(usize) -> Result<u32>) -> fmt::Result {
         dump_header(&self.function, line)?;
         for (opcode, reply) in OPCODES.iter().zip(self.replies.lock().iter()) {
             if let Some(reply) = reply {
                 dump(line, opcode.name(), reply.0.len() / 4, &|at| reply.word(at))?;
             }
         }
-        let buffer = self.error_buffer();
+        let buffer = self.error_buffer.offsets();
         dump(line, "error buffer", buffer.len() / 4, &|at| {
-            let word = self.registers.try_read_be32(buffer.start + at);
-            word.unwrap_or(u32::MAX)
+            read(buffer.start + at).unwrap_or(u32::MAX)
         })
     }
 
-    /// Puts all that is known of the card in the kernel's log, where it outlasts the binding.
+    /// Puts all that is known of the card in the kernel's log, where it outlasts the binding. Only
+    /// whoever resets the card may call this.
     #[cold]
     pub(crate) fn log_state(&self) {
         dev_info!(self.device(), "the adapter's state and last commands:\n");
         log(&self.function, &|line| {
-            self.describe(line)?;
+            self.describe(line, &|offset| self.registers.try_read_be32(offset))?;
             self.list_commands(line)
         });
     }
 
     /// Shows the PCI header, the firmware's replies and the error buffer.
     pub(crate) fn show_state(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.describe(&mut |text| writeln!(f, "{text}"))
+        let channel = self.live_channel();
+        let read = |offset| channel.while_live(|| self.registers.try_read_be32(offset))?;
+        self.describe(&mut |text| writeln!(f, "{text}"), &read)
     }
 
     /// Shows the last commands.

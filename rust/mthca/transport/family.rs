@@ -12,8 +12,10 @@ pub(crate) use self::{memfree::MemFree, tavor::Tavor};
 
 use super::{
     card::Card,
+    channel::{Channel, Epoch, Undo},
     db_record::DbType,
     ring::{Ring, Segment, Wqe},
+    setup::Setup,
     window::TableWindow,
 };
 use crate::hw::{
@@ -39,39 +41,6 @@ pub(crate) const PRESENT: u64 = 1;
 
 /// Entries of a table that are in use.
 pub(crate) type IcmRange = (Table, Range<u32>);
-
-/// What start-up has learnt and decided.
-pub(crate) struct Setup {
-    pub(crate) firmware: KBox<Firmware>,
-    pub(crate) limits: Limits,
-    pub(crate) profile: KBox<Profile>,
-}
-
-impl Setup {
-    /// Asks for the card's limits, and lays out the tables in the `memory` that follows from them.
-    #[inline(never)]
-    fn new(
-        card: &Card,
-        firmware: KBox<Firmware>,
-        memory: impl FnOnce(&Limits) -> Range<u64>,
-    ) -> Result<KBox<Self>> {
-        let limits = card.query_limits()?;
-        let profile = card.plan(&limits, memory(&limits))?;
-        KBox::init(
-            init!(Self {
-                firmware,
-                limits,
-                profile
-            }),
-            GFP_KERNEL,
-        )
-    }
-
-    /// The UAR whose page the kernel rings its own doorbells in.
-    pub(crate) fn kernel_uar(&self) -> u32 {
-        self.limits.reserved.uars + 1
-    }
-}
 
 /// WQEs that one doorbell announces.
 #[derive(Clone, Copy)]
@@ -101,7 +70,20 @@ pub(crate) trait Family: DataPath + Send + Sync + Sized + 'static {
     /// Takes the firmware from reset to where INIT_HCA is next. Dropping the result stops it.
     ///
     /// Probe's stack is short, so whatever is large is boxed, and each step has a frame of its own.
-    fn start(card: &Arc<Card>) -> Result<(KBox<Self>, KBox<Setup>)>;
+    fn start(card: &Arc<Card>, epoch: Epoch) -> Result<(KBox<Self>, KBox<Setup>)>;
+
+    /// Does the same after another reset, in the same memory. Fails with
+    /// [`CHANGED`](super::setup::CHANGED) unless the card is as [`Self::start`] has found it.
+    fn restart(
+        &self,
+        channel: Channel<'_>,
+        firmware: &Firmware,
+        limits: &Limits,
+        profile: &Profile,
+    ) -> Result;
+
+    /// Gives a card that has accepted INIT_HCA the rest of the memory that objects need.
+    fn install(&self, channel: Channel<'_>) -> Result;
 
     /// Makes sure that the entries in `ranges` have memory behind them.
     fn get_icm(&self, ranges: &[IcmRange]) -> Result;
@@ -110,7 +92,12 @@ pub(crate) trait Family: DataPath + Send + Sync + Sized + 'static {
     fn put_icm(&self, ranges: &[IcmRange]);
 
     /// Stores the addresses of `pages` in those `bytes` of the MTT.
-    fn write_mtt(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result;
+    fn write_mtt(
+        &self,
+        channel: Channel<'_>,
+        bytes: Range<usize>,
+        pages: impl Iterator<Item = u64>,
+    ) -> Result;
 
     /// Whether [`Self::window`] works: `fast_registration` is set, and the tables are not hidden.
     fn has_windows(&self) -> bool;
@@ -125,7 +112,7 @@ pub(crate) trait Family: DataPath + Send + Sync + Sized + 'static {
     fn record_index(record: &Self::DbRecord) -> u32;
 
     /// Prepares for the doorbell records of the process that has `uar`.
-    fn user_db_table(&self, uar: u32) -> Result<Self::UserDbTable>;
+    fn user_db_table(&self, uar: u32, epoch: Epoch) -> Result<Self::UserDbTable>;
 
     /// Maps record `index` in the current process's `page`. Returns the value by which contexts
     /// name it.
@@ -194,8 +181,14 @@ pub(crate) trait DataPath {
     /// Gives the entries of a new QP's queues the contents that never change.
     fn format_queues(send: &Ring, recv: &Ring) -> Result;
 
-    /// Forgets the WQEs that `record` has counted.
+    /// Forgets the WQEs or CQEs that `record` has counted.
     fn rewind(record: &Self::DbRecord);
+
+    /// Withdraws any request for an event that the `arm` record of CQ `number` holds.
+    fn rewind_arming(arm: &Self::DbRecord, number: u32);
+
+    /// Makes sure that the card, which the caller has seen live in `epoch`, has `destination`.
+    fn place_destination(destination: &Self::AvRef, epoch: Epoch) -> Result;
 
     /// Fills the segments of a datagram's WQE that say where it goes.
     fn write_ud_segment(wqe: Wqe<'_>, destination: &Self::AvRef, qpn: u32, qkey: u32);

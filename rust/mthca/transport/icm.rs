@@ -3,11 +3,13 @@
 //! Host memory that a mem-free card works in.
 //!
 //! The card has an address space for its contexts (ICM). Only the chunks of it that hold a live
-//! object are backed by memory.
+//! object are backed by memory. A chunk outlasts resets of the card, so that recovery needs no new
+//! memory, and is zeroed before the card gets it again: an old MPT entry must not come back to life.
 
 use super::{
     card::Card,
-    command::{Input, Output, Undo, MAILBOX},
+    channel::{Channel, Epoch, Placement, Undo},
+    command::{Input, Output, MAILBOX},
     family::IcmRange,
     filled,
     window::TableWindow,
@@ -43,7 +45,11 @@ struct Mapping {
 
 /// Tells the card about `mappings`, with as few commands as their number allows. Their places are
 /// one consecutive range: no driver has given a card several in one command.
-fn map(card: &Card, opcode: Opcode, mappings: &mut dyn Iterator<Item = Mapping>) -> Result {
+fn map(
+    channel: Channel<'_>,
+    opcode: Opcode,
+    mappings: &mut dyn Iterator<Item = Mapping>,
+) -> Result {
     const ENTRY: usize = 16;
 
     // The card takes pages of any size, each aligned to its size.
@@ -61,7 +67,7 @@ fn map(card: &Card, opcode: Opcode, mappings: &mut dyn Iterator<Item = Mapping>)
         })
         .peekable();
 
-    let mut cmd = card.command_slot()?;
+    let mut cmd = channel.command_slot()?;
     let mut partly_mapped = false;
     while entries.peek().is_some() {
         let mut count = 0;
@@ -72,7 +78,7 @@ fn map(card: &Card, opcode: Opcode, mappings: &mut dyn Iterator<Item = Mapping>)
         }
         if let Err(error) = cmd.run(opcode.on(count), Input::Mailbox, Output::Value) {
             if partly_mapped {
-                card.fail(fmt!("{} failed halfway", opcode.name()));
+                channel.fail(fmt!("{} failed halfway", opcode.name()));
             }
             return Err(error);
         }
@@ -81,15 +87,29 @@ fn map(card: &Card, opcode: Opcode, mappings: &mut dyn Iterator<Item = Mapping>)
     Ok(())
 }
 
-/// Lends the card the page at `address`, at `icm_address` in its address space, until the result drops.
-pub(super) fn map_page(card: &Arc<Card>, icm_address: u64, address: u64) -> Result<Undo> {
-    let page = Mapping {
-        icm_address: Some(icm_address),
-        address,
-        bytes: ICM_PAGE as u64,
-    };
-    map(card, Opcode::MapIcm, &mut [page].into_iter())?;
-    Ok(Undo::new(card, Opcode::UnmapIcm.on(1), icm_address))
+/// One page of the host at a place in the card's address space, until this is dropped.
+pub(super) struct PageMapping {
+    mapping: Mapping,
+    undo: Undo,
+}
+
+impl PageMapping {
+    pub(super) fn new(card: &Arc<Card>, icm_address: u64, address: u64) -> Self {
+        Self {
+            mapping: Mapping {
+                icm_address: Some(icm_address),
+                address,
+                bytes: ICM_PAGE as u64,
+            },
+            undo: Undo::new(card, Opcode::UnmapIcm.on(1), icm_address),
+        }
+    }
+
+    pub(super) fn install(&self, channel: Channel<'_>) -> Result {
+        self.undo.start(channel, || {
+            map(channel, Opcode::MapIcm, &mut [self.mapping].into_iter())
+        })
+    }
 }
 
 /// Allocates `bytes` in pieces that are as large as they come.
@@ -113,12 +133,13 @@ fn allocate(card: &Card, bytes: usize) -> Result<KVec<Pages>> {
 /// Memory for the firmware's own use.
 pub(super) struct Area {
     // The card lets go before the pages are freed.
-    _mapping: Undo,
-    _pages: KVec<Pages>,
+    undo: Undo,
+    pages: KVec<Pages>,
+    lend: Opcode,
 }
 
 impl Area {
-    /// Lends the card `pages` pages with the command `lend`, until `take_back` on drop.
+    /// Allocates `pages` pages, which the command `lend` gives to the card until `take_back` on drop.
     pub(super) fn new(
         card: &Arc<Card>,
         pages: usize,
@@ -134,15 +155,26 @@ impl Area {
                 lend.name()
             );
         })?;
+        Ok(Self {
+            undo: Undo::new(card, take_back, 0),
+            pages,
+            lend,
+        })
+    }
+
+    /// Wipes what the firmware has left there before a reset.
+    pub(super) fn clear(&self) {
+        self.pages.iter().for_each(Pages::clear);
+    }
+
+    pub(super) fn install(&self, channel: Channel<'_>) -> Result {
         let mapping = |pages: &Pages| Mapping {
             icm_address: None,
             address: pages.dma_address(),
             bytes: pages.size() as u64,
         };
-        map(card, lend, &mut pages.iter().map(mapping))?;
-        Ok(Self {
-            _mapping: Undo::new(card, take_back, 0),
-            _pages: pages,
+        self.undo.start(channel, || {
+            map(channel, self.lend, &mut self.pages.iter().map(mapping))
         })
     }
 }
@@ -154,6 +186,8 @@ struct Chunk {
     /// Memory that the driver writes too.
     shared: Option<Arc<Chunks>>,
     users: u32,
+    /// When the card was given the chunk.
+    epoch: Epoch,
 }
 
 impl Chunk {
@@ -171,9 +205,22 @@ impl Chunk {
                 private,
                 shared,
                 users: 1,
+                epoch: Epoch::NEVER,
             },
             GFP_KERNEL,
         )?)
+    }
+
+    fn clear(&self) {
+        self.private.iter().for_each(Pages::clear);
+        let shared = self.shared.iter().flat_map(|it| it.chunks());
+        shared.for_each(|buffer| buffer.window().fill(0));
+    }
+
+    fn install(&mut self, channel: Channel<'_>, icm_address: u64) -> Result {
+        map(channel, Opcode::MapIcm, &mut self.mappings(icm_address))?;
+        self.epoch = channel.epoch;
+        Ok(())
     }
 
     fn mappings(&self, mut icm_address: u64) -> impl Iterator<Item = Mapping> + '_ {
@@ -230,30 +277,6 @@ impl IcmTable {
         (self.extent.base + start, bytes as usize)
     }
 
-    /// Adds a user to each chunk that holds `entries`, and maps those that are new.
-    #[cold]
-    fn grow(&mut self, card: &Card, table: Table, entries: &Range<u32>) -> Result {
-        let span = self.span(entries);
-        for index in span.clone() {
-            self.add_user(card, table, index)
-                .inspect_err(|_| self.shrink(card, span.start..index))?;
-        }
-        Ok(())
-    }
-
-    fn add_user(&mut self, card: &Card, table: Table, index: usize) -> Result {
-        let (icm_address, bytes) = self.bounds(index);
-        match &mut self.chunks[index] {
-            Some(chunk) => chunk.users += 1,
-            slot => {
-                let chunk = Chunk::new(card, table, bytes)?;
-                map(card, Opcode::MapIcm, &mut chunk.mappings(icm_address))?;
-                *slot = Some(chunk);
-            }
-        }
-        Ok(())
-    }
-
     /// Takes a user from each of the chunks in `span`, and unmaps those that have no other.
     #[cold]
     fn shrink(&mut self, card: &Card, span: Range<usize>) {
@@ -268,8 +291,8 @@ impl IcmTable {
     #[cold]
     fn unmap(&mut self, card: &Card, index: usize) {
         let (icm_address, bytes) = self.bounds(index);
-        if let Some(_chunk) = self.chunks[index].take() {
-            card.reclaim(
+        if let Some(chunk) = self.chunks[index].take() {
+            card.channel(chunk.epoch).reclaim(
                 Opcode::UnmapIcm.on((bytes / ICM_PAGE) as u32),
                 icm_address,
                 Output::Value,
@@ -281,10 +304,19 @@ impl IcmTable {
 /// The tables that have a [`IcmTable`]: those up to the MTT entries.
 const BACKED: usize = Table::Mtt as usize + 1;
 
+/// Every table that is ever backed, in the order in which the C driver takes them back.
+const TEARDOWN_ORDER: [Table; 9] = {
+    use Table::*;
+    [Mgm, Srq, Cq, Rdb, Eqp, Qp, Mpt, Mtt, Eq]
+};
+
 /// The card's tables.
 #[pin_data(PinnedDrop)]
 pub(super) struct Icm {
     card: Arc<Card>,
+    /// The epoch in which the card takes new chunks. Those of any other wait for [`Self::restore`].
+    open: Placement,
+    /// Recovery takes this lock, so nobody allocates memory under it.
     #[pin]
     tables: Mutex<KBox<[IcmTable; BACKED]>>,
 }
@@ -298,25 +330,86 @@ impl Icm {
         };
         let tables = KBox::try_init(pin_init::init_array_from_fn(icm_table), GFP_KERNEL)?;
         KBox::pin_init(
-            pin_init!(Self { card: card.clone(), tables <- new_mutex!(tables) }),
+            pin_init!(Self { card: card.clone(), open: Placement::new(), tables <- new_mutex!(tables) }),
             GFP_KERNEL,
         )
     }
 
-    /// Backs the entries in `ranges` until they are [released](Self::release).
+    /// Has [`Self::get`] give new chunks to the card at once, for as long as `channel` is live.
+    pub(super) fn open(&self, channel: Channel<'_>) {
+        self.open.set(channel.epoch);
+    }
+
+    /// Gives a card that has been reset the chunks that hold `ranges`.
+    pub(super) fn restore(&self, channel: Channel<'_>, ranges: &[IcmRange]) -> Result {
+        for (table, entries) in ranges {
+            let span = self.tables.lock()[*table as usize].span(entries);
+            for index in span {
+                let icm_table = &mut self.tables.lock()[*table as usize];
+                let (icm_address, _) = icm_table.bounds(index);
+                let chunk = icm_table.chunks[index].as_mut();
+                if let Some(chunk) = chunk.filter(|it| it.epoch != channel.epoch) {
+                    chunk.clear();
+                    chunk.install(channel, icm_address)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Does the same for every other chunk, and for those to come.
+    pub(super) fn restore_rest(&self, channel: Channel<'_>) -> Result {
+        self.open(channel);
+        self.restore(channel, &TEARDOWN_ORDER.map(|table| (table, 0..u32::MAX)))
+    }
+
+    /// Backs the entries in `ranges` until [`Self::put`].
     pub(super) fn get(&self, ranges: &[IcmRange]) -> Result {
         let mut tables = self.tables.lock();
         for (done, (table, entries)) in ranges.iter().enumerate() {
             let icm_table = &mut tables[*table as usize];
             if let Some(chunk) = icm_table.sole_chunk(entries) {
                 chunk.users = chunk.users.wrapping_add(1);
-            } else if let Err(error) = icm_table.grow(&self.card, *table, entries) {
-                drop(tables);
-                self.give_up(&ranges[..done]);
-                return Err(error);
+                continue;
             }
+            let span = icm_table.span(entries);
+            drop(tables);
+            self.grow(*table, span)
+                .inspect_err(|_| self.give_up(&ranges[..done]))?;
+            tables = self.tables.lock();
         }
         Ok(())
+    }
+
+    /// Adds a user to each chunk in `span`, and makes those that do not exist.
+    #[cold]
+    fn grow(&self, table: Table, span: Range<usize>) -> Result {
+        span.clone().try_for_each(|index| {
+            self.add_user(table, index).inspect_err(|_| {
+                self.tables.lock()[table as usize].shrink(&self.card, span.start..index);
+            })
+        })
+    }
+
+    fn add_user(&self, table: Table, index: usize) -> Result {
+        let mut fresh: Option<KBox<Chunk>> = None;
+        loop {
+            let mut tables = self.tables.lock();
+            let icm_table = &mut tables[table as usize];
+            let (icm_address, bytes) = icm_table.bounds(index);
+            if let Some(chunk) = &mut icm_table.chunks[index] {
+                chunk.users += 1;
+                return Ok(());
+            }
+            if let Some(mut chunk) = fresh {
+                let channel = self.card.channel(self.open.get());
+                channel.excuse(chunk.install(channel, icm_address))?;
+                icm_table.chunks[index] = Some(chunk);
+                return Ok(());
+            }
+            drop(tables);
+            fresh = Some(Chunk::new(&self.card, table, bytes)?);
+        }
     }
 
     #[cold]
@@ -376,11 +469,8 @@ impl Icm {
 #[pinned_drop]
 impl PinnedDrop for Icm {
     fn drop(self: Pin<&mut Self>) {
-        use Table::*;
-
         let mut tables = self.tables.lock();
-        // Every table that is ever held, in the order in which the C driver takes them back.
-        for table in [Mgm, Srq, Cq, Rdb, Eqp, Qp, Mpt, Mtt, Eq] {
+        for table in TEARDOWN_ORDER {
             let icm_table = &mut tables[table as usize];
             for index in 0..icm_table.chunks.len() {
                 icm_table.unmap(&self.card, index);

@@ -4,7 +4,10 @@
 //!
 //! This file holds the pointers that the data path caches, and so the `unsafe` code for them.
 
-use crate::hw::wq::{WqLayout, SEGMENT};
+use crate::hw::{
+    cqe,
+    wq::{WqLayout, SEGMENT},
+};
 use core::{ops::Deref, ptr::NonNull};
 use kernel::{
     device::{Bound, Device},
@@ -15,7 +18,7 @@ use kernel::{
 use mad::{Field, Words};
 use support::{
     dma::{Buffer, Chunks},
-    inline::dma_rmb,
+    inline::{dma_rmb, dma_wmb},
     memory::{Block, Window},
 };
 
@@ -132,6 +135,30 @@ impl Ring {
             .window(self.offset(index) as usize, 1 << self.layout.log_stride)
     }
 
+    /// Exchanges the scatter lists of two receive WQEs. Their links stay in place.
+    pub(crate) fn swap_lists(&self, a: u32, b: u32) {
+        if let (Ok(a), Ok(b)) = (self.entry(a), self.entry(b)) {
+            for offset in (SEGMENT as usize..a.size()).step_by(size_of::<u64>()) {
+                if let (Ok(a), Ok(b)) = (a.block::<8>(offset), b.block::<8>(offset)) {
+                    let first: u64 = a.read(0);
+                    a.write(0, b.read::<u64>(0));
+                    b.write(0, first);
+                }
+            }
+        }
+    }
+
+    /// Marks every entry of an EQ or a CQ as the card's to fill.
+    pub(crate) fn set_hw_owned(&self) -> Result {
+        let mut index = 0;
+        while index < self.layout.entries {
+            let (entries, limit) = self.run(index)?;
+            entries.blocks(32)?.for_each(|it| Entry(it).set_hw_owned());
+            index = limit;
+        }
+        Ok(())
+    }
+
     /// The first `N` bytes of entry `index`.
     pub(crate) fn head<const N: usize>(&self, index: u32) -> Result<Entry<'_, N>> {
         self.memory.block(self.offset(index) as usize).map(Entry)
@@ -215,8 +242,14 @@ impl<const N: usize> Cursor<N> {
 
     /// Goes back to the first entry.
     pub(crate) fn rewind(&mut self) {
-        while self.index != 0 {
-            self.advance();
+        if self.index != 0 {
+            // `new` has found both of these entries.
+            let last = Self::locate(&self.ring, self.ring.layout.entries.saturating_sub(1));
+            if let (Ok((current, limit)), Ok((previous, _))) = (Self::locate(&self.ring, 0), last) {
+                // INVARIANT: `locate` vouches for these.
+                (self.current, self.previous, self.index, self.limit) =
+                    (current, previous, 0, limit);
+            }
         }
     }
 
@@ -288,16 +321,24 @@ impl Cursor<32> {
             log_stride: 5,
             max_sge: 0,
         };
-        let mut cursor = Self::new(Ring {
-            memory: allocate(dev, layout.end())?,
-            layout,
-        })?;
-        for _ in 0..entries {
-            cursor.current().set_hw_owned();
-            cursor.advance();
-        }
-        Ok(cursor)
+        let memory = allocate(dev, layout.end())?;
+        let ring = Ring { memory, layout };
+        ring.set_hw_owned()?;
+        Self::new(ring)
     }
+}
+
+/// Fills the free entries in a `piece` of a process's CQ with one for QP 0, which no process has.
+/// libmthca's `ibv_poll_cq()` fails at such an entry.
+pub(crate) fn fill_with_errors(piece: Window<'_>) -> Result {
+    for cqe in piece.blocks::<32>(32)?.map(Entry) {
+        if !cqe.is_sw_owned() {
+            cqe.write(cqe::QPN.offset(), 0u32);
+            dma_wmb();
+            cqe.write(OWNER, 0u8);
+        }
+    }
+    Ok(())
 }
 
 /// Eight bytes of a shared page.

@@ -3,7 +3,7 @@
 //! Which MADs are the firmware's business.
 
 use super::Device;
-use crate::{objects::port::succeeded, transport::family::Family};
+use crate::{objects::port::agent::succeeded, transport::family::Family};
 use kernel::prelude::*;
 use mad::{AttributeId, Class, Lid, Mad, Method, Status};
 use rdma::{MadOutcome, MadProcessing, MadRequest};

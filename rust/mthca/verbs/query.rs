@@ -71,7 +71,7 @@ impl<F: Family> Provider for Device<F> {
         }
 
         Ok(DeviceAttributes {
-            firmware_version: self.hca.firmware_version.packed(),
+            firmware_version: self.hca.firmware.version.packed(),
             system_image_guid: self.node.system_image_guid(),
             vendor_id: self.node.vendor_id(),
             vendor_part_id: self.node.device_id().into(),
@@ -109,11 +109,7 @@ impl<F: Family> Provider for Device<F> {
     }
 
     fn query_port(&self, port: PortNumber) -> Result<PortAttributes> {
-        let info = match self.ports.info(port) {
-            // The core passes a port event on only if it can read the port's state.
-            Err(_) if self.hca.card.has_failed() => return Ok(PortAttributes::default()),
-            info => info?,
-        };
+        let info = self.ports.info(port)?;
         let mtu = |code: u8| Mtu::from_raw(code.into()).unwrap_or_default();
         Ok(PortAttributes {
             state: PortState::from_raw(info.port_state().into()).unwrap_or_default(),
@@ -154,7 +150,7 @@ impl<F: Family> Provider for Device<F> {
     }
 
     fn firmware_version(&self, out: &mut dyn fmt::Write) -> fmt::Result {
-        let Version(major, minor, subminor) = self.hca.firmware_version;
+        let Version(major, minor, subminor) = self.hca.firmware.version;
         write!(out, "{major}.{minor}.{subminor}")
     }
 

@@ -7,8 +7,10 @@ use crate::{
     objects::{
         ah::Ah,
         cq::{Cq, UserCq},
-        fast_mr::{AnyMr, FastMr, MAX_PAGES},
-        mr::{rights, Mr},
+        fast_mr::{AnyMr, FastMr, MAX_PAGES, MAX_PAGES_ON_DEMAND},
+        hca::Enrolled,
+        mr::{rights, PhysicalMr},
+        numbers::Owner,
         pd::Pd,
         qp::{Qp, QpParams, UserQp},
         srq::{Srq, UserSrq},
@@ -74,13 +76,8 @@ impl<F: Family> Verbs for Device<F> {
         cq.poll(completions)
     }
 
-    fn has_failed(&self) -> bool {
-        self.hca.card.has_failed()
-    }
-
     fn arm_cq(&self, cq: &rdma::Cq<Self>, notify: Notify) -> Result<bool> {
-        // The card raises an event for completions that are already waiting, so none is missed.
-        cq.arm(notify == Notify::Solicited).map(|()| false)
+        cq.arm(notify == Notify::Solicited)
     }
 
     fn create_qp(
@@ -154,37 +151,39 @@ impl<F: Family> Verbs for Device<F> {
     }
 
     fn create_dma_mr(&self, pd: &rdma::Pd<Self>, access: AccessFlags) -> Result<(AnyMr<F>, Keys)> {
-        Mr::physical(&self.hca, pd.number(), rights(access)).map(with_keys)
+        let mr = PhysicalMr::new(&self.hca, pd.number(), rights(access))?;
+        let (keys, _mr) = (keys(mr.mr.key()), Enrolled::new(&self.hca, mr)?);
+        Ok((AnyMr::Physical { _mr }, keys))
     }
 }
 
 /// The card has one key for both uses.
-fn keys(key: u32) -> Keys {
+pub(super) fn keys(key: u32) -> Keys {
     Keys {
         local: key,
         remote: key,
     }
 }
 
-pub(super) fn with_keys<F: Family>(mr: Mr<F>) -> (AnyMr<F>, Keys) {
-    let keys = keys(mr.key());
-    (AnyMr::Fixed { _mr: mr }, keys)
-}
-
 impl<F: Family> FastRegistration for Device<F> {
     const MAX_PAGES: u32 = MAX_PAGES;
+    const MAX_PAGES_ON_DEMAND: u32 = MAX_PAGES_ON_DEMAND;
 
     fn create_fast_mr(&self, pd: &rdma::Pd<Self>, pages: u32) -> Result<(AnyMr<F>, Keys)> {
         let all = &self.syncer.as_ref().ok_or(EOPNOTSUPP)?.0;
-        let mr = FastMr::new(all, pd.number(), pages as usize)?;
+        let owner = match pd.serves_processes() {
+            true => Owner::Process,
+            false => Owner::Kernel,
+        };
+        let mr = FastMr::new(all, pd.number(), pages as usize, owner)?;
         let keys = keys(mr.key());
-        Ok((AnyMr::Fast(mr), keys))
+        Ok((AnyMr::Fast(Enrolled::new(&self.hca, mr)?), keys))
     }
 
     fn next_keys(&self, mr: &AnyMr<F>) -> Option<Keys> {
         match mr {
-            AnyMr::Fast(mr) => mr.next_key().map(keys),
-            AnyMr::Fixed { .. } => None,
+            AnyMr::Fast(mr) => mr.object.next_key().map(keys),
+            _ => None,
         }
     }
 }
@@ -241,7 +240,7 @@ impl<F: Family> SharedReceiveQueues for Device<F> {
 
 impl<F: Family> Multicast for Device<F> {
     fn attach(&self, qp: &rdma::Qp<Self>, group: Gid, _: Lid) -> Result {
-        self.groups.attach(&group.0, qp.number())
+        self.groups.attach(&group.0, qp.number(), qp.user_epoch())
     }
 
     fn detach(&self, qp: &rdma::Qp<Self>, group: Gid, _: Lid) -> Result {

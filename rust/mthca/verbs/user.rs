@@ -2,13 +2,16 @@
 
 //! The verbs that only processes use.
 
-use super::{abi, queues::with_keys, Device};
+use super::{abi, queues::keys, Device};
 use crate::{
-    hw::{mpt::MptRange, profile::Table},
+    hw::{
+        mpt::{MptAccess, MptRange},
+        profile::Table,
+    },
     objects::{
         fast_mr::AnyMr,
         mr::{rights, Mr},
-        ucontext::Ucontext,
+        ucontext::{CqBuffer, Ucontext},
     },
     params,
     transport::{card::UAR_BAR, family::Family},
@@ -35,11 +38,12 @@ impl<F: Family> UserVerbs for Device<F> {
     const BIND_BY_DRIVER_ID: bool = false;
 
     fn create_context(&self, data: UserData<'_>) -> Result<Arc<Ucontext<F>>> {
-        // A reset will bring the device back.
-        if self.hca.card.has_failed() {
+        // Recovery will bring the card back.
+        let channel = self.hca.card.ready_channel();
+        if !channel.is_live() || self.ports.events.is_fatal_pending() {
             return Err(EAGAIN);
         }
-        let ucontext = Ucontext::new(&self.hca)?;
+        let ucontext = Ucontext::new(&self.hca, channel.epoch)?;
         let answer: abi::ContextCreated = [self.hca.profile[Table::Qp].count, F::UARC_SIZE];
         data.write(&answer).map(|()| ucontext)
     }
@@ -48,6 +52,7 @@ impl<F: Family> UserVerbs for Device<F> {
         if mapping.offset() != 0 || mapping.size() != PAGE_SIZE {
             return Err(EINVAL);
         }
+        ucontext.channel().check()?;
         let offset = u64::from(ucontext.uar()) * PAGE_SIZE as u64;
         mapping.map_pci_bar(&self.hca.card.function, UAR_BAR, offset)
     }
@@ -69,10 +74,21 @@ impl<F: Family> UserVerbs for Device<F> {
             length,
             log_page: pages.page_shift(),
         };
-        Mr::translated(&self.hca, pd.number(), rights, span, pages).map(with_keys)
+        let channel = user.context.channel();
+        let _mr = Mr::for_process(&self.hca, channel, pd.number(), rights, span, pages)?;
+        let key = _mr.key();
+        // libmthca registers the buffer of a CQ in this way.
+        let _cq_buffer = (start == 0 && rights == MptAccess::LOCAL)
+            .then(|| CqBuffer::new(user.context, key, memory.pages()?))
+            .transpose()?;
+        Ok((AnyMr::User { _mr, _cq_buffer }, keys(key)))
     }
 
     fn resize_cq(&self, cq: &rdma::Cq<Self>, entries: u32, user: User<'_, Self>) -> Result<u32> {
-        cq.resize(entries, user.data.read::<abi::ResizeCq>()?.lkey)
+        cq.resize(
+            user.context,
+            entries,
+            user.data.read::<abi::ResizeCq>()?.lkey,
+        )
     }
 }

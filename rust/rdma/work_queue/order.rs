@@ -21,10 +21,19 @@ pub(crate) struct Order {
 
 impl Order {
     pub(crate) fn new(entries: u32) -> Self {
+        Self::behind(entries, 0)
+    }
+
+    /// A ring whose last `count` slots hold requests, and to whose slot 0 request number 0 goes.
+    pub(crate) fn behind(entries: u32, count: u32) -> Self {
         Self {
             entries,
-            next: 0,
-            retired: 0,
+            next: if count == 0 {
+                0
+            } else {
+                entries.wrapping_sub(count)
+            },
+            retired: count.wrapping_neg(),
         }
     }
 
@@ -74,5 +83,16 @@ impl Order {
         slots
             .holds(index)
             .then(|| self.before(index).find(|&slot| slots.is_awaited(slot)))?
+    }
+}
+
+/// Rotates a ring of `entries` in place so that entry `first`, modulo their number, comes first.
+/// `swap` exchanges two entries.
+pub fn rotate_left(entries: u32, first: u32, mut swap: impl FnMut(u32, u32)) {
+    let Some(first @ 1..) = first.checked_rem(entries) else {
+        return;
+    };
+    for (start, end) in [(0, first), (first, entries), (0, entries)] {
+        (0..(end - start) / 2).for_each(|step| swap(start + step, end - 1 - step));
     }
 }

@@ -85,6 +85,14 @@ impl Chunks {
         Ok(chunk.ok_or(EINVAL)?.window())
     }
 
+    /// The address at which the device sees the byte at `offset`.
+    #[inline]
+    pub fn dma_address(&self, offset: usize) -> Result<u64> {
+        let chunk = self.chunks.get(offset.wrapping_shr(self.shift));
+        let start = chunk.ok_or(EINVAL)?.dma_address();
+        Ok(start.wrapping_add((offset & self.mask) as u64))
+    }
+
     /// The `len` bytes at `offset`, which must lie within one chunk.
     #[inline]
     pub fn window(&self, offset: usize, len: usize) -> Result<Window<'_>> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Pages that the device uses and the driver never touches.
+//! Pages that the device uses and the driver never reads.
 
 use super::raw_device;
 use crate::bindings;
@@ -79,12 +79,12 @@ impl Drop for Allocation {
 pub struct Pages {
     // Field order is teardown order.
     mapping: Mapping,
-    _allocation: Allocation,
+    allocation: Allocation,
 }
 
 // SAFETY: Pages may be unmapped and freed by any task.
 unsafe impl Send for Pages {}
-// SAFETY: A shared reference gives access only to numbers that never change.
+// SAFETY: No reference to the memory exists, and the numbers that describe it never change.
 unsafe impl Sync for Pages {}
 
 impl Pages {
@@ -107,7 +107,7 @@ impl Pages {
         Ok(Self {
             // SAFETY: The allocation is that large, and is dropped after the mapping.
             mapping: unsafe { Mapping::new(dev, allocation.page, 0, len, direction) }?,
-            _allocation: allocation,
+            allocation,
         })
     }
 
@@ -119,6 +119,20 @@ impl Pages {
     /// The size in bytes.
     pub fn size(&self) -> usize {
         self.mapping.len
+    }
+
+    /// Zeroes the pages again, for a device that has been reset.
+    pub fn clear(&self) {
+        let Mapping { address, len, .. } = self.mapping;
+        let dev = raw_device(&self.mapping.dev);
+        // SAFETY: The mapping is live and bidirectional. A 64-bit kernel maps every page, and no
+        // reference to these exists.
+        unsafe {
+            bindings::support_dma_sync_for_cpu(dev, address, len);
+            let start = bindings::support_page_address(self.allocation.page.as_ptr());
+            bindings::memset(start, 0, len);
+            bindings::support_dma_sync_for_device(dev, address, len);
+        }
     }
 }
 

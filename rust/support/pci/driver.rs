@@ -43,11 +43,11 @@ pub trait Recovery: pci::Driver {
     /// That reset is over, and the configuration space is restored.
     fn reset_done(_this: Pin<&Self::Data<'_>>) {}
 
-    /// The machine is about to sleep or hibernate, and the function to lose its state. Processes
-    /// are frozen, but no device is suspended yet, so children can still be removed.
+    /// The machine is about to sleep or hibernate, and the function to lose its state. Its
+    /// children are suspended already, so disks behind it have flushed their caches.
     fn suspend(this: Pin<&Self::Data<'_>>);
 
-    /// Every device is awake again, or the sleep has been called off.
+    /// The function is awake again, or the sleep has been called off. Its children come next.
     fn wake(this: Pin<&Self::Data<'_>>);
 
     /// The machine is about to stop or to start another kernel: end all DMA.
@@ -124,15 +124,19 @@ impl<T: Recovery> Adapter<T> {
     };
 
     const SLEEP: &'static bindings::dev_pm_ops = &bindings::dev_pm_ops {
-        prepare: Some(Self::prepare),
-        complete: Some(Self::complete),
+        suspend: Some(Self::suspend),
+        freeze: Some(Self::suspend),
+        poweroff: Some(Self::suspend),
+        resume: Some(Self::wake),
+        thaw: Some(Self::wake),
+        restore: Some(Self::wake),
         ..pin_init::zeroed()
     };
 
     callbacks! {
         dev: bindings::device => dev;
-        fn prepare(this) -> c_int { T::suspend(this); 0 }
-        fn complete(this) { T::wake(this) }
+        fn suspend(this) -> c_int { T::suspend(this); 0 }
+        fn wake(this) -> c_int { T::wake(this); 0 }
     }
 
     callbacks! {

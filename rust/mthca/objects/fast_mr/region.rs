@@ -3,17 +3,11 @@
 //! The MPT and MTT entries of one region for fast registration.
 
 use crate::{
-    hw::{
-        linger::Linger,
-        mpt::{self, MptAccess, MptRange},
-    },
-    transport::{family::PRESENT, window::TableWindow},
+    hw::mpt::{self, MptAccess, MptRange},
+    transport::{channel::Epoch, family::PRESENT, window::TableWindow},
 };
-use kernel::{
-    prelude::*,
-    time::{Instant, Monotonic},
-};
-use mad::{Block, Words};
+use kernel::prelude::*;
+use mad::{join, Block, Words};
 use support::inline::dma_wmb;
 
 /// What a registration writes, apart from the pages.
@@ -26,40 +20,36 @@ pub(super) struct Mapping {
     pub(super) pages: usize,
 }
 
-/// An MPT entry, and its first two words as firmware has stored them.
-pub(super) struct Entry(pub(super) TableWindow, pub(super) Block<8>);
-
-pub(super) struct Region {
-    pub(super) pd: u32,
-    pub(super) entries: [Option<Entry>; 2],
-    pub(super) mtt: TableWindow,
-    /// The entry that the card may use.
-    pub(super) open: Option<usize>,
-    /// When the valid or pending registration was posted, and its serial number.
-    pub(super) registered: Option<(Instant<Monotonic>, u64)>,
-    /// That of the last mark.
-    pub(super) ticket: u64,
-    /// A registration that waits for `ticket`, and the QP that has posted it.
-    pub(super) pending: Option<(Mapping, u32)>,
-    pub(super) pending_pages: KVVec<u64>,
+/// An MPT entry.
+pub(super) struct Entry {
+    window: TableWindow,
+    /// Its first two words while it is closed, in the form in which firmware has stored them.
+    head: Block<8>,
 }
 
-impl Region {
-    fn entry(&self, entry: usize) -> Result<&Entry> {
-        self.entries
-            .get(entry)
-            .and_then(Option::as_ref)
-            .ok_or(EINVAL)
+impl Entry {
+    pub(super) fn new(window: TableWindow) -> Self {
+        let head = Block::ZERO;
+        Self { window, head }
     }
 
-    /// Writes the tables, which the card cannot be using, and only then hands the entry over.
-    pub(super) fn write(&self, mapping: &Mapping, pages: &[u64]) -> Result {
-        let &Entry(ref mpt, mut head) = self.entry(mapping.entry)?;
-        mpt::describe(&mut head, mapping.access, mapping.range.log_page);
-        self.mtt
-            .write64(0, pages.iter().map(|page| page | PRESENT))?;
-        mpt.write32(0, head.word(0))?;
-        mpt.write32(4, head.word(4))?;
+    fn close(&self) -> Result {
+        (self.window).write8(mpt::STATUS.offset(), mpt::SOFTWARE_OWNED)?;
+        dma_wmb();
+        Ok(())
+    }
+
+    /// Writes the entry and the `mtt`, which the card cannot be using, and only then hands them over.
+    fn open(&mut self, mtt: &TableWindow, mapping: &Mapping, pages: &[u64]) -> Result {
+        let (mpt, before) = (&self.window, self.head);
+        mtt.write64(0, pages.iter().map(|page| page | PRESENT))?;
+        // No other driver rewrites the rights or the page size, so this one does only if it must.
+        mpt::describe(&mut self.head, mapping.access, mapping.range.log_page);
+        for offset in [0, 4] {
+            if self.head.word(offset) != before.word(offset) {
+                mpt.write32(offset, self.head.word(offset))?;
+            }
+        }
         mpt.write32(mpt::KEY.offset(), mapping.hw_key)?;
         mpt.write64(
             mpt::START,
@@ -69,22 +59,84 @@ impl Region {
         dma_wmb();
         mpt.write8(mpt::STATUS.offset(), 0)
     }
+}
 
-    pub(super) fn end_registration(&mut self, linger: &mut Linger) {
-        if let Some((time, serial)) = self.registered.take() {
-            linger.note_invalidation(serial, time.elapsed().as_micros_ceil().unsigned_abs());
+pub(super) struct Region {
+    pub(super) pd: u32,
+    /// When the card was given the entries. In any other epoch, its tables are left alone.
+    pub(super) epoch: Epoch,
+    entries: [Option<Entry>; 2],
+    mtt: TableWindow,
+    /// The entry that the card may use.
+    open: Option<usize>,
+    /// That of the last mark.
+    pub(super) ticket: u64,
+    /// A registration that waits for `ticket`, and the QP that has posted it.
+    pub(super) pending: Option<(Mapping, u32)>,
+    pub(super) pending_pages: KVVec<u64>,
+}
+
+fn entry(entries: &mut [Option<Entry>], index: usize) -> Result<&mut Entry> {
+    entries
+        .get_mut(index)
+        .and_then(Option::as_mut)
+        .ok_or(EINVAL)
+}
+
+impl Region {
+    pub(super) fn new(
+        pd: u32,
+        entries: [Option<Entry>; 2],
+        mtt: TableWindow,
+        pending_pages: KVVec<u64>,
+    ) -> Self {
+        Self {
+            pd,
+            epoch: Epoch::NEVER,
+            entries,
+            mtt,
+            open: None,
+            ticket: 0,
+            pending: None,
+            pending_pages,
+        }
+    }
+
+    /// Closes the entries that SW2HW_MPT has just made, with `ticket`.
+    pub(super) fn take_over(&mut self, ticket: u64) -> Result {
+        (self.open, self.pending, self.ticket) = (None, None, ticket);
+        self.entries.iter_mut().flatten().try_for_each(|entry| {
+            let head = join(entry.window.read32(0)?, entry.window.read32(4)?);
+            entry.head = Block(head.to_be_bytes());
+            entry.head.set(mpt::STATUS, mpt::SOFTWARE_OWNED);
+            entry.close()
+        })
+    }
+
+    /// Makes a registration. The card must have forgotten the last one.
+    pub(super) fn open(&mut self, mapping: &Mapping, pages: &[u64]) -> Result {
+        entry(&mut self.entries, mapping.entry)?.open(&self.mtt, mapping, pages)?;
+        self.open = Some(mapping.entry);
+        Ok(())
+    }
+
+    /// Makes the registration that QP `qpn` has left pending, if there is one.
+    pub(super) fn open_pending(&mut self, qpn: u32) {
+        if let Some((mapping, _)) = self.pending.take_if(|(_, owner)| *owner == qpn) {
+            // `register` has checked the bounds. After a failure the key would only stay shut.
+            let pages = &self.pending_pages[..mapping.pages];
+            let opened = entry(&mut self.entries, mapping.entry)
+                .and_then(|entry| entry.open(&self.mtt, &mapping, pages));
+            self.open = opened.ok().map(|()| mapping.entry);
         }
     }
 
     /// Cancels a pending registration, and marks the open entry with `ticket`.
     pub(super) fn close(&mut self, ticket: u64) -> Result {
         self.pending = None;
-        if let Some(entry) = self.open.take() {
+        if let Some(index) = self.open.take() {
             self.ticket = ticket;
-            self.entry(entry)?
-                .0
-                .write8(mpt::STATUS.offset(), mpt::SOFTWARE_OWNED)?;
-            dma_wmb();
+            entry(&mut self.entries, index)?.close()?;
         }
         Ok(())
     }

@@ -12,8 +12,8 @@ use crate::{
         qp::*,
         wq::{WqLayout, SEGMENT},
     },
-    objects::{ah::Paths, port::Link},
-    transport::family::Family,
+    objects::{ah::Paths, hca::Hca, port::Link},
+    transport::{channel::Epoch, family::Family},
 };
 use kernel::prelude::*;
 use mad::Words;
@@ -34,8 +34,50 @@ pub(super) struct Shadow {
     /// The card takes the rights and the depth together, and a transition may give only one.
     pub(super) access: AccessFlags,
     pub(super) responder_depth: u8,
+    /// These four are all that a datagram QP has, for recovery to give it again.
+    pub(super) port: PortNumber,
+    pub(super) pkey_index: u16,
+    pub(super) qkey: Qkey,
+    send_psn: u32,
+    /// The epoch in which the QP's commands go to the card.
+    pub(super) epoch: Epoch,
+    /// Set if a kernel QP is in the Error state without the card's knowledge.
+    pub(super) is_lost: bool,
     /// QP0 keeps its port's link up while it can receive.
-    pub(super) link: Option<KBox<Link>>,
+    pub(super) link: Option<Link>,
+}
+
+impl Shadow {
+    pub(super) fn new(epoch: Epoch) -> Self {
+        Self {
+            state: State::Reset,
+            access: AccessFlags::default(),
+            responder_depth: 0,
+            port: PortNumber(0),
+            pkey_index: 0,
+            qkey: Qkey(0),
+            send_psn: 0,
+            epoch,
+            is_lost: false,
+            link: None,
+        }
+    }
+
+    /// Whether the card was given the QP in [`Self::epoch`].
+    pub(super) fn is_on_card(&self) -> bool {
+        self.state != State::Reset && !self.is_lost
+    }
+
+    /// Takes on a `change` that has led to the state `to`.
+    pub(super) fn record(&mut self, to: State, change: &QpModify) {
+        self.state = to;
+        self.access = change.access.unwrap_or(self.access);
+        self.responder_depth = change.responder_resources.unwrap_or(self.responder_depth);
+        self.port = change.port.unwrap_or(self.port);
+        self.pkey_index = change.pkey_index.unwrap_or(self.pkey_index);
+        self.qkey = change.qkey.unwrap_or(self.qkey);
+        self.send_psn = change.send_psn.unwrap_or(self.send_psn);
+    }
 }
 
 pub(super) fn from_verbs(state: QpState) -> State {
@@ -71,19 +113,19 @@ fn log_depth(depth: u8, most: u32) -> Result<u32> {
 }
 
 impl QpConfig {
-    fn is_connected(&self) -> bool {
+    pub(super) fn is_connected(&self) -> bool {
         matches!(self.service, Service::Rc | Service::Uc)
     }
 
-    /// Writes what never changes, for QP `number` on its way to `state`.
+    /// Starts a mailbox with what never changes, for QP `number` on its way to `state`.
     pub(super) fn describe<F: Family>(
         &self,
         context: &mut Mailbox,
-        paths: &Paths<'_, F>,
+        hca: &Hca<F>,
         number: u32,
         state: State,
     ) {
-        let hca = paths.hca;
+        context.0.fill(0);
         let responses = hca.profile[Table::Rdb].address(hca.index(Table::Rdb, number));
         context
             .set(STATE, state as u32)
@@ -132,6 +174,22 @@ impl QpConfig {
                 .set(SEND_RECORD, self.send_record)
                 .set(RECV_RECORD, self.recv_record);
         }
+    }
+
+    /// Writes the attributes that a datagram QP's consumer has given it on its way to `state`.
+    pub(super) fn recall(&self, context: &mut Mailbox, shadow: &Shadow, state: State) {
+        if state == State::Rts {
+            context.set(SEND_PSN, shadow.send_psn);
+        }
+        if state != State::Init {
+            return;
+        }
+        let port_change = if self.port.is_none() { change::PORT } else { 0 };
+        context
+            .set(PATH_PORT.at(PRIMARY), self.port.unwrap_or(shadow.port).0)
+            .set(PATH_PKEY_INDEX.at(PRIMARY), shadow.pkey_index)
+            .set(QKEY, shadow.qkey.0)
+            .set(CHANGES, change::PKEY_INDEX | change::QKEY | port_change);
     }
 
     /// Writes the attributes that `modify` gives, unless one is beyond the card.

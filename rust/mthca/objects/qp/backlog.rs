@@ -60,10 +60,6 @@ impl<F: Family> Backlog<F> {
         ring: &mut SendRing<F>,
         requests: &mut SendRequests<'_, T>,
     ) -> Result {
-        // A failed card's CQs flush every WQE, whether it is held or not.
-        if self.mrs.hca.card.has_failed() {
-            self.forget(ring);
-        }
         let mut result = Ok(());
         while result.is_ok() && !requests.is_empty() {
             result = self.append(ring, requests);
@@ -131,6 +127,10 @@ impl<F: Family> Backlog<F> {
 
     /// Hands the card every WQE up to the first that must go on waiting.
     pub(super) fn release(&mut self, ring: &SendRing<F>) {
+        // Off the card every WQE is flushed, whether it is held or not.
+        if !self.mrs.hca.card.is_in(ring.epoch) {
+            return;
+        }
         while let Some([offset, size, operation]) = self.link_next(ring, true) {
             let mut count = 1;
             while count < F::SENDS_PER_DOORBELL && self.link_next(ring, false).is_some() {

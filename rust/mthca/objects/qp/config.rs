@@ -68,7 +68,12 @@ impl QpConfig {
             recv_sge: params.capacity.receive_segments,
             inline: params.capacity.inline_bytes,
         };
-        let layout = QpLayout::new(F::MODE, &hca.limits, service, &cap, is_user).ok_or(EINVAL)?;
+        let mut layout =
+            QpLayout::new(F::MODE, &hca.limits, service, &cap, is_user).ok_or(EINVAL)?;
+        // The link to a NOP at offset 0 would begin with a zero word, on which some cards misbehave.
+        if params.fast_mrs.is_some() && layout.send.offset == 0 {
+            layout.send.offset = 1 << layout.send.log_stride;
+        }
         let exists = |port: &PortNumber| port.index(hca.limits.ports).is_some();
         let port = match service {
             Service::Mlx => Some(params.port.filter(exists).ok_or(EINVAL)?),

@@ -18,10 +18,12 @@ use crate::{
         fast_mr::FastMrs,
         hca::Number,
         kernel_cq::KernelCq,
-        mr::Mr,
-        poll::{Member, RecvSource, WorkQueue},
+        mr::QueueMr,
+        poll::{Member, RecvSource},
+        work_queue::{OffCard, WorkQueue},
     },
     transport::{
+        channel::{Channel, Epoch},
         db_record::DbType,
         family::Family,
         ring::{self, Cursor, Ring},
@@ -38,9 +40,9 @@ use support::{dma::Chunks, new_irq_lock, sync::IrqLock};
 /// The fields are in the order of teardown.
 pub(super) struct KernelQp<F: Family> {
     /// The card's view of the buffer that both work queues are in.
-    _mr: Mr<F>,
-    send_cq: Arc<KernelCq<F>>,
-    recv_cq: Arc<KernelCq<F>>,
+    pub(super) mr: QueueMr<F>,
+    pub(super) send_cq: Arc<KernelCq<F>>,
+    pub(super) recv_cq: Arc<KernelCq<F>>,
     pub(super) sq: Arc<IrqLock<SendQueue<F>>>,
     pub(super) rq: LockedRecvQueue<F>,
     /// Set if the send queue may hold WQEs back.
@@ -100,8 +102,9 @@ fn send_queue<F: Family>(
     record: F::DbRecord,
     transport: Transport<F>,
 ) -> Result<(Arc<IrqLock<SendQueue<F>>>, WorkQueue)> {
-    // SAFETY: The tail retires requests in order, for the card's CQEs or once the card has been
-    // stopped. Only then is a slot used again, and `rewind` empties them all at a move to Reset.
+    // SAFETY: The tail retires requests in order, for the card's CQEs or while the card does not
+    // have the queue. Only then is a slot used again, and `rewind` empties them all at a move to
+    // Reset. Slots move only under the locks of both ends.
     let ids = unsafe { params.handle.send_ids(ring.layout.entries as usize) }?;
     let (head, tail) = ids.in_order()?;
     let cursor = Cursor::new(ring.clone())?;
@@ -110,11 +113,12 @@ fn send_queue<F: Family>(
             cursor,
             head,
             record,
+            epoch: Epoch::NEVER,
         },
         transport,
     };
     let queue = Arc::pin_init(new_irq_lock!(queue, "mthca::SendQueue"), GFP_KERNEL)?;
-    Ok((queue, WorkQueue { ring, tail }))
+    Ok((queue, WorkQueue::new(ring, tail, OffCard::Flush)))
 }
 
 type LockedRecvQueue<F> = Pin<KBox<IrqLock<RecvQueue<F>>>>;
@@ -135,11 +139,12 @@ fn recv_queue<F: Family>(
         head,
         record,
         unused,
+        epoch: Epoch::NEVER,
     };
     let queue = KBox::pin_init(new_irq_lock!(queue, "mthca::RecvQueue"), GFP_KERNEL)?;
     let source = match srq {
         Some(srq) => RecvSource::Shared(srq.queue.clone().ok_or(EINVAL)?, handle.clone()),
-        None => RecvSource::Own(WorkQueue { ring, tail }),
+        None => RecvSource::Own(WorkQueue::new(ring, tail, OffCard::Keep)),
     };
     Ok((queue, source))
 }
@@ -150,13 +155,7 @@ fn member<F: Family>(
     sends: Option<WorkQueue>,
     receives: RecvSource<F>,
 ) -> Result<RBTreeNode<u32, Member<F>>> {
-    let member = Member {
-        sends,
-        receives,
-        drained: false,
-        flushing: false,
-    };
-    RBTreeNode::new(qpn, member, GFP_KERNEL)
+    RBTreeNode::new(qpn, Member { sends, receives }, GFP_KERNEL)
 }
 
 /// The work queues, and their entries for the receive CQ and for a separate send CQ.
@@ -223,8 +222,7 @@ impl<F: Family> KernelQp<F> {
         let one_cq = Arc::ptr_eq(&send_cq, &recv_cq);
         let (sq, rq, receiving, sending) = queues(number, params, config, memory, one_cq)?;
 
-        // After a failure the MR is dropped first, so it never outlives the memory.
-        let mr = Mr::for_queue(hca, config.queue_buffer.pd, memory, bytes as usize, false)?;
+        let mr = QueueMr::new(hca, config.queue_buffer.pd, memory, bytes, false)?;
         config.queue_buffer.lkey = mr.key();
         if let Some(mrs) = params.fast_mrs {
             mrs.add_queue(qpn, sq.clone())?;
@@ -234,7 +232,7 @@ impl<F: Family> KernelQp<F> {
             send_cq.poller.lock().join(member);
         }
         Ok(Self {
-            _mr: mr,
+            mr,
             send_cq,
             recv_cq,
             sq,
@@ -249,38 +247,111 @@ impl<F: Family> KernelQp<F> {
         [Some(&self.recv_cq), other].into_iter().flatten()
     }
 
-    /// Tells the receive CQ whether the QP is now in the Error state, and whether it has got there
-    /// without the card, which then raises no event to end its use of an SRQ.
-    pub(super) fn note_state(&self, qpn: u32, in_error: bool, without_card: bool) {
-        if let Some(member) = self.recv_cq.poller.lock().member(qpn) {
-            member.flushing = in_error;
-            if without_card {
-                member.drained = in_error;
-            }
+    /// Calls `visit` with both ends of the send queue.
+    fn with_sends(&self, qpn: u32, visit: impl FnOnce(&mut SendQueue<F>, &mut WorkQueue)) {
+        let sq = &mut *self.sq.lock();
+        if let Some(wq) = self.send_cq.poller.lock().sends(qpn) {
+            visit(sq, wq);
+        };
+    }
+
+    /// Calls `visit` with both ends of the receive queue, unless the QP uses an SRQ.
+    fn with_receives(&self, qpn: u32, visit: impl FnOnce(&mut RecvQueue<F>, &mut WorkQueue)) {
+        let rq = &mut *self.rq.lock();
+        if let Some(wq) = self.recv_cq.poller.lock().receives(qpn) {
+            visit(rq, wq);
+        };
+    }
+
+    /// Calls `visit` with the completing end of each work queue.
+    fn for_each_tail(&self, qpn: u32, visit: impl Fn(&mut WorkQueue)) {
+        self.send_cq.poller.lock().sends(qpn).map(&visit);
+        self.recv_cq.poller.lock().receives(qpn).map(&visit);
+    }
+
+    /// Makes sure that the card has all that the QP needs in order to leave the Reset state.
+    pub(super) fn prepare(&self, channel: Channel<'_>) -> Result {
+        if self.send_cq.has_failed() || self.recv_cq.has_failed() {
+            return Err(EIO);
+        }
+        channel.check().and_then(|()| self.mr.install(channel))
+    }
+
+    /// Zeroes the doorbell records, for a card that is about to be given the QP again.
+    pub(super) fn rewind_records(&self) {
+        F::rewind(&self.sq.lock().ring.record);
+        F::rewind(&self.rq.lock().record);
+    }
+
+    /// Starts both queues at their first entries, on a card that has just been given the QP. The
+    /// sends so far are flushed, and the receives are posted to it.
+    pub(super) fn attach(&self, number: &Number<F>, config: &QpConfig, epoch: Epoch) {
+        let is_connected = config.is_connected();
+        self.with_sends(number.get(), |sq, wq| {
+            sq.restart(&mut wq.tail, epoch);
+            (wq.epoch, wq.is_prompt) = (epoch, !is_connected);
+            wq.off_card = if is_connected {
+                OffCard::Fail
+            } else {
+                OffCard::Flush
+            };
+        });
+        self.with_receives(number.get(), |rq, wq| {
+            rq.restart(number, &mut wq.tail, epoch);
+            (wq.epoch, wq.is_prompt) = (epoch, false);
+            wq.off_card = if is_connected {
+                OffCard::Fail
+            } else {
+                OffCard::Keep
+            };
+        });
+    }
+
+    /// Notes that the consumer has moved the QP to the Error state, off the card if it `is_lost`.
+    pub(super) fn expect_flushes(&self, qpn: u32, is_lost: bool) {
+        self.for_each_tail(qpn, |wq| {
+            (wq.off_card, wq.is_prompt) = (OffCard::Flush, true)
+        });
+        if is_lost {
+            self.cqs().for_each(|cq| cq.request_flush());
         }
     }
 
-    /// Empties the queues of a QP that the card has reset.
-    pub(super) fn rewind(&self, qpn: u32) {
+    /// Rings no more doorbells.
+    pub(super) fn silence(&self) {
+        self.sq.lock().ring.epoch = Epoch::NEVER;
+        self.rq.lock().epoch = Epoch::NEVER;
+    }
+
+    /// Has every request flushed, once a healthy card has let go of the silent QP.
+    pub(super) fn abandon(&self, qpn: u32) {
+        self.purge(qpn);
+        self.for_each_tail(qpn, |wq| {
+            wq.epoch = Epoch::NEVER;
+            if wq.off_card == OffCard::Keep {
+                wq.off_card = OffCard::Flush;
+            }
+        });
+        self.cqs().for_each(|cq| cq.request_flush());
+    }
+
+    fn purge(&self, qpn: u32) {
         for cq in self.cqs() {
             cq.poller.lock().purge(&cq.doorbell, qpn);
         }
-        let mut sq = self.sq.lock();
-        if let Some(Member {
-            sends: Some(wq), ..
-        }) = self.send_cq.poller.lock().member(qpn)
-        {
+    }
+
+    /// Empties the queues of a QP that is back in the Reset state.
+    pub(super) fn rewind(&self, qpn: u32) {
+        self.purge(qpn);
+        self.with_sends(qpn, |sq, wq| {
             sq.rewind(&mut wq.tail);
-        }
-        drop(sq);
-        let mut rq = self.rq.lock();
-        if let Some(Member {
-            receives: RecvSource::Own(wq),
-            ..
-        }) = self.recv_cq.poller.lock().member(qpn)
-        {
+            (wq.epoch, wq.off_card) = (Epoch::NEVER, OffCard::Flush);
+        });
+        self.with_receives(qpn, |rq, wq| {
             rq.rewind(&mut wq.tail);
-        };
+            (wq.epoch, wq.off_card) = (Epoch::NEVER, OffCard::Keep);
+        });
     }
 
     /// Makes sure that no WQE that is held back reaches the card any more.

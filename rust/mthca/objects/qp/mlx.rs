@@ -14,6 +14,7 @@ use crate::{
         sge::{write_sge, write_sges},
     },
     transport::{
+        card::Card,
         family::Family,
         ring::{Cursor, MIN_WQE},
     },
@@ -69,6 +70,22 @@ pub(super) struct Mlx<'a> {
     pub(super) device: &'a rdma::Device,
 }
 
+/// Decides whether a MAD that cannot be sent is flushed, after which the MAD layer tries again.
+///
+/// That layer waits for the answer to a request even if it was flushed, which would hold up the
+/// removal of a stopped card. But NFS never lets go of a device on which its DREQ was refused. The
+/// CM makes an address handle for each message, so during removal each handle is good for one try.
+pub(super) fn admit_off_card<F: Family, T: Verbs<Ah = Ah<F>>>(
+    card: &Card,
+    requests: &SendRequests<'_, T>,
+) -> Result {
+    let target = requests.peek().and_then(|it| it.datagram()).ok_or(EINVAL)?;
+    match target.ah.is_used.xchg(true, Relaxed) && card.is_closing() {
+        true => Err(EIO),
+        false => Ok(()),
+    }
+}
+
 impl Mlx<'_> {
     /// [`SendRing::post`], kept out of the way of the queues that are in a hurry.
     #[cold]
@@ -79,13 +96,8 @@ impl Mlx<'_> {
         qp: &Number<F>,
         requests: &mut SendRequests<'_, T>,
     ) -> Result {
-        // The MAD layer waits for the answer to a request even if that was flushed, so a failed card
-        // refuses MADs. But NFS never lets go of a device on which its DREQ was refused. The CM makes
-        // an address handle for each message: so it gets one try, and times out at the second.
         let target = requests.peek().and_then(|it| it.datagram()).ok_or(EINVAL)?;
-        if target.ah.is_used.xchg(true, Relaxed) && qp.hca.card.has_failed() {
-            return Err(EIO);
-        }
+        target.ah.is_used.store(true, Relaxed);
         ring.post(qp, requests, &mut self)
     }
 }

@@ -5,15 +5,17 @@
 use crate::{
     objects::{
         hca::Number,
-        sge::{write_invalid_sge, write_sges},
+        kernel_cq::KernelCq,
+        sge::{segments_of, write_invalid_sge, write_sges},
     },
     transport::{
+        channel::Epoch,
         family::{Batch, Family},
         ring::{Cursor, MIN_WQE},
     },
 };
-use kernel::prelude::*;
-use rdma::{ReceiveRequests, Segment, WqHead, WqTail};
+use kernel::{prelude::*, sync::Arc};
+use rdma::{rotate_left, ReceiveRequests, Segment, WqHead, WqTail};
 
 /// The posting end of a receive queue.
 pub(super) struct RecvQueue<F: Family> {
@@ -22,13 +24,15 @@ pub(super) struct RecvQueue<F: Family> {
     pub(super) record: F::DbRecord,
     /// The QP takes its receives from an SRQ, so the card never looks here, and `head` has no room.
     pub(super) unused: bool,
+    /// When the card was given the queue. In any other epoch, receives only wait in the ring.
+    pub(super) epoch: Epoch,
 }
 
 /// Fills the cursor's WQE with `list`, and returns its size in segments.
 #[inline(always)]
 fn write_scatter_list<F: Family>(cursor: &Cursor<MIN_WQE>, list: &[Segment]) -> Result<usize> {
     let size = write_sges(cursor, 1, list)?;
-    if F::ENDS_SCATTER_LISTS && list.len() < cursor.ring().layout.max_sge as usize {
+    if F::ENDS_SCATTER_LISTS && size <= cursor.ring().layout.max_sge as usize {
         write_invalid_sge(cursor.segment(size).ok_or(EINVAL)?);
     }
     Ok(size)
@@ -44,6 +48,58 @@ impl<F: Family> RecvQueue<F> {
         self.cursor.rewind();
         self.head.reset(tail);
         F::rewind(&self.record);
+        self.epoch = Epoch::NEVER;
+    }
+
+    /// Posts the receives that wait in the ring to a card that has just been given the queue. That
+    /// starts at the first entry, so they move there.
+    pub(super) fn restart(&mut self, qp: &Number<F>, tail: &mut WqTail, epoch: Epoch) {
+        let (oldest, mut left) = self.head.restart_keeping(tail);
+        let ring = self.cursor.ring();
+        rotate_left(ring.layout.entries, oldest, |a, b| ring.swap_lists(a, b));
+        self.cursor.rewind();
+        self.epoch = epoch;
+        while left != 0 {
+            let (offset, count) = (self.offset(), left.min(F::RECVS_PER_DOORBELL));
+            let size = self.relink();
+            for _ in 1..count {
+                self.relink();
+            }
+            self.announce(qp, offset, size, count);
+            left -= count;
+        }
+    }
+
+    /// Adds the WQE that the cursor has found in the ring to the chain, and returns its size.
+    #[cold]
+    fn relink(&mut self) -> u32 {
+        let size = segments_of(&self.cursor, self.head.receive_length(self.cursor.index()));
+        F::link_recv(self.cursor.current(), self.cursor.previous(), size);
+        self.cursor.advance();
+        size
+    }
+
+    fn offset(&self) -> u32 {
+        self.cursor.ring().offset(self.cursor.index())
+    }
+
+    /// Counts `count` WQEs as posted, of which the first has this `offset` and `size`. Returns
+    /// whether the card has been told.
+    #[inline(always)]
+    fn announce(&mut self, qp: &Number<F>, offset: u32, size: u32, count: u32) -> bool {
+        let batch = Batch {
+            queue: qp.get(),
+            before: self.head.advance(count),
+            count,
+            offset,
+            size,
+            operation: 0,
+        };
+        let is_on_card = qp.hca.card.is_in(self.epoch);
+        if is_on_card {
+            F::ring_recv(&qp.hca.doorbells, &self.record, batch);
+        }
+        is_on_card
     }
 
     /// Writes the first of `requests`, and returns its size in segments.
@@ -63,13 +119,18 @@ impl<F: Family> RecvQueue<F> {
         Ok(size as u32)
     }
 
-    pub(super) fn post(&mut self, qp: &Number<F>, requests: &mut ReceiveRequests<'_>) -> Result {
+    pub(super) fn post(
+        &mut self,
+        qp: &Number<F>,
+        cq: &Arc<KernelCq<F>>,
+        requests: &mut ReceiveRequests<'_>,
+    ) -> Result {
         while !requests.is_empty() {
             let most = self.head.room().min(F::RECVS_PER_DOORBELL);
             if most == 0 {
                 return Err(if self.unused { EINVAL } else { ENOMEM });
             }
-            let offset = self.cursor.ring().offset(self.cursor.index());
+            let offset = self.offset();
             let size = self.write_wqe(requests)?;
 
             // A request that is refused here is met again as the first of the next batch.
@@ -81,16 +142,9 @@ impl<F: Family> RecvQueue<F> {
                 count = count.wrapping_add(1);
             }
 
-            let before = self.head.advance(count);
-            let batch = Batch {
-                queue: qp.get(),
-                before,
-                count,
-                offset,
-                size,
-                operation: 0,
-            };
-            F::ring_recv(&qp.hca.doorbells, &self.record, batch);
+            if !self.announce(qp, offset, size, count) {
+                cq.request_flush();
+            }
         }
         Ok(())
     }

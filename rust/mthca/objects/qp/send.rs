@@ -9,13 +9,17 @@ use crate::{
     hw::wqe::{flag, opcode, DOORBELL_FENCE, EE_NDS, FLAGS, NDA_OP, NEXT_FENCE},
     objects::{ah::Ah, hca::Number, sge::write_sges},
     transport::{
+        channel::Epoch,
         family::{Batch, Family},
         ring::{Cursor, Wqe, MIN_WQE},
     },
 };
 use kernel::prelude::*;
 use mad::join;
-use rdma::{Atomic, Opcode, Remote, SendFlag, SendRequest, SendRequests, Verbs, WqHead};
+use rdma::{
+    Atomic, MaskedAtomic, Opcode, Remote, Segment, SendFlag, SendRequest, SendRequests, Verbs,
+    WqHead,
+};
 use support::inline::dma_wmb;
 
 /// A WQE, as the link to it describes it.
@@ -56,9 +60,24 @@ pub(super) struct SendRing<F: Family> {
     pub(super) cursor: Cursor<MIN_WQE>,
     pub(super) head: WqHead,
     pub(super) record: F::DbRecord,
+    /// When the card was given the queue. In any other epoch, sends are flushed without a WQE.
+    pub(super) epoch: Epoch,
 }
 
 impl<F: Family> SendRing<F> {
+    /// Takes on `requests` only so that they can be flushed.
+    pub(super) fn accept_unsent<T: Verbs>(&mut self, requests: &mut SendRequests<'_, T>) -> Result {
+        while !requests.is_empty() {
+            if self.head.room() == 0 {
+                return Err(ENOMEM);
+            }
+            self.head.accept(requests, self.cursor.index())?;
+            self.cursor.advance();
+            self.head.advance(1);
+        }
+        Ok(())
+    }
+
     /// Writes and links the first of `requests`. Returns what [`WqeInfo::link`] does.
     #[inline(always)]
     fn append<T: Verbs>(
@@ -181,7 +200,10 @@ impl<T: Verbs> Writer<T> for Connected {
                 size,
             });
         }
-        let (opcode, first) = self.write_operation(wqe, request)?;
+        let Some(operation) = request.opcode() else {
+            return self.write_masked(cursor, request);
+        };
+        let (opcode, first) = self.write_operation(wqe, request, operation)?;
         Ok(WqeInfo {
             opcode,
             size: write_sges(cursor, first, request.segments())?,
@@ -189,30 +211,67 @@ impl<T: Verbs> Writer<T> for Connected {
     }
 }
 
+/// Writes the operands of an atomic `operation`. Returns its opcode, and the next segment.
+fn write_atomic<T: Verbs>(
+    wqe: Wqe<'_>,
+    request: &SendRequest<'_, T>,
+    operation: Opcode,
+    atomic: Atomic,
+) -> Result<(u32, usize)> {
+    // One SGE takes the eight bytes; more would not fit every stride.
+    if request.segments().len() > 1 {
+        return Err(EINVAL);
+    }
+    let (opcode, operand, compare) = match operation {
+        Opcode::CompareSwap => (opcode::COMPARE_AND_SWAP, atomic.swap, atomic.compare_add),
+        _ => (opcode::FETCH_AND_ADD, atomic.compare_add, 0),
+    };
+    write_remote(wqe, atomic.remote);
+    wqe.write(0x20, operand);
+    wqe.write(0x28, compare);
+    Ok((opcode, 3))
+}
+
 impl Connected {
-    /// Writes what the operation needs besides its data. Returns its opcode, and the next segment.
+    /// Writes a masked atomic operation, which the card lacks. RDS posts every atomic as one, and
+    /// never gets past a request that is refused. So one whose masks matter is made to fail instead.
+    #[cold]
+    #[inline(never)]
+    fn write_masked<T: Verbs>(
+        &self,
+        cursor: &Cursor<MIN_WQE>,
+        request: &SendRequest<'_, T>,
+    ) -> Result<WqeInfo> {
+        /// No region of the driver has key 0, so the card fails a send of this before it starts.
+        const UNREADABLE: Segment = Segment {
+            address: 0,
+            length: 1,
+            lkey: 0,
+        };
+        let masked = request.masked_atomic().filter(|_| self.reliable);
+        let ((opcode, first), list) = match masked.ok_or(EINVAL)? {
+            MaskedAtomic::Plain(operation, atomic) => (
+                write_atomic(cursor.current(), request, operation, atomic)?,
+                request.segments(),
+            ),
+            MaskedAtomic::Masked => ((opcode::SEND, 1), &[UNREADABLE][..]),
+        };
+        let size = write_sges(cursor, first, list)?;
+        Ok(WqeInfo { opcode, size })
+    }
+
+    /// Writes what `operation` needs besides its data. Returns its opcode, and the next segment.
     fn write_operation<T: Verbs>(
         &self,
         wqe: Wqe<'_>,
         request: &SendRequest<'_, T>,
+        operation: Opcode,
     ) -> Result<(u32, usize)> {
         let remote = |opcode| {
             write_remote(wqe, request.remote().ok_or(EINVAL)?);
             Ok((opcode, 2))
         };
-        let atomic = |opcode, operands: fn(Atomic) -> [u64; 2]| {
-            // One SGE takes the eight bytes; more would not fit every stride.
-            let atomic = request
-                .atomic()
-                .filter(|_| request.segments().len() <= 1)
-                .ok_or(EINVAL)?;
-            let [operand, compare] = operands(atomic);
-            write_remote(wqe, atomic.remote);
-            wqe.write(0x20, operand);
-            wqe.write(0x28, compare);
-            Ok((opcode, 3))
-        };
-        match request.opcode().ok_or(EINVAL)? {
+        match operation {
             Opcode::Send => Ok((opcode::SEND, 1)),
             Opcode::SendWithImmediate => {
                 write_immediate(wqe, request);
@@ -229,8 +288,9 @@ impl Connected {
             Opcode::SendWithInvalidate => Ok((opcode::SEND, 1)),
             Opcode::Register | Opcode::LocalInvalidate => Err(EINVAL),
             Opcode::Read => remote(opcode::READ),
-            Opcode::CompareSwap => atomic(opcode::COMPARE_AND_SWAP, |it| [it.swap, it.compare_add]),
-            Opcode::FetchAdd => atomic(opcode::FETCH_AND_ADD, |it| [it.compare_add, 0]),
+            Opcode::CompareSwap | Opcode::FetchAdd => {
+                write_atomic(wqe, request, operation, request.atomic().ok_or(EINVAL)?)
+            }
         }
     }
 }
@@ -244,7 +304,8 @@ pub(super) fn datagram_opcode<T: Verbs>(request: &SendRequest<'_, T>) -> Result<
     }
 }
 
-pub(super) struct Unconnected;
+/// The sends of a UD QP that the card has in this epoch.
+pub(super) struct Unconnected(pub(super) Epoch);
 
 impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
     #[inline(always)]
@@ -255,6 +316,7 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
         }
         let target = request.datagram().ok_or(EINVAL)?;
         write_flags(wqe, request, F::CHECKSUMS);
+        F::place_destination(&target.ah.destination, self.0)?;
         F::write_ud_segment(wqe, &target.ah.destination, target.qpn.0, target.qkey.0);
         Ok(WqeInfo {
             opcode,

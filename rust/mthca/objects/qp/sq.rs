@@ -4,7 +4,7 @@
 
 use super::{
     backlog::Backlog,
-    mlx::{Headers, Mlx},
+    mlx::{self, Headers, Mlx},
     send::{Connected, SendRing, Unconnected},
 };
 use crate::{
@@ -12,10 +12,11 @@ use crate::{
         ah::Ah,
         fast_mr::{AnyMr, HeldQueue},
         hca::Number,
+        kernel_cq::KernelCq,
     },
-    transport::family::Family,
+    transport::{channel::Epoch, family::Family},
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use rdma::{QpModify, SendRequests, Verbs, WqTail};
 use support::sync::IrqLock;
 
@@ -43,6 +44,30 @@ impl<F: Family> SendQueue<F> {
         self.ring.head.reset(tail);
         F::rewind(&self.ring.record);
         self.forget_held();
+        self.ring.epoch = Epoch::NEVER;
+    }
+
+    /// Goes on at the first entry, for a card that has just been given the queue.
+    pub(super) fn restart(&mut self, tail: &mut WqTail, epoch: Epoch) {
+        self.ring.cursor.rewind();
+        self.ring.head.restart_losing(tail);
+        self.ring.epoch = epoch;
+    }
+
+    /// Takes on the sends of a queue that the card does not have. None opens or closes a key.
+    #[cold]
+    #[inline(never)]
+    fn post_off_card<T: Verbs<Ah = Ah<F>>>(
+        &mut self,
+        cq: &KernelCq<F>,
+        requests: &mut SendRequests<'_, T>,
+    ) -> Result {
+        if matches!(self.transport, Transport::Mlx(_)) {
+            mlx::admit_off_card(&cq.doorbell.hca.card, requests)?;
+        }
+        let result = self.ring.accept_unsent(requests);
+        cq.request_flush();
+        result
     }
 
     /// Forgets the WQEs that are held back. The next one goes where the cursor is.
@@ -62,19 +87,23 @@ impl<F: Family> SendQueue<F> {
     pub(super) fn post<'a, T>(
         &mut self,
         qp: &Number<F>,
+        cq: &Arc<KernelCq<F>>,
         device: impl FnOnce() -> &'a rdma::Device,
         requests: &mut SendRequests<'_, T>,
     ) -> Result
     where
         T: Verbs<Ah = Ah<F>, Mr = AnyMr<F>>,
     {
+        if !qp.hca.card.is_in(self.ring.epoch) {
+            return requests.aside(|requests| self.post_off_card(cq, requests));
+        }
         let ring = &mut self.ring;
         match &mut self.transport {
             &mut Transport::Connected { reliable } => {
                 ring.post(qp, requests, &mut Connected { reliable })
             }
             Transport::Held(backlog) => requests.aside(|requests| backlog.post(ring, requests)),
-            Transport::Datagram => ring.post(qp, requests, &mut Unconnected),
+            Transport::Datagram => ring.post(qp, requests, &mut Unconnected(ring.epoch)),
             Transport::Mlx(headers) => {
                 let mlx = Mlx {
                     headers,

@@ -51,11 +51,6 @@ impl fmt::Display for Entry {
 }
 
 impl Card {
-    /// How many commands have ended.
-    pub(crate) fn finished_commands(&self) -> usize {
-        self.commands.slots.lock().history.serials().end
-    }
-
     /// Lists the last commands, oldest first.
     pub(in crate::transport) fn list_commands(&self, line: Sink<'_>) -> fmt::Result {
         let serials = self.commands.slots.lock().history.serials();

@@ -14,7 +14,7 @@ use crate::{
     params,
     transport::{
         card::REGISTER_BAR,
-        command::{Input, Output, Undo},
+        command::{Input, Output},
         db_record::{DbRecord, DbTable, UserDbTable},
         icm::{Area, Icm},
         ring::MIN_WQE,
@@ -36,36 +36,52 @@ pub(crate) struct MemFree {
     record_arrays: Extent,
     records: Arc<DbTable>,
     icm: Pin<KBox<Icm>>,
-    _auxiliary: Area,
-    _firmware: KBox<RunningFirmware>,
+    auxiliary: Area,
+    /// How many pages that is.
+    auxiliary_pages: usize,
+    firmware_memory: KBox<FirmwareMemory>,
 }
 
 /// The memory that the firmware runs in. The fields are in the order of teardown.
-struct RunningFirmware {
-    _area: Area,
-    _local_memory: Option<Undo>,
+struct FirmwareMemory {
+    area: Area,
+    local_memory: Undo,
 }
 
-impl RunningFirmware {
+impl FirmwareMemory {
     #[inline(never)]
     fn new(card: &Arc<Card>, firmware: &Firmware) -> Result<KBox<Self>> {
-        let running = try_init!(Self {
-            _local_memory: enable_local_memory(card)?,
-            _area: Area::new(card, firmware.pages, Opcode::MapFa, Opcode::UnmapFa)?,
+        let memory = try_init!(Self {
+            area: Area::new(card, firmware.pages, Opcode::MapFa, Opcode::UnmapFa)?,
+            // Cards have only ever been given SYS_DIS here, and never DISABLE_LAM.
+            local_memory: Undo::lenient(card, Opcode::SysDis, 0),
         });
-        let running = KBox::init(running, GFP_KERNEL)?;
-        card.run(Opcode::RunFw, 0).map(|_| running)
+        KBox::init(memory, GFP_KERNEL)
+    }
+
+    /// Switches the card's own memory on, if it has any, and starts the firmware.
+    #[inline(never)]
+    fn run(&self, channel: Channel<'_>) -> Result {
+        let (command, no_input) = (Opcode::EnableLam.into(), Input::Value(0));
+        let outcome = (channel.command_slot()?).exchange(command, no_input, Output::Mailbox)?;
+        if outcome.status != Status::NO_LOCAL_MEMORY {
+            self.local_memory
+                .start(channel, || channel.card.check_status(command, outcome))?;
+        }
+        self.area.install(channel)?;
+        channel.run(Opcode::RunFw, 0).map(drop)
     }
 }
 
-/// Gives the firmware its own page tables for the address space that `profile` needs.
-#[inline(never)]
-fn auxiliary_memory(card: &Arc<Card>, profile: &Profile) -> Result<Area> {
-    let pages = card.run(Opcode::SetIcmSize, profile.bytes)?;
+/// Tells the firmware how large its address space is. Returns how many pages it needs for the page
+/// tables of that.
+fn set_icm_size(channel: Channel<'_>, profile: &Profile) -> Result<usize> {
+    let pages = channel.run(Opcode::SetIcmSize, profile.bytes)?;
     if pages > profile.bytes / ICM_PAGE as u64 {
-        return Err(card.bad_reply(BadReply("size of auxiliary memory")));
+        let what = BadReply("size of auxiliary memory");
+        return Err(channel.card.bad_reply(what));
     }
-    Area::new(card, pages as usize, Opcode::MapIcmAux, Opcode::UnmapIcmAux)
+    Ok(pages as usize)
 }
 
 /// Maps `N` bytes of EQ registers, at an `offset` in BAR0 that the firmware has given.
@@ -80,17 +96,28 @@ fn map_eq_registers<const N: usize>(card: &Card, offset: usize) -> Result<Mmio<N
 impl MemFree {
     /// Makes the address space for the tables, with nothing in it yet.
     #[inline(never)]
-    fn new(card: &Arc<Card>, setup: &Setup, running: KBox<RunningFirmware>) -> Result<KBox<Self>> {
+    fn new(
+        card: &Arc<Card>,
+        setup: &Setup,
+        memory: KBox<FirmwareMemory>,
+        auxiliary_pages: usize,
+    ) -> Result<KBox<Self>> {
         let (firmware, profile) = (&*setup.firmware, &*setup.profile);
         let record_arrays = &profile[Table::Uarc];
         // After a failure the fields are dropped in the reverse of this order.
         let family = try_init!(Self {
             card: card.clone(),
-            _firmware: running,
+            firmware_memory: memory,
             eq_arm: map_eq_registers(card, firmware.eq_arm + 4)?,
             eq_consumers: map_eq_registers(card, firmware.eq_consumer)?,
             clear_interrupt: firmware.clear_interrupt,
-            _auxiliary: auxiliary_memory(card, profile)?,
+            auxiliary: Area::new(
+                card,
+                auxiliary_pages,
+                Opcode::MapIcmAux,
+                Opcode::UnmapIcmAux
+            )?,
+            auxiliary_pages,
             icm: Icm::new(card, profile)?,
             record_arrays: *record_arrays,
             records: DbTable::new(card, record_arrays.address(setup.kernel_uar()))?,
@@ -99,23 +126,9 @@ impl MemFree {
     }
 }
 
-/// Switches the card's own memory on, if it has any.
-fn enable_local_memory(card: &Arc<Card>) -> Result<Option<Undo>> {
-    let command = Opcode::EnableLam.into();
-    let outcome = card
-        .command_slot()?
-        .exchange(command, Input::Value(0), Output::Mailbox)?;
-    if outcome.status == Status::NO_LOCAL_MEMORY {
-        return Ok(None);
-    }
-    card.check_status(command, outcome)?;
-    // Cards have only ever been given SYS_DIS here, and never DISABLE_LAM.
-    Ok(Some(Undo::lenient(card, Opcode::SysDis, 0)))
-}
-
 /// What the firmware uses from INIT_HCA on: its own entries, and the multicast table.
-fn permanent_ranges(setup: &Setup) -> [IcmRange; 8] {
-    let (reserved, profile) = (&setup.limits.reserved, &setup.profile);
+fn permanent_ranges(limits: &Limits, profile: &Profile) -> [IcmRange; 8] {
+    let reserved = &limits.reserved;
     [
         (Table::Eq, 0..EQS),
         (Table::Mtt, 0..profile.reserved_segments.next_power_of_two()),
@@ -135,16 +148,48 @@ impl Family for MemFree {
     type UserDbTable = UserDbTable;
 
     #[inline(never)]
-    fn start(card: &Arc<Card>) -> Result<(KBox<Self>, KBox<Setup>)> {
-        let firmware = card.query_firmware()?;
-        let running = RunningFirmware::new(card, &firmware)?;
-        let setup = Setup::new(card, firmware, |limits| 0..limits.max_icm)?;
+    fn start(card: &Arc<Card>, epoch: Epoch) -> Result<(KBox<Self>, KBox<Setup>)> {
+        let channel = card.channel(epoch);
+        let firmware = channel.query_firmware()?;
+        let memory = FirmwareMemory::new(card, &firmware)?;
+        memory.run(channel)?;
+        let limits = channel.query_limits()?;
+        let setup = Setup::new(card, firmware, limits, 0..limits.max_icm, u64::MAX)?;
+
         let too_large = |error| card.report_no_memory(error, &setup.profile);
-        let family = Self::new(card, &setup, running).map_err(too_large)?;
+        let auxiliary_pages = set_icm_size(channel, &setup.profile).map_err(too_large)?;
+        let family = Self::new(card, &setup, memory, auxiliary_pages).map_err(too_large)?;
+        family.auxiliary.install(channel).map_err(too_large)?;
+        family.icm.open(channel);
         family
-            .get_icm(&permanent_ranges(&setup))
+            .get_icm(&permanent_ranges(&setup.limits, &setup.profile))
             .map_err(too_large)?;
         Ok((family, setup))
+    }
+
+    #[inline(never)]
+    fn restart(
+        &self,
+        channel: Channel<'_>,
+        firmware: &Firmware,
+        limits: &Limits,
+        profile: &Profile,
+    ) -> Result {
+        channel.expect_firmware(firmware)?;
+        self.firmware_memory.area.clear();
+        self.firmware_memory.run(channel)?;
+        let is_same = channel.query_limits()? == *limits
+            && set_icm_size(channel, profile)? == self.auxiliary_pages;
+        self.card.expect_same("limits", is_same)?;
+        self.auxiliary.clear();
+        self.auxiliary.install(channel)?;
+        self.icm
+            .restore(channel, &permanent_ranges(limits, profile))
+    }
+
+    fn install(&self, channel: Channel<'_>) -> Result {
+        self.icm.restore_rest(channel)?;
+        self.records.install(channel)
     }
 
     fn get_icm(&self, ranges: &[IcmRange]) -> Result {
@@ -155,7 +200,12 @@ impl Family for MemFree {
         self.icm.put(ranges);
     }
 
-    fn write_mtt(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
+    fn write_mtt(
+        &self,
+        _: Channel<'_>,
+        bytes: Range<usize>,
+        pages: impl Iterator<Item = u64>,
+    ) -> Result {
         self.icm.write_mtt(bytes, pages.map(|page| page | PRESENT))
     }
 
@@ -175,8 +225,8 @@ impl Family for MemFree {
         record.index
     }
 
-    fn user_db_table(&self, uar: u32) -> Result<UserDbTable> {
-        UserDbTable::new(self.record_arrays.address(uar))
+    fn user_db_table(&self, uar: u32, epoch: Epoch) -> Result<UserDbTable> {
+        UserDbTable::new(self.record_arrays.address(uar), epoch)
     }
 
     fn map_user_db(&self, records: &mut UserDbTable, index: u32, page: u64) -> Result<u32> {
@@ -284,6 +334,15 @@ impl DataPath for MemFree {
 
     fn rewind(record: &DbRecord) {
         record.cell.get().write(0, 0u32);
+    }
+
+    fn rewind_arming(arm: &DbRecord, number: u32) {
+        let label = DbType::CqArm.label(number);
+        arm.cell.get().write(0, u64::from(label));
+    }
+
+    fn place_destination(_: &[u64; 4], _: Epoch) -> Result {
+        Ok(())
     }
 
     fn write_ud_segment(wqe: Wqe<'_>, destination: &[u64; 4], qpn: u32, qkey: u32) {

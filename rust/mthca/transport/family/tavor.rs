@@ -6,18 +6,23 @@ use super::*;
 use crate::{
     hw::{
         allocator::NumberAllocator,
-        command::Opcode,
-        firmware::local_memory_start,
+        command::{Opcode, Status},
+        firmware::{local_memory_start, srq_configuration, Feature},
         profile::{Extent, MTT_BYTES},
         wqe::{EE_NDS, NDA_OP, NEXT_DBD, NEXT_IS_RECV},
     },
     params,
     transport::{
         card::{offset_in, MEMORY_BAR},
-        command::{Input, Output, Undo, MAILBOX},
+        channel::Placement,
+        command::{Input, Output, MAILBOX},
         dump::Query,
         numbers, Bitmap,
     },
+};
+use kernel::{
+    page::PAGE_SIZE,
+    sync::barrier::{mb, Write},
 };
 use mad::join;
 use support::{
@@ -51,11 +56,30 @@ struct UdavTable {
 }
 
 /// An entry of [`UdavTable`].
-struct Udav(Arc<UdavTable>, u32);
+struct Udav {
+    table: Arc<UdavTable>,
+    index: u32,
+    /// A reset wipes the table, and the next datagram that needs the entry writes it again.
+    contents: Av,
+    placement: Placement,
+}
+
+impl Udav {
+    /// Two QPs may do this at once, which does no harm.
+    #[inline(never)]
+    fn write(&self, epoch: Epoch) -> Result {
+        let offset = self.index as usize * AV_SIZE;
+        self.table.memory.write_bytes(offset, &self.contents.0)?;
+        // Another CPU's doorbell must not overtake the entry.
+        mb(Write);
+        self.placement.set(epoch);
+        Ok(())
+    }
+}
 
 impl Drop for Udav {
     fn drop(&mut self) {
-        self.0.free.lock().release(self.1);
+        self.table.free.lock().release(self.index);
     }
 }
 
@@ -63,7 +87,7 @@ impl Drop for Udav {
 pub(crate) struct AvRef {
     lkey: u32,
     address: u64,
-    _on_card: Option<Udav>,
+    on_card: Option<Udav>,
     _in_host: Option<PoolBuffer>,
 }
 
@@ -76,12 +100,19 @@ pub(crate) struct Tavor {
     mpt: Option<Arc<Mmio>>,
     udav_table: Option<Arc<UdavTable>>,
     av_pool: Arc<Pool>,
-    _enabled: Undo,
+    /// Where the card's own memory begins.
+    memory_start: u64,
+    enabled: Undo,
 }
 
 impl Tavor {
     #[inline(never)]
-    fn new(card: &Arc<Card>, profile: &Profile, enabled: Undo) -> Result<KBox<Self>> {
+    fn new(
+        card: &Arc<Card>,
+        profile: &Profile,
+        memory_start: u64,
+        enabled: Undo,
+    ) -> Result<KBox<Self>> {
         // Maps a table, unless the card's memory is hidden.
         let map = |table: Table| {
             let (bar, extent) = (card.function.bar(MEMORY_BAR)?, profile[table]);
@@ -120,17 +151,23 @@ impl Tavor {
             mpt,
             udav_table: udav_table.transpose()?,
             av_pool: Pool::new(card.device(), c"mthca_av", AV_SIZE, AV_SIZE)?,
-            _enabled: enabled,
+            memory_start,
+            enabled,
         });
         KBox::init(family, GFP_KERNEL)
     }
 
-    fn write_by_command(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
+    fn write_by_command(
+        &self,
+        channel: Channel<'_>,
+        bytes: Range<usize>,
+        pages: impl Iterator<Item = u64>,
+    ) -> Result {
         const HEADER: usize = 16;
 
         let mut pages = pages.take(bytes.len() / MTT_BYTES as usize).peekable();
         let mut address = self.mtt_base + bytes.start as u64;
-        let mut cmd = self.card.command_slot()?;
+        let mut cmd = channel.command_slot()?;
         while pages.peek().is_some() {
             let list = cmd.inbox.window(HEADER, MAILBOX - HEADER)?;
             let count = list.write_all(&mut pages)?;
@@ -148,6 +185,26 @@ impl Tavor {
     }
 }
 
+/// Asks for the card's limits. A card without SRQs may merely be configured so, and is asked to
+/// switch them on until its next reset, as the tavor driver of illumos does with every card.
+#[inline(never)]
+fn query_limits(channel: Channel<'_>) -> Result<Limits> {
+    let limits = channel.query_limits()?;
+    if limits.has(Feature::Srq) || !switch_srqs_on(channel)? {
+        return Ok(limits);
+    }
+    channel.query_limits()
+}
+
+/// Returns whether the firmware has agreed.
+#[inline(never)]
+fn switch_srqs_on(channel: Channel<'_>) -> Result<bool> {
+    let mut cmd = channel.command_slot()?;
+    cmd.inbox.write_bytes(0, &srq_configuration().0)?;
+    let outcome = cmd.exchange(Opcode::ModStatCfg.into(), Input::Mailbox, Output::Value)?;
+    Ok(outcome.status == Status::OK)
+}
+
 impl Family for Tavor {
     const MODE: Mode = Mode::Tavor;
     const UARC_SIZE: u32 = 0;
@@ -155,13 +212,37 @@ impl Family for Tavor {
     type UserDbTable = ();
 
     #[inline(never)]
-    fn start(card: &Arc<Card>) -> Result<(KBox<Self>, KBox<Setup>)> {
-        card.run(Opcode::SysEn, 0)?;
-        let enabled = Undo::lenient(card, Opcode::SysDis, 0);
-        let firmware = card.query_firmware()?;
-        let memory = card.ask(Query::Ddr, local_memory_start)?..firmware.start;
-        let setup = Setup::new(card, firmware, |_| memory)?;
-        Ok((Self::new(card, &setup.profile, enabled)?, setup))
+    fn start(card: &Arc<Card>, epoch: Epoch) -> Result<(KBox<Self>, KBox<Setup>)> {
+        let (channel, enabled) = (card.channel(epoch), Undo::lenient(card, Opcode::SysDis, 0));
+        enabled.start(channel, || channel.run(Opcode::SysEn, 0))?;
+        let firmware = channel.query_firmware()?;
+        let memory_start = channel.ask(Query::Ddr, local_memory_start)?;
+        let memory = memory_start..firmware.start;
+        // The driver writes the tables through BAR4, which may be smaller than the memory.
+        let visible = card.function.bar(MEMORY_BAR).map_or(u64::MAX, |it| it.len);
+        let setup = Setup::new(card, firmware, query_limits(channel)?, memory, visible)?;
+        let family = Self::new(card, &setup.profile, memory_start, enabled)?;
+        Ok((family, setup))
+    }
+
+    #[inline(never)]
+    fn restart(
+        &self,
+        channel: Channel<'_>,
+        firmware: &Firmware,
+        limits: &Limits,
+        _: &Profile,
+    ) -> Result {
+        self.enabled
+            .start(channel, || channel.run(Opcode::SysEn, 0))?;
+        channel.expect_firmware(firmware)?;
+        let is_same = channel.ask(Query::Ddr, local_memory_start)? == self.memory_start
+            && query_limits(channel)? == *limits;
+        self.card.expect_same("limits", is_same)
+    }
+
+    fn install(&self, _: Channel<'_>) -> Result {
+        Ok(())
     }
 
     fn get_icm(&self, _: &[IcmRange]) -> Result {
@@ -170,12 +251,23 @@ impl Family for Tavor {
 
     fn put_icm(&self, _: &[IcmRange]) {}
 
-    fn write_mtt(&self, bytes: Range<usize>, pages: impl Iterator<Item = u64>) -> Result {
+    fn write_mtt(
+        &self,
+        channel: Channel<'_>,
+        bytes: Range<usize>,
+        pages: impl Iterator<Item = u64>,
+    ) -> Result {
         let mut entries = pages.map(|page| page | PRESENT);
-        match &self.mtt {
-            Some(table) => table.write_all_be64(bytes, &mut entries),
-            None => self.write_by_command(bytes, entries),
+        let Some(table) = &self.mtt else {
+            return self.write_by_command(channel, bytes, entries);
+        };
+        let mut start = bytes.start;
+        while start < bytes.end {
+            let end = bytes.end.min(start + PAGE_SIZE);
+            channel.while_live(|| table.write_all_be64(start..end, &mut entries))??;
+            start = end;
         }
+        Ok(())
     }
 
     fn has_windows(&self) -> bool {
@@ -199,7 +291,7 @@ impl Family for Tavor {
         0
     }
 
-    fn user_db_table(&self, _: u32) -> Result {
+    fn user_db_table(&self, _: u32, _: Epoch) -> Result {
         Ok(())
     }
 
@@ -210,13 +302,20 @@ impl Family for Tavor {
     fn destination(&self, av: &Av, lkey: u32, on_card: bool) -> Result<AvRef> {
         let table = self.udav_table.as_ref().filter(|_| on_card);
         if let Some((table, index)) = table.and_then(|it| Some((it, it.free.lock().take()?))) {
-            let entry = Udav(table.clone(), index);
-            table.memory.write_bytes(index as usize * AV_SIZE, &av.0)?;
+            let entry = Udav {
+                table: table.clone(),
+                index,
+                contents: *av,
+                placement: Placement::new(),
+            };
+            let channel = self.card.ready_channel();
+            let written = channel.while_live(|| entry.write(channel.epoch));
+            written.unwrap_or(Ok(()))?;
             let address = table.extent.address(index);
             return Ok(AvRef {
                 lkey,
                 address,
-                _on_card: Some(entry),
+                on_card: Some(entry),
                 _in_host: None,
             });
         }
@@ -225,7 +324,7 @@ impl Family for Tavor {
         Ok(AvRef {
             lkey,
             address: buffer.dma_address(),
-            _on_card: None,
+            on_card: None,
             _in_host: Some(buffer),
         })
     }
@@ -287,6 +386,15 @@ impl DataPath for Tavor {
     }
 
     fn rewind((): &()) {}
+
+    fn rewind_arming((): &(), _: u32) {}
+
+    fn place_destination(destination: &AvRef, epoch: Epoch) -> Result {
+        match &destination.on_card {
+            Some(entry) if entry.placement.get() != epoch => entry.write(epoch),
+            _ => Ok(()),
+        }
+    }
 
     fn write_ud_segment(wqe: Wqe<'_>, destination: &AvRef, qpn: u32, qkey: u32) {
         wqe.write(0x14, destination.lkey);

@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of an SRQ that libmthca keeps for those of a process, and that outlasts a reset.
+
+use super::{
+    hca::{Hca, Resident},
+    mr::QueueMr,
+    sge::{for_card, write_invalid_sge, write_sge},
+};
+use crate::{
+    hw::{
+        command::Opcode,
+        context::{self, QueueBuffer},
+        wq::{WqLayout, SEGMENT},
+        wqe::{NDA_OP, NEXT_IS_RECV},
+    },
+    transport::{
+        channel::{Channel, Epoch},
+        db_record::DbType,
+        family::{Batch, Family},
+        filled,
+        ring::{self, Ring},
+    },
+};
+use kernel::{prelude::*, sync::Arc};
+use rdma::{ReceiveRequests, RequestIds, SrqHandle, WrId};
+use support::{
+    new_irq_lock,
+    sync::{lock_irqsave, IrqLock},
+};
+
+/// The free WQEs, in the order in which the card will use them. Requests complete in any order.
+struct FreeList {
+    /// The WQE after each free one.
+    next: KVVec<u32>,
+    first: u32,
+    /// This one is never posted, so that the card always finds a link.
+    last: u32,
+    /// The WQE that was posted last.
+    previous: u32,
+    posted: u32,
+    /// When the card was given the queue. In any other epoch, receives only wait in the ring.
+    epoch: Epoch,
+}
+
+#[pin_data]
+pub(crate) struct KernelSrq<F: Family> {
+    #[pin]
+    free: IrqLock<FreeList>,
+    ids: RequestIds,
+    mr: QueueMr<F>,
+    ring: Ring,
+    record: F::DbRecord,
+    hca: Arc<Hca<F>>,
+    srqn: u32,
+    pd: u32,
+}
+
+impl<F: Family> KernelSrq<F> {
+    #[inline(never)]
+    pub(super) fn new(
+        hca: &Arc<Hca<F>>,
+        srqn: u32,
+        pd: u32,
+        layout: WqLayout,
+        handle: &SrqHandle,
+    ) -> Result<Arc<Self>> {
+        let memory = ring::allocate(hca.card.device(), layout.end())?;
+        let ring = Ring { memory, layout };
+        for index in 0..layout.entries {
+            let entry = ring.entry(index)?;
+            for offset in (0..entry.size()).step_by(SEGMENT as usize).skip(1) {
+                write_invalid_sge(entry.block(offset)?);
+            }
+        }
+        let free = FreeList {
+            next: filled(layout.entries as usize, || 0)?,
+            first: 0,
+            last: 0,
+            previous: 0,
+            posted: 0,
+            epoch: Epoch::NEVER,
+        };
+        // SAFETY: Slots are filled, moved and emptied only under `free`, and are emptied for the
+        // card's CQEs.
+        let ids = unsafe { handle.receive_ids(layout.entries as usize) }?;
+        let record = hca.family.record(DbType::Srq, srqn)?;
+        let mr = QueueMr::new(hca, pd, &ring.memory, layout.end(), true)?;
+        let queue = pin_init!(Self {
+            free <- new_irq_lock!(free, "mthca::Srq"),
+            ids,
+            mr,
+            ring,
+            record,
+            hca: hca.clone(),
+            srqn,
+            pd,
+        });
+        let queue = Arc::pin_init(queue, GFP_KERNEL)?;
+        queue.format()?;
+        Ok(queue)
+    }
+
+    /// Lays the ring out as for a new SRQ to which the outstanding requests have been posted. Those
+    /// whose CQEs a reset has lost are among them.
+    fn format(&self) -> Result {
+        let (free, ring) = (&mut *self.free.lock(), &self.ring);
+        let last = ring.layout.entries - 1;
+        let mut count = 0;
+        for index in 0..ring.layout.entries {
+            if self.ids.holds(index as usize) {
+                self.ids.swap(count as usize, index as usize);
+                ring.swap_lists(count, index);
+                count += 1;
+            }
+            let link = match index < last {
+                true => ring.offset(index + 1) | NEXT_IS_RECV,
+                false => 0,
+            };
+            // This clears the second word of the link too.
+            ring.head::<16>(index)?.write(NDA_OP, u64::from(link) << 32);
+            *free.next.get_mut(index as usize).ok_or(EINVAL)? = index + 1;
+        }
+        (free.first, free.last, free.previous, free.posted) = (count, last, last, count);
+        for index in 0..count {
+            F::link_shared_recv(ring.entry(index)?.block(0)?, ring, free.previous)?;
+            free.previous = index;
+        }
+        F::rewind(&self.record);
+        Ok(())
+    }
+
+    /// The epoch in which the card was last given the queue.
+    pub(super) fn epoch(&self) -> Epoch {
+        self.free.lock().epoch
+    }
+
+    /// Frees the WQE at `offset`, provided that it is outstanding: `offset` is the card's word.
+    #[inline(never)]
+    pub(super) fn retire(&self, offset: u32) -> Option<WrId<'_>> {
+        let index = self.ring.index(offset);
+        // SAFETY: This function creates and drops no other guard.
+        let mut free = unsafe { lock_irqsave(&self.free) };
+        let id = self.ids.take(index as usize)?;
+        let last = core::mem::replace(&mut free.last, index);
+        *free.next.get_mut(last as usize)? = index;
+        self.ring
+            .head::<16>(last)
+            .ok()?
+            .write(NDA_OP, self.ring.offset(index) | NEXT_IS_RECV);
+        Some(id)
+    }
+
+    /// Writes the first of `requests` to the first free WQE.
+    fn append(&self, free: &mut FreeList, requests: &mut ReceiveRequests<'_>) -> Result {
+        let data = requests.peek().ok_or(EINVAL)?.segments();
+        let (index, max_sge) = (free.first, self.ring.layout.max_sge as usize);
+        if index == free.last {
+            return Err(ENOMEM);
+        }
+        if data.len() > max_sge {
+            return Err(EINVAL);
+        }
+        let (entry, next) = (
+            self.ring.entry(index)?,
+            *free.next.get(index as usize).ok_or(EINVAL)?,
+        );
+        let segment = |position: usize| entry.block((1 + position) * SEGMENT as usize);
+        let mut count = 0;
+        for data in for_card(data)? {
+            write_sge(segment(count)?, data);
+            count += 1;
+        }
+        if count < max_sge {
+            write_invalid_sge(segment(count)?);
+        }
+        F::link_shared_recv(entry.block(0)?, &self.ring, free.previous)?;
+        requests.accept(&self.ids, index as usize)?;
+        (free.previous, free.first) = (index, next);
+        Ok(())
+    }
+
+    /// Tells the card, if it has the queue, of `count` WQEs from `index` on, after `before` others.
+    fn announce(&self, epoch: Epoch, index: u32, before: u32, count: u32) {
+        if self.hca.card.is_in(epoch) {
+            let batch = Batch {
+                queue: self.srqn,
+                before,
+                count,
+                offset: self.ring.offset(index),
+                size: 0,
+                operation: 0,
+            };
+            F::ring_recv(&self.hca.doorbells, &self.record, batch);
+        }
+    }
+
+    pub(super) fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
+        // SAFETY: Posting creates and drops no other guard.
+        let mut free = unsafe { lock_irqsave(&self.free) };
+        let mut result = Ok(());
+        while result.is_ok() && !requests.is_empty() {
+            let (first, mut count) = (free.first, 0);
+            while !requests.is_empty() && count != F::RECVS_PER_DOORBELL {
+                result = self.append(&mut free, requests);
+                if result.is_err() {
+                    break;
+                }
+                count = count.wrapping_add(1);
+            }
+            if count > 0 {
+                self.announce(free.epoch, first, free.posted, count);
+                free.posted = free.posted.wrapping_add(count);
+            }
+        }
+        result
+    }
+}
+
+impl<F: Family> Resident for KernelSrq<F> {
+    fn install(&self, channel: Channel<'_>) -> Result {
+        let (hca, srqn) = (&self.hca, self.srqn);
+        match self.epoch() {
+            epoch if epoch == channel.epoch => return Ok(()),
+            Epoch::NEVER => {}
+            _ => self.format()?,
+        }
+        self.mr.install(channel)?;
+        let queue_buffer = QueueBuffer {
+            pd: self.pd,
+            lkey: self.mr.key(),
+            uar: hca.kernel_uar,
+        };
+        let record = F::record_index(&self.record);
+        let context = context::srq(F::MODE, srqn, queue_buffer, &self.ring.layout, record);
+        channel.submit(Opcode::Sw2HwSrq.on(srqn), &context.0)?;
+
+        // Nothing has completed since `format`, so the requests lie side by side from the start.
+        let mut free = self.free.lock();
+        free.epoch = channel.epoch;
+        for first in (0..free.posted).step_by(F::RECVS_PER_DOORBELL as usize) {
+            let count = (free.posted - first).min(F::RECVS_PER_DOORBELL);
+            self.announce(free.epoch, first, first, count);
+        }
+        drop(free);
+
+        let limit = hca.listeners.lock().srqs.get(srqn).map_or(0, |it| it.limit);
+        if limit != 0 {
+            channel.run(Opcode::ArmSrq.on(srqn), limit.into())?;
+        }
+        Ok(())
+    }
+}

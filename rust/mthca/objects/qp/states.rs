@@ -1,0 +1,360 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A QP's states, on the card and off it.
+//!
+//! A kernel QP goes through a reset of the card in one of three ways:
+//!
+//! - In the Reset state it loses nothing, since the card did not have it.
+//! - A datagram QP keeps its state and its receives. Its transitions are recorded while the card is
+//!   away, and recovery takes it through them again.
+//! - A connected QP is lost. It is in the Error state, off the card, until it is moved to Reset.
+
+use super::{
+    attributes::{from_verbs, to_verbs, Shadow},
+    config::QpConfig,
+    in_kernel::KernelQp,
+};
+use crate::{
+    hw::{
+        command::Opcode,
+        firmware::BadReply,
+        qp::{self, Mailbox, State, NOTIFY_DRAINED},
+    },
+    objects::{
+        ah::Paths,
+        hca::{Number, Resident},
+        listeners::Evict,
+        port::Link,
+    },
+    transport::{
+        channel::{Channel, Epoch},
+        command::{Input, Output},
+        family::Family,
+    },
+};
+use core::mem::MaybeUninit;
+use kernel::{
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex, UniqueArc},
+};
+use mad::Words;
+use rdma::{PortNumber, QpAttributes, QpModify, QpType};
+
+/// Opcode modifiers of ERR2RST_QPEE that work from any state: with a copy of the context, or not.
+const RESET_WITH_COPY: u8 = 2;
+const RESET: u8 = 3;
+
+/// All of a QP, which the verbs share with events and recovery. The fields are in the order of
+/// teardown.
+#[pin_data]
+pub(super) struct QpCore<F: Family> {
+    pub(super) config: QpConfig,
+    #[pin]
+    shadow: Mutex<Shadow>,
+    pub(super) kernel_qp: Option<KernelQp<F>>,
+    pub(super) number: Number<F>,
+}
+
+impl<F: Family> QpCore<F> {
+    /// Fills `memory`. A process's QP has the `epoch` of that process for good.
+    pub(super) fn new(
+        memory: UniqueArc<MaybeUninit<Self>>,
+        number: Number<F>,
+        config: QpConfig,
+        kernel_qp: Option<KernelQp<F>>,
+        epoch: Epoch,
+    ) -> Arc<Self> {
+        let Ok(core) = memory.pin_init_with(pin_init!(Self {
+            config,
+            shadow <- new_mutex!(Shadow::new(epoch), "mthca::Qp"),
+            kernel_qp,
+            number,
+        }));
+        core.into()
+    }
+
+    pub(super) fn epoch(&self) -> Epoch {
+        self.shadow.lock().epoch
+    }
+
+    /// The channel for the QP's commands. Brings `shadow` up to date with any reset of the card.
+    fn channel(&self, shadow: &mut Shadow) -> Channel<'_> {
+        let card = &self.number.hca.card;
+        if self.kernel_qp.is_some() && self.config.is_connected() && !card.is_in(shadow.epoch) {
+            match shadow.state {
+                State::Reset => shadow.epoch = card.ready_channel().epoch,
+                _ => (shadow.state, shadow.is_lost) = (State::Error, true),
+            }
+        }
+        card.channel(shadow.epoch)
+    }
+
+    pub(super) fn modify(&self, paths: &Paths<'_, F>, change: &QpModify) -> Result {
+        let shadow = &mut *self.shadow.lock();
+        let channel = self.channel(shadow);
+        let (from, to) = change.transition(to_verbs(shadow.state))?;
+        let (from, to) = (from_verbs(from), from_verbs(to));
+        let opcode = from.transition(to).ok_or(EINVAL)?;
+        let Some(kernel_qp) = &self.kernel_qp else {
+            self.command(channel, paths, shadow, change, opcode, to)?;
+            shadow.record(to, change);
+            return Ok(());
+        };
+
+        // No WQE that is held back may reach the card between its reset and ours.
+        let fast_mrs = kernel_qp.fast_mrs.as_ref().filter(|_| to == State::Reset);
+        let paused = fast_mrs.map(|it| it.queues());
+        let starts = shadow.state == State::Reset && to != State::Reset;
+        let result = match shadow.is_lost {
+            true => Err(EIO),
+            false if starts => kernel_qp.prepare(channel),
+            false => Ok(()),
+        };
+        let result = result.and_then(|()| self.command(channel, paths, shadow, change, opcode, to));
+        match result {
+            Ok(()) if starts => kernel_qp.attach(&self.number, &self.config, channel.epoch),
+            Ok(()) => {}
+            // The card has refused, or will not have a QP on a CQ that has failed.
+            Err(error)
+                if channel.is_live() && !shadow.is_lost && !(starts && to == State::Error) =>
+            {
+                return Err(error);
+            }
+            Err(_) => self.modify_off_card(paths, shadow, change, opcode, to)?,
+        }
+        self.follow(kernel_qp, shadow, to);
+        drop(paused);
+        shadow.record(to, change);
+        match self.config.port {
+            Some(port) => self.adjust_management(paths, shadow, port, change),
+            None => Ok(()),
+        }
+    }
+
+    /// Has the card make a transition to the state `to`.
+    fn command(
+        &self,
+        channel: Channel<'_>,
+        paths: &Paths<'_, F>,
+        shadow: &Shadow,
+        change: &QpModify,
+        opcode: Opcode,
+        to: State,
+    ) -> Result {
+        let (config, qpn) = (&self.config, self.number.get());
+        let mut cmd = channel.command_slot()?;
+        let mut mailbox = cmd.staging();
+        config.describe(&mut mailbox, paths.hca, qpn, to);
+        config.apply(&mut mailbox, paths, shadow, change, opcode)?;
+        match opcode {
+            Opcode::ToReset if shadow.state == State::Reset => Ok(0),
+            Opcode::ToReset => {
+                let command = opcode.on(qpn).op_modifier(RESET);
+                cmd.run(command, Input::Value(0), Output::Mailbox)
+            }
+            Opcode::Rts2Sqd if change.notify_drained == Some(true) => {
+                cmd.submit(opcode.on(NOTIFY_DRAINED | qpn), &mailbox.0)
+            }
+            _ => cmd.submit(opcode.on(qpn), &mailbox.0),
+        }
+        .map(drop)
+    }
+
+    /// Decides on a transition of a kernel QP that the card does not have. Every QP can wind down.
+    #[cold]
+    #[inline(never)]
+    fn modify_off_card(
+        &self,
+        paths: &Paths<'_, F>,
+        shadow: &mut Shadow,
+        change: &QpModify,
+        opcode: Opcode,
+        to: State,
+    ) -> Result {
+        match to {
+            State::Error | State::Reset => shadow.is_lost = to == State::Error,
+            _ if shadow.is_lost || self.config.is_connected() => return Err(EIO),
+            // Recovery must not meet an attribute that is beyond the card.
+            _ => (self.config).apply(&mut Mailbox::default(), paths, shadow, change, opcode)?,
+        }
+        Ok(())
+    }
+
+    /// Does to the queues of a kernel QP what its arrival in the state `to` calls for.
+    fn follow(&self, kernel_qp: &KernelQp<F>, shadow: &Shadow, to: State) {
+        let (hca, qpn) = (&self.number.hca, self.number.get());
+        match to {
+            State::Error => kernel_qp.expect_flushes(qpn, shadow.is_lost),
+            State::Reset => kernel_qp.rewind(qpn),
+            _ => {}
+        }
+        if self.config.srq.is_none() {
+            return;
+        }
+        let epoch = if shadow.is_lost {
+            Epoch::NEVER
+        } else {
+            shadow.epoch
+        };
+        match to {
+            State::Reset => hca.listeners.lock().forget_last_wqe(qpn),
+            // Before RTR, IPoIB frees its context on a failure, even if an event has queued that.
+            State::Init => {}
+            _ if to == State::Error || self.config.is_connected() => {
+                hca.listeners.lock().owe_last_wqe(&hca.card, qpn, epoch);
+            }
+            _ => {}
+        }
+    }
+
+    /// Does the driver's part of a transition of QP0 or QP1.
+    #[cold]
+    fn adjust_management(
+        &self,
+        paths: &Paths<'_, F>,
+        shadow: &mut Shadow,
+        port: PortNumber,
+        change: &QpModify,
+    ) -> Result {
+        if let Some(kernel_qp) = &self.kernel_qp {
+            kernel_qp.sq.lock().adjust(change);
+        }
+        if self.config.kind != QpType::Smi || !shadow.state.is_live() {
+            shadow.link = None;
+        } else if shadow.link.is_none() {
+            // An error would cost the other port its MAD layer too. The next transition retries.
+            shadow.link = Link::open(paths.ports, port).ok();
+        }
+        Ok(())
+    }
+
+    /// Fills in all of `attributes` but the capacity.
+    pub(super) fn query(&self, paths: &Paths<'_, F>, attributes: &mut QpAttributes) -> Result {
+        let shadow = &mut *self.shadow.lock();
+        let channel = self.channel(shadow);
+        let result = match shadow.state {
+            State::Reset => channel.check(),
+            _ if shadow.is_lost => Err(EIO),
+            _ => self.ask(channel, paths, shadow, attributes),
+        };
+        if result.is_err() && self.kernel_qp.is_some() && (shadow.is_lost || !channel.is_live()) {
+            self.channel(shadow);
+            attributes.state = to_verbs(shadow.state);
+            (attributes.port, attributes.pkey_index, attributes.qkey) = (
+                self.config.port.unwrap_or(shadow.port),
+                shadow.pkey_index,
+                shadow.qkey,
+            );
+            return Ok(());
+        }
+        result
+    }
+
+    fn ask(
+        &self,
+        channel: Channel<'_>,
+        paths: &Paths<'_, F>,
+        shadow: &mut Shadow,
+        attributes: &mut QpAttributes,
+    ) -> Result {
+        let mut cmd = channel.command_slot()?;
+        let mut context = cmd.staging();
+        cmd.query(Opcode::QueryQp.on(self.number.get()), &mut context.0)?;
+        // The card leaves a state by itself only for one of error, never for Reset.
+        let reported =
+            State::decode(context.get(qp::STATE)).filter(|(state, _)| *state != State::Reset);
+        (shadow.state, attributes.draining) =
+            reported.ok_or_else(|| channel.card.bad_reply(BadReply("QP state")))?;
+        attributes.state = to_verbs(shadow.state);
+        self.config.read(&context, paths, attributes);
+        Ok(())
+    }
+
+    /// Takes a QP that is being destroyed off the card, and out of its CQs.
+    pub(super) fn take_back(&self) {
+        let (shadow, qpn) = (&mut *self.shadow.lock(), self.number.get());
+        if let Some(kernel_qp) = &self.kernel_qp {
+            kernel_qp.stop_releasing(qpn);
+        }
+        if shadow.is_on_card() {
+            let command = Opcode::ToReset.on(qpn).op_modifier(RESET_WITH_COPY);
+            let channel = self.number.hca.card.channel(shadow.epoch);
+            channel.reclaim(command, 0, Output::Mailbox);
+        }
+        (shadow.state, shadow.link) = (State::Reset, None);
+        if let Some(kernel_qp) = &self.kernel_qp {
+            kernel_qp.leave_cqs(qpn);
+        }
+    }
+}
+
+/// Only a datagram QP of the kernel is enrolled.
+impl<F: Family> Resident for QpCore<F> {
+    fn install(&self, channel: Channel<'_>) -> Result {
+        let (shadow, qpn) = (&mut *self.shadow.lock(), self.number.get());
+        let kernel_qp = self.kernel_qp.as_ref().ok_or(EINVAL)?;
+        if shadow.epoch == channel.epoch {
+            return Ok(());
+        }
+        kernel_qp.mr.install(channel)?;
+        let steps: &[State] = match shadow.state {
+            State::Reset | State::Error => &[],
+            State::Init => &[State::Init],
+            State::Rtr => &[State::Init, State::Rtr],
+            State::Rts | State::SqError => &[State::Init, State::Rtr, State::Rts],
+            State::SqDrained => &[State::Init, State::Rtr, State::Rts, State::SqDrained],
+        };
+        if !steps.is_empty() {
+            kernel_qp.rewind_records();
+        }
+        let mut reached = State::Reset;
+        for &to in steps {
+            let opcode = reached.transition(to).ok_or(EINVAL)?;
+            let mut cmd = channel.command_slot()?;
+            let mut mailbox = cmd.staging();
+            self.config
+                .describe(&mut mailbox, &self.number.hca, qpn, to);
+            self.config.recall(&mut mailbox, shadow, to);
+            cmd.submit(opcode.on(qpn), &mailbox.0)?;
+            reached = to;
+        }
+        shadow.epoch = channel.epoch;
+        if shadow.state == State::Error {
+            shadow.is_lost = true;
+            kernel_qp.expect_flushes(qpn, true);
+        } else if reached != State::Reset {
+            shadow.state = reached;
+            kernel_qp.attach(&self.number, &self.config, channel.epoch);
+        }
+        Ok(())
+    }
+}
+
+impl<F: Family> Evict for QpCore<F> {
+    fn evict(&self) {
+        let (shadow, hca, qpn) = (
+            &mut *self.shadow.lock(),
+            &self.number.hca,
+            self.number.get(),
+        );
+        let channel = hca.card.channel(shadow.epoch);
+        let on_card = shadow.is_on_card() && channel.is_live();
+        let Some(kernel_qp) = self.kernel_qp.as_ref().filter(|_| on_card) else {
+            return;
+        };
+        kernel_qp.silence();
+        channel.reclaim(
+            Opcode::ToReset.on(qpn).op_modifier(RESET),
+            0,
+            Output::Mailbox,
+        );
+        kernel_qp.abandon(qpn);
+        if self.config.srq.is_some() && shadow.state != State::Init {
+            hca.listeners
+                .lock()
+                .owe_last_wqe(&hca.card, qpn, Epoch::NEVER);
+        }
+        (shadow.state, shadow.is_lost) = (State::Error, true);
+    }
+}
