@@ -144,6 +144,7 @@ step_by_hand() {
 	expect_match doctor "$(manual run-doctor)" "build/ib_mthca.ko, version $VERSION.load: +yes.driver: +the C"
 	manual swap-in
 	runs rust
+	expect_match firmware "$(manual read-firmware)" 'hca_type:MT25204.*fw_ver:1\.2\.0.*board_id:.'
 	test -d /sys/module/ib_ehca
 	manual swap-out
 	came_up c

@@ -37,7 +37,7 @@ install_and_uninstall() {
 	expect_eq file "$(field filename)" "$KERNEL/updates/ib_mthca.ko"
 	expect_match version "$(field version)" '^[0-9]+\.[0-9]+\.[0-9]+'
 	expect_match rule "$(<"$ROOT/usr/local/lib/modprobe.d/ib-rust.conf")" 'then /usr/local/lib/ib-rust/load '
-	test -x "$ROOT/usr/local/sbin/ib-rust-use"
+	refuses usage "$ROOT/usr/local/sbin/ib-rust-use"
 	expect_match rules "$(<"$ROOT/usr/local/lib/udev/rules.d/95-ib-rust.rules")" ' /usr/local/lib/ib-rust/hotplug-opensm '
 	test -f "$ROOT/usr/local/lib/ib-rust/hotplug-opensm"
 	target uninstall
@@ -79,7 +79,11 @@ bad_input() {
 	refuses "not a kernel module" scripts/doctor Makefile
 	refuses "has no run_kselftest.sh" scripts/report /tmp
 	refuses usage scripts/package/node/use both
+	refuses usage scripts/package/node/use --force
+	refuses usage scripts/package/node/use c rust
 	refuses usage scripts/swap --help
+	refuses usage scripts/swap "$MODULES/ib_mthca.ko" --forse
+	refuses "not an ib_mthca module" scripts/swap --force Makefile
 	refuses "not an ib_mthca module" scripts/swap "$MODULES/ib_ehca.ko"
 	[[ $(uname -r) == "$RELEASE" ]] || refuses "is for Linux ${RELEASE%%+*}" scripts/swap "$MODULES/ib_mthca.ko"
 }

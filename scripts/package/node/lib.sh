@@ -47,17 +47,6 @@ refused_every_card() {
 	return $refused
 }
 
-# Prints the ID of each process that has one of the cards open.
-holders() {
-	local card numbers number path
-
-	numbers=$(for card in $(cards); do cat "$card"/infiniband_{mad,verbs}/*/dev 2>/dev/null || :; done)
-	# By number, since a container has device nodes of its own.
-	while read -r number path; do
-		[[ $'\n'$numbers$'\n' != *$'\n'$number$'\n'* ]] || cut -d / -f 3 <<<"$path"
-	done < <(find /proc/[0-9]*/fd -lname '*/infiniband/*[0-9]' -exec stat -Lc '%Hr:%Lr %n' {} + 2>/dev/null) | sort -nu
-}
-
 # service_of PID: prints the systemd service that it belongs to, if any.
 service_of() {
 	local group
@@ -70,19 +59,6 @@ service_of() {
 # opensm_port UNIT: prints the port's GUID if that is Debian's OpenSM service, or fails.
 opensm_port() {
 	[[ $1 =~ ^opensm@(0[xX][[:xdigit:]]{1,16})\.service$ ]] && echo "${BASH_REMATCH[1]}"
-}
-
-# Dies if a process would lose its card to a change of driver, and not get it back.
-refuse_if_held() {
-	local pid unit name names=''
-
-	for pid in $(holders); do
-		unit=$(service_of "$pid")
-		if ! opensm_port "$unit" >/dev/null && read -r name 2>/dev/null <"/proc/$pid/comm"; then
-			names+=", $name (PID $pid${unit:+, $unit})"
-		fi
-	done
-	[[ -z $names ]] || die "nothing was changed, because the card is in use; stop ${names#, }"
 }
 
 # insert_module FILE [PARAMETER=VALUE...]: insmod, after the modules that it needs.
