@@ -9,7 +9,7 @@ PAGE=mpi
 # shellcheck source=tests/selftests/lib/manual.sh
 . "$SELFTESTS/lib/manual.sh"
 
-# What each node must send the other: the largest MPI_Alltoall alone, or the four ping-pongs.
+# What each node must send the other: the largest MPI_Alltoall or MPI_Puts alone, or the four ping-pongs.
 PAYLOAD=$((4 << 20))
 # More than a launcher's own messages take.
 CHATTER=$((128 << 10))
@@ -79,6 +79,12 @@ collectives() {
 	carried_by verbs all_ranks_agree manual node1 "run-$1"
 }
 
+one_sided() {
+	manual node1 build-one-sided
+	manual node2 build-one-sided
+	carried_by verbs all_ranks_agree manual node1 run-one-sided
+}
+
 # This also shows that the counters tell the two ways apart.
 falls_back_to_tcp() {
 	local commands
@@ -97,6 +103,7 @@ ping_pong() {
 check "UCX finds the port on each node" nodes_are_ready
 check "Open MPI: collectives on four ranks, through verbs" collectives openmpi
 check "Open MPI: through IPoIB unless it is told to use UCX" falls_back_to_tcp
+check "Open MPI: one-sided communication, through verbs" one_sided
 check "MPICH: collectives on four ranks, through verbs" collectives mpich
 check "libfabric: checked messages, through verbs" carried_by verbs ping_pong
 [[ ${IB_TEST_ONLY-} ]] || check "every command of the page has run" no_block_is_left_out
