@@ -79,6 +79,8 @@ newtype! {
 impl AttributeId {
     /// ClassPortInfo, in every general services class.
     pub const CLASS_PORT_INFO: Self = Self(0x0001);
+    /// Notice (every class).
+    pub const NOTICE: Self = Self(0x0002);
     /// NodeDescription (subnet management).
     pub const NODE_DESCRIPTION: Self = Self(0x0010);
     /// NodeInfo (subnet management).

@@ -2,13 +2,50 @@
 
 //! Subnet management packets and their attributes.
 
-use crate::{AttributeId, Class, Field, Guid, Lid, Mad, Method, Pkey, Words};
+use crate::{AttributeId, Block, Class, Field, Guid, Lid, Mad, Method, Pkey, Words};
 
 /// The fields of a datagram whose class is one of subnet management.
 impl Mad {
     /// A LID-routed request for an attribute.
     pub fn subnet_get(attribute: AttributeId, modifier: u32) -> Self {
         Self::request(Class::SUBNET_LID_ROUTED, Method::GET, attribute, modifier)
+    }
+
+    /// Trap 144, by which the port with `lid` and `capability_mask` tells its subnet manager that
+    /// the node has a new description.
+    pub fn description_trap(lid: Lid, capability_mask: u32) -> Self {
+        fields! {
+            IS_GENERIC = 0x00[31:31];
+            TYPE = 0x00[30:24];
+            PRODUCER = 0x00[23:0];
+            NUMBER = 0x04[31:16];
+            ISSUER = 0x04[15:0];
+            LID = 0x0c[31:16];
+            OTHER_LOCAL_CHANGES = 0x0c[0:0];
+            CAPABILITY_MASK = 0x10[31:0];
+            NEW_DESCRIPTION = 0x14[16:16];
+        }
+        const INFORMATIONAL: u32 = 4;
+        const CHANNEL_ADAPTER: u32 = 1;
+        let mut notice = Block::<64>::ZERO;
+        notice
+            .set(IS_GENERIC, true)
+            .set(TYPE, INFORMATIONAL)
+            .set(PRODUCER, CHANNEL_ADAPTER)
+            .set(NUMBER, 144u32)
+            .set(ISSUER, lid.0)
+            .set(LID, lid.0)
+            .set(OTHER_LOCAL_CHANGES, true)
+            .set(CAPABILITY_MASK, capability_mask)
+            .set(NEW_DESCRIPTION, true);
+        let mut trap = Self::request(
+            Class::SUBNET_LID_ROUTED,
+            Method::TRAP,
+            AttributeId::NOTICE,
+            0,
+        );
+        trap.set_smp_data(notice.0);
+        trap
     }
 
     fields! {
@@ -99,6 +136,19 @@ impl PortInfo {
     /// Sets [`Self::client_reregister`].
     pub fn set_client_reregister(&mut self, is_asked: bool) {
         Self::CLIENT_REREGISTER.store(&mut self.0, is_asked.into());
+    }
+
+    /// The data of a Set that leaves the port's states, widths and speeds as they are.
+    pub fn without_changes(mut self) -> Self {
+        for field in [
+            Field::bits(28, 23, 16), // LinkWidthEnabled
+            Field::bits(32, 27, 16), // PortState, PortPhysicalState and LinkDownDefaultState
+            Field::bits(32, 3, 0),   // LinkSpeedEnabled
+            Self::CLIENT_REREGISTER,
+        ] {
+            field.store(&mut self.0, 0);
+        }
+        self
     }
 
     /// The same port once it has been switched off: down, and without LIDs.

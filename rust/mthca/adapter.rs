@@ -16,7 +16,7 @@ use crate::{
     transport::{
         card::Card,
         family::{MemFree, Tavor},
-        now_ms,
+        lacking, now_ms,
         setup::CHANGED,
     },
 };
@@ -249,7 +249,9 @@ impl Adapter {
         function.clear_master();
         function.save_state()?;
 
-        let (card, identity) = (Card::new(&function, chip)?, Identity::new()?);
+        let card = Card::new(&function, chip)
+            .inspect_err(lacking(function.device(), "the command interface"))?;
+        let identity = Identity::new()?;
         let shared = pin_init!(Shared {
             state <- new_mutex!(State::default(), "mthca::Adapter"),
             replacement <- new_work!("mthca::replacement"),

@@ -4,7 +4,7 @@
 
 use crate::{
     flusher,
-    transport::{card::Card, channel::Channel, family::Family},
+    transport::{card::Card, channel::Channel, family::Family, lacking},
     verbs::Device,
     watchdog,
 };
@@ -49,9 +49,12 @@ impl<F: Family> Instance<F> {
         let channel = card.restart()?;
         let device = Device::<F>::new(card, channel.epoch)?;
         // The core's clients use the card from within registration, so the watchdog comes first.
-        let mut instance = Self::watch(&device)?;
+        let mut instance =
+            Self::watch(&device).inspect_err(lacking(card.device(), "the watchdog"))?;
         // SAFETY: The instance owns the registration, and the caller drops that in time.
-        instance.registration = Some(unsafe { device.register(crate::this_module(), identity) }?);
+        let registration = unsafe { device.register(crate::this_module(), identity) };
+        let lack = lacking(card.device(), "the registration with ib_core");
+        instance.registration = Some(registration.inspect_err(lack)?);
         channel.check()?;
         card.finish_starting();
         instance.log_ready();

@@ -17,6 +17,7 @@ pub(crate) mod window;
 
 use crate::hw::allocator::NumberAllocator;
 use kernel::{
+    device::{Bound, Device},
     prelude::*,
     time::{ClockSource, Monotonic, NSEC_PER_MSEC},
 };
@@ -27,6 +28,15 @@ pub(crate) type Bitmap = KVVec<u64>;
 /// The time, as the rules in [`crate::hw`] take it.
 pub(crate) fn now_ms() -> u64 {
     (Monotonic::ktime_get() / NSEC_PER_MSEC).unsigned_abs()
+}
+
+/// For `inspect_err`: logs that there was no memory for `what`, if that is the error.
+pub(crate) fn lacking<'a>(dev: &'a Device<Bound>, what: &'a str) -> impl Fn(&Error) + 'a {
+    move |&error| {
+        if error == ENOMEM {
+            dev_err!(dev, "no memory for {what}\n");
+        }
+    }
 }
 
 /// Makes `count` items with `value`. A user may have chosen the count, so a failure is quiet.

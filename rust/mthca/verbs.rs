@@ -24,6 +24,7 @@ use crate::{
         card::Card,
         channel::{Channel, Epoch, Undo},
         family::Family,
+        lacking,
     },
 };
 use kernel::{
@@ -77,7 +78,8 @@ impl<F: Family> Device<F> {
     #[inline(never)]
     pub(crate) fn new(card: &Arc<Card>, epoch: Epoch) -> Result<Arc<Self>> {
         let channel = card.channel(epoch);
-        let device = Self::build(channel, Hca::start(card, epoch)?)?;
+        let device = Self::build(channel, Hca::start(card, epoch)?)
+            .inspect_err(lacking(card.device(), "the EQs and the ports"))?;
         device.install(channel).map(|()| device)
     }
 

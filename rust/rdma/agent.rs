@@ -9,7 +9,7 @@
 
 use crate::{
     address::AddressVector, bindings, device::Device, provider, Lid, Mad, MadDestination,
-    PortNumber, Qpn, ResponseHandler,
+    PortAttributes, PortNumber, PortState, Qpn, ResponseHandler,
 };
 use core::ptr::{self, NonNull};
 use kernel::{
@@ -265,6 +265,34 @@ impl Agents {
         let agent = candidates.find(|agent| agent.port == to.port && agent.qpn == qpn);
         let agent = agent.ok_or(ENODEV)?;
         agent.send(trap, (to.to_raw(device), Qpn(qpn)), None)
+    }
+
+    /// Tells the subnet manager of a `port`, if that has one, of a new node description.
+    pub(crate) fn announce_description(
+        &self,
+        device: &Device,
+        port: PortNumber,
+        state: &PortAttributes,
+    ) -> Result {
+        let mut agents = self.agents.lock();
+        let mut candidates = agents.iter_mut();
+        let agent = candidates.find(|agent| agent.port == port && agent.qpn == Qpn::SMI.0);
+        let is_managed = state.state != PortState::Down && state.sm_lid != Lid(0);
+        let agent = agent.filter(|_| is_managed).ok_or(ENODEV)?;
+        let mut trap = Mad::description_trap(state.lid, state.capability_mask);
+        trap.set_transaction_id(agent.new_transaction_id());
+        let path = AddressVector {
+            port,
+            lid: state.sm_lid,
+            sl: state.sm_sl & 0xf,
+            ..AddressVector::default()
+        };
+        agent.send(&trap, (path.to_raw(device), Qpn::SMI), None)
+    }
+
+    /// Whether the driver has asked for agents.
+    pub(crate) fn are_wanted(&self) -> bool {
+        self.client.is_some()
     }
 
     /// Implements [`MadRequest::query`](crate::MadRequest::query).

@@ -126,7 +126,8 @@ pub(crate) unsafe fn on_data_path<T: Provider, H: Header>(
 ) -> c_int {
     // SAFETY: By the caller's guarantee.
     let device = unsafe { Device::from_raw(H::device(header)) };
-    let _reader = DATA_PATH_CHECKS.then(rcu::read_lock);
+    // On a kernel that can tell, the lock also makes a verb that sleeps cause a warning.
+    let _reader = (DATA_PATH_CHECKS || cfg!(CONFIG_DEBUG_ATOMIC_SLEEP)).then(rcu::read_lock);
     if DATA_PATH_CHECKS && device.calls.0.load(Relaxed) & CLOSED != 0 {
         return late;
     }

@@ -171,9 +171,9 @@ impl<T: Verbs> Release<T> for bindings::ib_cq {
         provider.destroy_cq(data);
     }
 
-    unsafe fn untrack(this: *mut Self) {
+    unsafe fn resource(this: *mut Self) -> *mut bindings::rdma_restrack_entry {
         // SAFETY: By the caller's guarantee.
-        unsafe { bindings::rdma_restrack_del(&raw mut (*this).res) };
+        unsafe { &raw mut (*this).res }
     }
 }
 

@@ -19,6 +19,9 @@ use support::{new_irq_lock, sync::IrqLock};
 pub(crate) struct Reclaim {
     /// Takes the entry of a complete object that nothing else uses or frees meanwhile.
     pub(crate) run: unsafe fn(*const Entry),
+    /// Takes the entry of a complete object that is not freed meanwhile, and says whether its client
+    /// has begun to destroy it. Then `run` would wait for good, and so would that client.
+    pub(crate) is_leaving: unsafe fn(*const Entry) -> bool,
     /// If not, a client may destroy the object where it cannot wait for `run`.
     pub(crate) sleeps: bool,
 }
@@ -145,18 +148,24 @@ impl Device {
     /// The provider and the state are still there, and no verb runs but through [`Self::hold`].
     unsafe fn reclaim_newest(&self) -> bool {
         // A client may be destroying an object that depends on the newest.
-        let mut reclaiming = loop {
+        let (mut reclaiming, entry) = loop {
             self.calls.wait_until_idle();
             let reclaiming = self.inventory.reclaiming.lock();
-            if self.calls.is_idle() {
-                break reclaiming;
+            if !self.calls.is_idle() {
+                continue;
             }
+            // SAFETY: We hold the lock, so by the invariants this is null or a live entry.
+            let entry = unsafe { (*self.inventory.list.get()).first }.cast::<Entry>();
+            if entry.is_null() {
+                return false;
+            }
+            // SAFETY: As above.
+            if !unsafe { ((*entry).reclaim.is_leaving)(entry) } {
+                break (reclaiming, entry);
+            }
+            drop(reclaiming);
+            fsleep(Delta::from_millis(1));
         };
-        // SAFETY: We hold the lock, so by the invariants this is null or a live entry.
-        let entry = unsafe { (*self.inventory.list.get()).first }.cast::<Entry>();
-        if entry.is_null() {
-            return false;
-        }
         // SAFETY: As above. A verb that comes to destroy the object waits for the lock, or else for
         // `reclaiming` to change.
         unsafe {

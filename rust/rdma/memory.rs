@@ -406,12 +406,14 @@ impl<T: Verbs> Release<T> for bindings::ib_mr {
         drop(memory);
     }
 
-    unsafe fn untrack(this: *mut Self) {
-        // SAFETY: By the caller's guarantee. The header is kept for good, since only the module's
-        // code could free it.
-        unsafe {
-            bindings::rdma_restrack_del(&raw mut (*this).res);
-            bindings::rust_rdma_not_leak(this.cast());
-        }
+    unsafe fn resource(this: *mut Self) -> *mut bindings::rdma_restrack_entry {
+        // SAFETY: By the caller's guarantee.
+        unsafe { &raw mut (*this).res }
+    }
+
+    /// The header is kept for good, since only the module's code could free it.
+    fn note_leak(this: *mut Self) {
+        // SAFETY: The function only looks the address up.
+        unsafe { bindings::rust_rdma_not_leak(this.cast()) };
     }
 }

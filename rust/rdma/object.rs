@@ -102,13 +102,17 @@ pub(crate) trait Release<T: Provider>: Header + Sized {
     /// [`Object::fill`] has completed the object for `T`, and no verb uses its data from now on.
     unsafe fn release(provider: &T, this: *mut Self);
 
-    /// Takes an object that outlives its device out of the core's resource tracking, whose tables
-    /// go with the device.
+    /// Returns the object's entry in the core's resource tracking, or null if its kind has none.
     ///
     /// # Safety
     ///
-    /// The core has completed the object.
-    unsafe fn untrack(_this: *mut Self) {}
+    /// `this` points to a header that has not been freed.
+    unsafe fn resource(_this: *mut Self) -> *mut bindings::rdma_restrack_entry {
+        core::ptr::null_mut()
+    }
+
+    /// Notes that the object's client has leaked it.
+    fn note_leak(_this: *mut Self) {}
 }
 
 /// Where the inventory's entry is in any object with this header.
@@ -158,8 +162,27 @@ unsafe fn reclaim<T: Provider, H: Release<T>>(entry: *const Entry) {
     // SAFETY: By the caller's guarantee.
     unsafe {
         let header = entry.byte_sub(entry_offset::<H>()).cast_mut().cast::<H>();
-        H::untrack(header);
+        // The tables of resource tracking go with the device.
+        let resource = H::resource(header);
+        if !resource.is_null() {
+            bindings::rdma_restrack_del(resource);
+        }
+        H::note_leak(header);
         H::release(Device::from_raw(H::device(header)).provider(), header);
+    }
+}
+
+/// # Safety
+///
+/// As [`Reclaim::is_leaving`] says, for an object of `T` with this header.
+unsafe fn is_leaving<T: Provider, H: Release<T>>(entry: *const Entry) -> bool {
+    // SAFETY: By the caller's guarantee.
+    unsafe {
+        let resource = H::resource(entry.byte_sub(entry_offset::<H>()).cast_mut().cast());
+        // `rdma_restrack_begin_del()` leaves an entry so, just before the core calls the verb.
+        !resource.is_null()
+            && (&raw const (*resource).valid).read_volatile()
+            && bindings::rust_rdma_restrack_references(resource) == 0
     }
 }
 
@@ -186,6 +209,7 @@ impl<H: Header, X, D> Object<H, X, D> {
         let reclaim = &const {
             Reclaim {
                 run: reclaim::<T, H>,
+                is_leaving: is_leaving::<T, H>,
                 sleeps: H::SLEEPS,
             }
         };

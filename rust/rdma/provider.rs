@@ -46,7 +46,8 @@ pub trait Provider: Send + Sync + Sized + 'static {
     /// Changes what a port advertises. `ib_cm` attaches only to ports on which this succeeds.
     fn modify_port(&self, port: PortNumber, change: &PortModify) -> Result;
 
-    /// Takes on a new node description. If this succeeds, sysfs shows the new text.
+    /// Takes on a new node description. If this succeeds, sysfs shows the new text, and a device with
+    /// [`Builder::mad_agents`](crate::Builder::mad_agents) tells its subnet managers by trap 144.
     fn set_node_description(&self, _description: &NodeDescription) -> Result {
         Err(EOPNOTSUPP)
     }
@@ -209,6 +210,12 @@ unsafe extern "C" fn modify_device<T: Provider>(
         provider.set_node_description(&change.node_desc)?;
         // SAFETY: The field is the driver's to write, and the lock keeps other writers out.
         unsafe { (&raw mut (*device.as_raw()).node_desc).write_volatile(change.node_desc) };
+        let (agents, ports) = (&device.state().agents, &device.state().ports);
+        for port in ports.iter().filter(|_| agents.are_wanted()) {
+            // A subnet manager that misses the trap learns of the change at its next heavy sweep.
+            let _ = (provider.query_port(port.number))
+                .and_then(|state| agents.announce_description(device, port.number, &state));
+        }
         Ok(0)
     })
 }

@@ -36,6 +36,9 @@
 //! know what an adapter does, so the two ways in which a provider vouches for one are `unsafe`:
 //! [`Builder::dma_device`], and making a [`RequestIds`], without which nothing can complete.
 //!
+//! A provider is also trusted not to sleep in the verbs that post, poll and arm, since unregistration
+//! waits for those by a grace period. A kernel with `CONFIG_DEBUG_ATOMIC_SLEEP` warns if it does.
+//!
 //! The core's clients are not trusted to destroy their objects, or to stop calling, when a device
 //! is unregistered: see [`Registration`].
 //!

@@ -44,6 +44,11 @@ void rust_rdma_synchronize_rcu_tasks(void)
 	synchronize_rcu_tasks();
 }
 
+unsigned int rust_rdma_restrack_references(const struct rdma_restrack_entry *res)
+{
+	return kref_read(&res->kref);
+}
+
 void rust_rdma_not_leak(const void *memory)
 {
 	kmemleak_not_leak(memory);

@@ -231,9 +231,9 @@ impl<T: SharedReceiveQueues> Release<T> for bindings::ib_srq {
         provider.destroy_srq(data);
     }
 
-    unsafe fn untrack(this: *mut Self) {
+    unsafe fn resource(this: *mut Self) -> *mut bindings::rdma_restrack_entry {
         // SAFETY: By the caller's guarantee.
-        unsafe { bindings::rdma_restrack_del(&raw mut (*this).res) };
+        unsafe { &raw mut (*this).res }
     }
 }
 

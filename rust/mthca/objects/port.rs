@@ -232,6 +232,8 @@ impl Ports {
 
         if done {
             let after = reply.port_info();
+            let lid = Some(after.lid()).filter(|&lid| lid != Lid(0) && lid == after.sm_lid());
+            records[index].link.manager_lid = lid;
             // A reregister event has the core read the GIDs anyway.
             if !reregister
                 && before

@@ -13,7 +13,7 @@ use crate::{
     },
 };
 use kernel::prelude::*;
-use mad::{fields, AttributeId, Block, Mad, PortNumber};
+use mad::{fields, AttributeId, Block, Class, Mad, Method, PortNumber};
 use rdma::{MadOrigin, MadRequest};
 use support::ratelimited;
 
@@ -121,6 +121,22 @@ pub(crate) fn get(
     let mut reply = Mad::zeroed();
     ask(channel, port, attribute, modifier, &mut reply)?;
     Ok(reply.smp_data())
+}
+
+/// Changes an attribute, as a subnet manager on this host would. The reply is not looked at.
+#[inline(never)]
+pub(super) fn set(
+    channel: Channel<'_>,
+    port: PortNumber,
+    attribute: AttributeId,
+    modifier: u32,
+    data: [u8; 64],
+) -> Result {
+    let mut mad = Mad::request(Class::SUBNET_LID_ROUTED, Method::SET, attribute, modifier);
+    mad.set_smp_data(data);
+    let mut cmd = channel.command_slot()?;
+    cmd.inbox.write_bytes(0, &mad.0)?;
+    collect(channel, &mut cmd, own_command(port), &mut mad).map(drop)
 }
 
 /// Puts a Get in the mailbox. The MAD has left the stack by the time that the command runs.

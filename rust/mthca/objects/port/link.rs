@@ -4,14 +4,17 @@
 //!
 //! ib_cm and a subnet manager set their bits only once, so recovery sets them again.
 
-use super::{Ports, Record};
+use super::{agent, Ports, Record};
 use crate::{
     hw::{command::Opcode, context},
     transport::channel::{Channel, Epoch},
 };
 use kernel::{prelude::*, sync::Arc};
-use mad::PortNumber;
+use mad::{AttributeId, Lid, PortInfo, PortNumber};
 use rdma::{PortEvent, PortModify};
+
+/// In the capability mask: a subnet manager runs on the port.
+const IS_SM: u32 = 1 << 1;
 
 pub(super) struct LinkRecord {
     /// The epoch in which the card follows this record.
@@ -22,6 +25,8 @@ pub(super) struct LinkRecord {
     opened: Epoch,
     set_capabilities: u32,
     clear_capabilities: u32,
+    /// The port's LID, if the master subnet manager was last on this very port.
+    pub(super) manager_lid: Option<Lid>,
 }
 
 impl LinkRecord {
@@ -31,6 +36,7 @@ impl LinkRecord {
         opened: Epoch::NEVER,
         set_capabilities: 0,
         clear_capabilities: 0,
+        manager_lid: None,
     };
 
     /// What the changes so far make of the capability mask `mask`.
@@ -69,6 +75,26 @@ impl Ports {
         channel.submit(command, &mailbox.0).map(drop)
     }
 
+    /// Gives the port of a subnet manager its `lid` back, which it would have kept if its cable had
+    /// been pulled. Only then does the switch's trap reach that manager when the link comes up.
+    /// Without the trap the port would wait for the next sweep, for longer than SRP holds its I/O.
+    #[inline(never)]
+    fn restore_manager(
+        &self,
+        channel: Channel<'_>,
+        record: &mut Record,
+        port: PortNumber,
+        lid: Lid,
+    ) -> Result {
+        let info = self.fetch_info(channel, &mut record.tables, port)?;
+        let mut info: PortInfo = info.without_changes();
+        info.set_lid(lid);
+        info.set_sm_lid(lid);
+        // If the firmware refuses, the next sweep still brings the port up.
+        let _ = agent::set(channel, port, AttributeId::PORT_INFO, port.0.into(), info.0);
+        self.fetch_info(channel, &mut record.tables, port).map(drop)
+    }
+
     /// Changes the port's capability mask.
     pub(crate) fn modify(&self, port: PortNumber, change: &PortModify) -> Result {
         let record = &mut self.records.lock()[self.index(port)?];
@@ -89,6 +115,10 @@ impl Ports {
                 core::mem::replace(&mut record.link.epoch, channel.epoch) != Epoch::NEVER;
             if record.link.is_wanted {
                 self.open(channel, &mut record.link, port)?;
+            }
+            let has_manager = record.link.set_capabilities & IS_SM != 0;
+            if let Some(lid) = record.link.manager_lid.filter(|_| has_manager) {
+                self.restore_manager(channel, record, port, lid)?;
             }
             if record.link.set_capabilities | record.link.clear_capabilities != 0 {
                 self.set_ib(channel, record, port, None)?;

@@ -88,3 +88,13 @@ fn only_existing_ports_have_an_index() {
     let indices = [0, 1, 2, 3].map(|port| PortNumber(port).index(2));
     assert_eq!(indices, [None, Some(0), Some(1), None]);
 }
+
+#[test]
+fn trap_144_has_the_layout_of_the_specification() {
+    let trap = mad::Mad::description_trap(mad::Lid(0x1234), 0x0251_0a68);
+    assert_eq!(trap.0[..4], [1, 1, 1, 5]);
+    assert_eq!(trap.0[16..18], [0, 2]);
+    let header = [0x84, 0, 0, 1, 0, 144, 0x12, 0x34, 0, 0];
+    let details = [0, 0, 0x12, 0x34, 0, 1, 0x02, 0x51, 0x0a, 0x68, 0, 1];
+    assert_eq!(trap.0[64..86], [&header[..], &details].concat());
+}

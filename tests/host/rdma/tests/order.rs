@@ -5,7 +5,7 @@
 #[path = "../../../../rust/rdma/work_queue/order.rs"]
 mod order;
 
-use order::{Order, Slots};
+use order::{rotate_left, Order, Slots};
 use std::{cell::RefCell, collections::VecDeque};
 
 /// For each slot, whether its request is awaited, if it has one.
@@ -58,5 +58,28 @@ fn each_request_is_retired_once_in_order_and_none_that_is_awaited_is_passed_over
             assert_eq!(ring.0.borrow().iter().flatten().count(), expected.len());
             assert!(expected.front().is_none_or(|it| it.0 == order.oldest()));
         }
+    }
+}
+
+#[test]
+fn a_rotation_is_that_of_a_slice() {
+    for (entries, first) in (0..20).flat_map(|n| (0..2 * n + 1).map(move |first| (n, first))) {
+        let mut ring: Vec<u32> = (0..entries).collect();
+        let mut expected = ring.clone();
+        rotate_left(entries, first, |a, b| ring.swap(a as usize, b as usize));
+        expected.rotate_left(first.checked_rem(entries).unwrap_or(0) as usize);
+        assert_eq!(ring, expected);
+    }
+}
+
+#[test]
+fn requests_from_before_a_reset_are_retired_before_slot_0() {
+    for (entries, lost) in (1..9).flat_map(|n| (0..=n).map(move |lost| (n, lost))) {
+        let mut order = Order::behind(entries, lost);
+        for slot in entries - lost..entries {
+            assert_eq!(order.oldest(), slot);
+            order.step(slot);
+        }
+        assert_eq!((order.oldest(), order.retired), (0, 0));
     }
 }

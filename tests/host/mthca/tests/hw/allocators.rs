@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use crate::{
-    hw::allocator::{Buddy, NumberAllocator},
+    hw::{
+        allocator::{Buddy, NumberAllocator},
+        profile::segments_for_ram,
+    },
     Random,
 };
 use std::collections::{BTreeMap, BTreeSet};
@@ -53,7 +56,7 @@ fn a_pair_is_the_lowest_free_even_index_and_the_next() {
                     .iter()
                     .copied()
                     .find(|it| it % 2 == 0 && free.contains(&(it + 1)));
-                assert_eq!(numbers.take_pair().map(|it| it % 256), lowest);
+                assert_eq!(numbers.take_pair(0).map(|it| it % 256), lowest);
                 free.retain(|it| Some(it & !1) != lowest);
             }
             1 => assert_eq!(numbers.take().map(|it| it % 256), free.pop_first()),
@@ -128,4 +131,50 @@ fn blocks_are_aligned_disjoint_and_merge_again() {
 fn a_block_larger_than_the_table_is_refused() {
     let mut buddy = buddy(1 << 10);
     assert_eq!([11, 31, 32, 64].map(|order| buddy.take(order)), [None; 4]);
+}
+
+#[test]
+fn spared_numbers_are_left_for_those_who_spare_none() {
+    let mut numbers = NumberAllocator::new(vec![0; 4], 256, 3, 0);
+    let taken: Vec<_> = std::iter::from_fn(|| numbers.take_sparing(16)).collect();
+    assert_eq!(taken, (3..240).collect::<Vec<_>>());
+    assert_eq!(numbers.take_pair(16), None);
+    assert_eq!(numbers.take_pair(0), Some(240));
+    assert_eq!(std::iter::from_fn(|| numbers.take()).count(), 14);
+}
+
+#[test]
+fn a_buddy_hands_out_all_but_what_was_set_aside() {
+    let mut random = Random(7);
+    for (whole, low, high) in (1..8).flat_map(|n| (0..n * n).map(move |i| (n, i / n, i % n))) {
+        let count = 1u32 << whole;
+        let mut buddy = Buddy::new(vec![0; Buddy::<Vec<u64>>::words(count)], count);
+        buddy.set_aside(count, low, high);
+        let mut blocks: Vec<_> = (0..20)
+            .map(|_| random.below(whole))
+            .filter_map(|order| Some((buddy.take(order)?, order)))
+            .collect();
+        while let Some((first, order)) = blocks.pop() {
+            buddy.release(first, order);
+        }
+        let mut places: Vec<_> = std::iter::from_fn(|| buddy.take(0)).collect();
+        places.sort_unstable();
+        assert_eq!(places, (1 << low..count - (1 << high)).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn the_mtt_holds_twice_the_ram_in_regions_of_an_awkward_size() {
+    const PAGES_PER_GIB: u64 = 1 << 18;
+    for (gib, share) in (1..=480).flat_map(|gib| [(gib, 16), (gib, 4)]) {
+        let pages = gib * PAGES_PER_GIB;
+        let Some(segments) = segments_for_ram(pages, 3, share) else {
+            assert!(gib > 384 && segments_for_ram(pages, 4, share).is_some());
+            continue;
+        };
+        // A region of 257 MiB takes 16384 segments, and the firmware's spoil one such block.
+        let regions = u64::from((segments - segments / share) / 16384 - 1);
+        assert!(regions * 257 >= 2 * gib * 1024 - 257, "{gib} GiB");
+        assert!(gib > 6 || segments <= 1 << 20, "a small host needs no more");
+    }
 }

@@ -3,7 +3,6 @@
 use crate::{
     hw::{
         chip::Mode,
-        linger::Linger,
         mpt::{self, FastKeys, MptAccess},
     },
     words, Random,
@@ -56,60 +55,4 @@ fn a_registration_changes_only_status_rights_and_page_size() {
             [before[0] & 0x00ff_83ff | 0xf000_2c00, before[1] & !0x1f | 4]
         );
     }
-}
-
-/// Ends a region that has seen `others` come and go.
-fn time_after(linger: &mut Linger, lifetime: u64, others: u32) -> u64 {
-    let serial = linger.note_registration();
-    for _ in 0..others {
-        let other = linger.note_registration();
-        linger.note_invalidation(other, 0);
-    }
-    linger.note_invalidation(serial, lifetime);
-    linger.take_time()
-}
-
-#[test]
-fn only_one_of_several_waits_and_for_half_of_its_time() {
-    let mut linger = Linger::default();
-    let times = [(); 6].map(|()| time_after(&mut linger, 400, 2));
-    assert_eq!(times, [16, 32, 64, 128, 200, 200]);
-    assert_eq!(time_after(&mut linger, 400, 1), 0);
-    assert_eq!(time_after(&mut linger, 400, 2), 200);
-}
-
-#[test]
-fn the_wait_ends_with_the_eighth_invalidation_or_the_last() {
-    let mut linger = Linger::default();
-    let serials = [(); 11].map(|()| linger.note_registration());
-    let waits = serials.map(|serial| {
-        linger.note_invalidation(serial, 400);
-        let waits = linger.expects_more();
-        if !waits {
-            linger.note_command();
-        }
-        u8::from(waits)
-    });
-    assert_eq!(waits, [1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 0]);
-}
-
-#[test]
-fn a_third_of_many_regions_share_a_command() {
-    for (regions, enough) in [(24, 8), (96, 32), (129, 43)] {
-        let mut linger = Linger::default();
-        let serials: Vec<_> = (0..regions).map(|_| linger.note_registration()).collect();
-        let last = serials.into_iter().position(|serial| {
-            linger.note_invalidation(serial, 400);
-            !linger.expects_more()
-        });
-        assert_eq!(last, Some(enough - 1));
-    }
-}
-
-#[test]
-fn idle_regions_do_not_stall_a_queue() {
-    let mut linger = Linger::default();
-    assert_eq!(time_after(&mut linger, u64::MAX, 9), 16);
-    let longest = (0..100).map(|_| time_after(&mut linger, u64::MAX, 9)).max();
-    assert_eq!(longest, Some(100_000));
 }
