@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Writing the receive WQEs of a kernel QP. Those of an SRQ are in `srq.rs`.
+//! Writing the receive WQEs of a kernel QP. Those of an SRQ are in `kernel_srq.rs`.
 
 use crate::{
     objects::{
