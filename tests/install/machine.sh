@@ -35,9 +35,7 @@ run_machine() {
 		truncate -s 4G "$FOLDER/disk"
 		contained --ro-bind "$ROOT" /mnt --bind "$FOLDER/disk" /tmp/disk mkfs.ext4 -q -d /mnt /tmp/disk
 	fi
-	LAB_MODULES='' "$SRC/scripts/lab" run --driver c --no-load --timeout 1800 \
-		--append "lab_init=\"$SRC/tests/install/enter\" systemd.getty_auto=no systemd.show_status=no" \
-		--qemu -drive --qemu "if=virtio,format=raw,cache=unsafe,file=/build/install/$KIND/disk" "$@"
+	LAB_MODULES='' "$SRC/scripts/lab" run --systemd --root "$FOLDER/disk" --driver c --timeout 1800 "$@"
 }
 
 # boot STEP [WORD]: boots with that word on the kernel command line.

@@ -40,6 +40,22 @@ index_modules() {
 	rm -r "$folder"/{kernel,updates}
 }
 
+# add_systemd LAYER: what a guest needs to boot with systemd.
+add_systemd() {
+	local rootfs=$SRC/tests/lab/rootfs words name
+
+	cp "$rootfs"/{systemd-init,lab.service} "$1/lab"
+	printf '%s\0' "${SHARED[@]}" >"$1/lab/shares"
+	cp -rL "$rootfs/etc" "$1"
+	while read -ra words; do
+		[[ ${words[0]-#} != '#'* ]] || continue
+		mkdir -p "$1/etc/${words[0]}"
+		for name in "${words[@]:1}"; do
+			ln -s /dev/null "$1/etc/${words[0]}/$name"
+		done
+	done <"$rootfs/unneeded"
+}
+
 # pack_layer rust|c: writes $RUN/layer-DRIVER.erofs.
 pack_layer() {
 	local driver=$1 layer=$RUN/layer release modules module key
@@ -55,6 +71,7 @@ pack_layer() {
 	printf '%s\n' "${PARAMETERS[@]}" | sed -En 's/^([^.]+)\./options \1 /p' >"$layer/etc/modprobe.d/lab.conf"
 	cp "$RUN"/{nodes,environment} "$layer/lab"
 	install "$SRC/tests/lab/rootfs/reboot" "$layer/usr/sbin"
+	[[ -z $SYSTEMD ]] || add_systemd "$layer"
 	printf '127.0.0.1 localhost\n' >"$layer/etc/hosts"
 
 	[[ -z $PATCHED ]] || cp "$CACHE/$PATCHED"/*.ko "$modules/updates"

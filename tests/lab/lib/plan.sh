@@ -5,7 +5,7 @@
 # tests/lab/launcher/src/plan.rs fills these variables. A plural names an array.
 
 NODES=() DRIVERS=() PATCHES=() PACKAGES=() PARAMETERS=() VARIABLES=() SHARES=() OPERANDS=()
-HELP='' KERNEL='' TOPOLOGY='' CAPTURE='' OUTPUT='' SEED=''
+HELP='' KERNEL='' TOPOLOGY='' CAPTURE='' OUTPUT='' SEED='' SYSTEMD='' ROOT_DISK='' LISTEN=''
 
 # read_plan ARGUMENT...
 read_plan() {

@@ -4,7 +4,7 @@
 # The host's files that a run of scripts/lab uses. The launcher sees only those in MOUNTS,
 # where tests/lab/launcher/src/setup.rs expects them.
 
-MOUNTS=()
+MOUNTS=() SHARED=()
 
 # share_script FILE: shares its folder, and sets SCRIPT to its path in the guests.
 share_script() {
@@ -29,7 +29,7 @@ share_script() {
 
 # A folder that is reached through a link is shared under both its names.
 share_folders() {
-	local folder paths=() shared=() outer
+	local folder paths=() outer
 
 	for folder in "${SHARES[@]}"; do
 		[[ -d $folder && -r $folder && -x $folder ]] || die "--share takes a folder that you can read, not '$folder'"
@@ -40,10 +40,10 @@ share_folders() {
 	((${#paths[@]})) || return 0
 	# Outer folders come first, and hold the inner ones already.
 	while IFS='' read -rd '' folder; do
-		for outer in "${shared[@]}"; do
+		for outer in "${SHARED[@]}"; do
 			[[ $folder/ != "${outer%/}"/* ]] || continue 2
 		done
-		shared+=("$folder")
+		SHARED+=("$folder")
 		MOUNTS+=(--ro "$folder" "/share$folder")
 	done < <(printf '%s\0' "${paths[@]}" | LC_ALL=C sort -zu)
 }
@@ -57,6 +57,10 @@ share_files() {
 	if [[ $OUTPUT ]]; then
 		mkdir -p -- "$OUTPUT" 2>/dev/null || die "cannot make the folder $OUTPUT"
 		MOUNTS+=(--rw "$(realpath -- "$OUTPUT")" /files/output)
+	fi
+	if [[ $ROOT_DISK ]]; then
+		[[ -f $ROOT_DISK && -r $ROOT_DISK && -w $ROOT_DISK ]] || die "cannot read and write the disk $ROOT_DISK"
+		MOUNTS+=(--rw "$(realpath -- "$ROOT_DISK")" /files/root)
 	fi
 	if [[ $TOPOLOGY ]]; then
 		[[ -f $TOPOLOGY && -r $TOPOLOGY ]] || die "cannot read the topology $TOPOLOGY"

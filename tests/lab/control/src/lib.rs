@@ -5,6 +5,10 @@
 //! Each guest has one serial line to the launcher. Many calls share it, each on
 //! a channel of its own, and the launcher passes frames between a call's two ends.
 
+mod tunnel;
+
+pub use tunnel::Tunnels;
+
 use std::ffi::{OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -33,11 +37,19 @@ pub enum Kind {
     Stderr,
     /// The exit status, in one byte. It is the channel's last frame.
     Exit,
+    /// The agent is to connect to this port of its guest, in two bytes with the low one first.
+    Connect,
+    /// Bytes of that connection. An empty payload ends them, in that direction.
+    Data,
+    /// A frame of those has been written to its socket.
+    Taken,
+    /// The sender is done with the connection. A payload says why it could not be made.
+    Close,
 }
 
 impl Kind {
     /// Every kind, in the order of their codes.
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 12] = [
         Self::Ready,
         Self::Request,
         Self::Exec,
@@ -46,6 +58,10 @@ impl Kind {
         Self::Stdout,
         Self::Stderr,
         Self::Exit,
+        Self::Connect,
+        Self::Data,
+        Self::Taken,
+        Self::Close,
     ];
 }
 

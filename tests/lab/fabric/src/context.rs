@@ -8,7 +8,8 @@ use std::time::Duration;
 use packet::{Mad, Packet};
 
 use crate::network::{End, Network};
-use crate::{Answer, Changes, Identity, Origin, Port};
+use crate::timers::Key;
+use crate::{Answer, Changes, ErrorCounter, Identity, Origin, Port};
 
 /// One adapter's access to the locked fabric.
 ///
@@ -85,7 +86,7 @@ impl Context<'_> {
 
     /// Counts a subnet management packet that found no receive buffer.
     pub fn count_vl15_drop(&mut self, port: u8) {
-        self.update(port, |port| port.counters.vl15_dropped += 1);
+        self.update(port, |port| port.counters.count(ErrorCounter::VL15Dropped));
     }
 
     fn update(&mut self, port: u8, change: impl FnOnce(&mut Port)) {
@@ -131,12 +132,12 @@ impl Context<'_> {
     ///
     /// The lock is released in between even if `delay` is zero, so long work can go in slices.
     pub fn set_timer(&mut self, token: u64, delay: Duration) {
-        self.network.timers.set((self.node, token), delay);
+        self.network.timers.set(Key::Model(self.node, token), delay);
     }
 
     /// Stops a timer, if it is pending.
     pub fn cancel_timer(&mut self, token: u64) {
-        self.network.timers.cancel((self.node, token));
+        self.network.timers.cancel(Key::Model(self.node, token));
     }
 
     /// Reports that the driver broke the adapter's protocol, which fails the run.

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The faults and counters that every adapter has, whatever its model.
+//! The faults and counters that every node and port has, whatever its model.
+
+use packet::Packet;
 
 use crate::Help;
 use crate::node::Node;
@@ -10,7 +12,7 @@ pub const FAULTS: &[Help] = &[
     Help {
         name: "drop-packets",
         arguments: "COUNT [ONE_IN [SEED]]",
-        help: "loses the next COUNT packets that the adapter sends, or COUNT chosen at random; spares QP0 and QP1",
+        help: "loses the next COUNT packets that it sends, or COUNT chosen at random; spares QP0 and QP1",
     },
     Help {
         name: "duplicate-packets",
@@ -34,7 +36,7 @@ pub const FAULTS: &[Help] = &[
     },
 ];
 
-/// The counters that the fabric keeps for each adapter.
+/// The counters that the fabric keeps for each node and port.
 pub const COUNTERS: &[Help] = &[
     Help {
         name: "reregister-sets",
@@ -44,12 +46,12 @@ pub const COUNTERS: &[Help] = &[
     Help {
         name: "packets-sent",
         arguments: "",
-        help: "packets put on the adapter's cables since its reset",
+        help: "packets put on its cables since its reset",
     },
     Help {
         name: "packets-received",
         arguments: "",
-        help: "packets taken from the adapter's cables since its reset",
+        help: "packets taken from its cables since its reset",
     },
     Help {
         name: "packets-dropped",
@@ -116,10 +118,13 @@ pub(crate) enum Fate {
     Intact,
     Dropped,
     Duplicated,
+    /// Inside a node, so that only the destination notices, by the ICRC.
     Corrupted,
+    /// So that the port at the other end notices, by the VCRC.
+    CorruptedOnCable,
 }
 
-/// The faults that are armed on one adapter's cables.
+/// The faults that are armed on one port, or on all of a node's.
 #[derive(Default)]
 pub(crate) struct Impairments {
     drop: Picker,
@@ -143,7 +148,7 @@ impl Impairments {
         Some(picker.arm(fault, args))
     }
 
-    pub fn fate(&mut self, dest_qp: u32) -> Fate {
+    fn fate(&mut self, dest_qp: u32) -> Fate {
         match dest_qp {
             0 | 1 if self.drop_mad.strikes() => Fate::Dropped,
             0 | 1 if self.duplicate_mad.strikes() => Fate::Duplicated,
@@ -157,17 +162,35 @@ impl Impairments {
 }
 
 impl Node {
-    /// Reads one of [`COUNTERS`].
-    pub fn stat(&self, name: &str) -> Option<u64> {
-        let counters = self.ports.iter().map(|port| &port.counters);
-        let faults = &self.impairments;
+    /// What the faults of the node, and then those of the port, do to a packet that leaves by it.
+    pub fn fate(&mut self, port: u8, packet: &Packet) -> Fate {
+        let mut fate_at = |place| {
+            let faults = self.impairments.get_mut(&place);
+            faults.map_or(Fate::Intact, |faults| faults.fate(packet.bth.dest_qp))
+        };
+        match fate_at(None) {
+            Fate::Intact => match fate_at(Some(port)) {
+                Fate::Corrupted => Fate::CorruptedOnCable,
+                fate => fate,
+            },
+            fate => fate,
+        }
+    }
+
+    /// Reads one of [`COUNTERS`], for one port or for the whole node.
+    pub fn stat(&self, port: Option<u8>, name: &str) -> Option<u64> {
+        let wanted = |place: Option<u8>| port.is_none() || place == port;
+        let ports = (0..).zip(&self.ports).filter(|&(n, _)| wanted(Some(n)));
+        let counters = ports.map(|(_, port)| &port.counters);
+        let faults = self.impairments.iter().filter(|&(&place, _)| wanted(place));
+        let struck = |count: fn(&Impairments) -> u64| faults.map(|(_, all)| count(all)).sum();
         Some(match name {
-            "reregister-sets" => self.reregister_sets,
+            "reregister-sets" if port.is_none() => self.reregister_sets,
             "packets-sent" => counters.map(|counters| counters.sent.packets()).sum(),
             "packets-received" => counters.map(|counters| counters.received.packets()).sum(),
-            "packets-dropped" => faults.drop.struck + faults.drop_mad.struck,
-            "packets-duplicated" => faults.duplicate.struck + faults.duplicate_mad.struck,
-            "packets-corrupted" => faults.corrupt.struck,
+            "packets-dropped" => struck(|all| all.drop.struck + all.drop_mad.struck),
+            "packets-duplicated" => struck(|all| all.duplicate.struck + all.duplicate_mad.struck),
+            "packets-corrupted" => struck(|all| all.corrupt.struck),
             _ => return None,
         })
     }

@@ -15,6 +15,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::capture::Capture;
 use crate::network::{End, Event, Network};
+use crate::timers::Key;
 use crate::{Adapter, AdapterId, AdapterSpec, Context, Slot};
 
 /// How a fabric is set up.
@@ -42,16 +43,16 @@ impl Default for Config {
     }
 }
 
-struct Simulation {
-    network: Network,
-    models: HashMap<usize, Arc<Mutex<dyn Adapter>>>,
+pub(crate) struct Simulation {
+    pub network: Network,
+    pub models: HashMap<usize, Arc<Mutex<dyn Adapter>>>,
     /// When the timer thread wakes by itself, if it ever does.
     alarm: Option<Instant>,
     stopped: bool,
 }
 
 impl Simulation {
-    fn call<R>(
+    pub fn call<R>(
         &mut self,
         node: usize,
         call: impl FnOnce(&mut dyn Adapter, &mut Context<'_>) -> R,
@@ -88,8 +89,14 @@ impl Shared {
     fn run_timers(&self) {
         let mut simulation = self.simulation.lock();
         while !simulation.stopped {
-            if let Some((node, token)) = simulation.network.timers.pop_expired(Instant::now()) {
-                simulation.call(node, |model, cx| model.timer(cx, token));
+            if let Some(key) = simulation.network.timers.pop_expired(Instant::now()) {
+                match key {
+                    Key::Model(node, token) => {
+                        simulation.call(node, |model, cx| model.timer(cx, token));
+                    }
+                    Key::Flap(end) => simulation.network.flap(end),
+                    Key::Trap(node) => simulation.network.repeat_trap(node),
+                }
                 simulation.settle();
                 MutexGuard::bump(&mut simulation);
                 continue;
@@ -142,7 +149,7 @@ impl Fabric {
         Ok(Self(Arc::new(owner)))
     }
 
-    fn locked<R>(&self, action: impl FnOnce(&mut Simulation) -> R) -> R {
+    pub(crate) fn locked<R>(&self, action: impl FnOnce(&mut Simulation) -> R) -> R {
         let shared = &self.0.0;
         let mut simulation = shared.simulation.lock();
         let result = action(&mut simulation);
@@ -178,47 +185,6 @@ impl Fabric {
     /// The host of the topology whose place an adapter has taken.
     pub fn replaced_host(&self, adapter: AdapterId) -> Option<String> {
         self.locked(|simulation| simulation.network.nodes[adapter.0].replaces.clone())
-    }
-
-    /// Plugs or pulls the cable of an adapter's port.
-    pub fn set_link(&self, adapter: AdapterId, port: u8, up: bool) -> Result<(), String> {
-        self.locked(|simulation| {
-            simulation.network.plug(
-                End {
-                    node: adapter.0,
-                    port,
-                },
-                up,
-            )
-        })
-    }
-
-    /// Injects one of the fabric's [`FAULTS`](crate::FAULTS), or one of the model's.
-    pub fn inject(
-        &self,
-        adapter: AdapterId,
-        fault: &str,
-        args: &[impl AsRef<str>],
-    ) -> Result<(), String> {
-        let args: Vec<&str> = args.iter().map(AsRef::as_ref).collect();
-        self.locked(|simulation| {
-            simulation.network.nodes[adapter.0]
-                .impairments
-                .inject(fault, &args)
-                .or_else(|| simulation.call(adapter.0, |model, cx| model.inject(cx, fault, &args)))
-                .unwrap_or_else(|| Err("no such adapter".into()))
-        })
-    }
-
-    /// Reads one of the model's counters, or one of the fabric's [`COUNTERS`](crate::COUNTERS).
-    pub fn stat(&self, adapter: AdapterId, name: &str) -> Result<u64, String> {
-        self.locked(|simulation| {
-            simulation
-                .call(adapter.0, |model, _| model.stat(name))
-                .flatten()
-                .or_else(|| simulation.network.nodes[adapter.0].stat(name))
-                .ok_or_else(|| format!("no such counter: {name}"))
-        })
     }
 
     /// The protocol violations so far, up to the first thousand.

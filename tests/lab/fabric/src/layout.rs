@@ -5,6 +5,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::path::Path;
 
+use crate::names::Names;
 use crate::network::{End, Network};
 use crate::node::{Node, Role};
 use crate::topology::{Kind, Record, Topology};
@@ -109,6 +110,7 @@ impl Network {
                 enabled: true,
                 ..Port::new(SWITCH_GUID, port_spec(Link::DDR_4X))
             };
+            self.names.push(Names::new(0, 0, "switch", &identity));
             self.nodes.push(Node::new(
                 "switch",
                 identity,
@@ -124,6 +126,7 @@ impl Network {
         let topology = Topology::load(file)?;
         self.vacancies =
             vacancies(&topology, places).map_err(|error| format!("{}: {error}", file.display()))?;
+        self.names = topology.names().collect();
         let records = topology.records.iter();
         self.nodes = records.map(|record| node_of(&topology, record)).collect();
         for (node, record) in topology.records.iter().enumerate() {

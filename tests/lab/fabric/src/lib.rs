@@ -14,12 +14,16 @@
 
 mod adapter;
 mod agent;
+mod cable;
 mod capture;
 mod context;
+mod controls;
+mod counters;
 mod faults;
 mod handle;
 mod layout;
 mod link;
+mod names;
 mod network;
 mod node;
 mod port;
@@ -29,7 +33,10 @@ mod topology;
 
 pub use adapter::{Adapter, AdapterId, AdapterSpec, Help, Identity, Slot};
 pub use agent::{Answer, Origin};
+pub use cable::CableAction;
 pub use context::Context;
+pub use controls::Target;
+pub use counters::{Adjustment, ErrorCounter};
 pub use faults::{COUNTERS, FAULTS};
 pub use handle::{Config, Fabric, Handle};
 pub use link::Link;

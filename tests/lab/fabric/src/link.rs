@@ -3,7 +3,9 @@
 //! Link widths and speeds.
 
 /// PortInfo's codes for 1X, 2X, 4X, 8X and 12X.
-const WIDTHS: [u8; 5] = [1, 16, 2, 4, 8];
+const WIDTHS: [u8; 5] = [1, WIDTH_2X, 2, 4, 8];
+const WIDTH_2X: u8 = 16;
+const HDR: u8 = 4;
 
 /// The width and speed of a link, with PortInfo's codes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,10 +43,11 @@ impl Link {
 
     /// The widths that a port of this width supports.
     pub(crate) fn widths(self) -> u8 {
-        if self.width == 16 {
-            17
-        } else {
-            and_below(self.width)
+        match self.width {
+            WIDTH_2X => WIDTH_2X | 1,
+            // 2X came with HDR.
+            2.. if self.extended_speed >= HDR => WIDTH_2X | and_below(self.width),
+            _ => and_below(self.width),
         }
     }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Cables, and the movement of packets along them and through switches.
+//! The movement of packets along cables and through switches.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -10,9 +10,10 @@ use packet::{Lrh, MANAGEMENT_VL, Mad, PERMISSIVE_LID, Packet, is_multicast};
 use crate::capture::Capture;
 use crate::faults::Fate;
 use crate::layout::Vacancies;
+use crate::names::Names;
 use crate::node::{Node, Role};
 use crate::timers::Timers;
-use crate::{Changes, Link, Port, PortState};
+use crate::{Changes, ErrorCounter, Port, PortState};
 
 /// A packet is discarded after this many switches, so that a forwarding loop ends.
 const MAX_HOPS: u8 = 64;
@@ -21,7 +22,7 @@ const MAX_COPIES_PER_NODE: usize = 4;
 const MAX_VIOLATIONS: usize = 1000;
 
 /// A port of a node. One exists only for a port that does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct End {
     pub node: usize,
     pub port: u8,
@@ -36,6 +37,7 @@ pub(crate) enum Event {
 
 pub(crate) struct Network {
     pub nodes: Vec<Node>,
+    pub names: Vec<Names>,
     pub vacancies: Vacancies,
     pub timers: Timers,
     pub capture: Option<Capture>,
@@ -49,6 +51,7 @@ impl Network {
     pub fn new(on_violation: Box<dyn Fn(&str) + Send>) -> Self {
         Self {
             nodes: Vec::new(),
+            names: Vec::new(),
             vacancies: Vacancies::Ports(0),
             timers: Timers::default(),
             capture: None,
@@ -112,77 +115,8 @@ impl Network {
             match event {
                 _ if for_model => return Some((end, event)),
                 Event::Packet(packet) => self.serve(end, &packet),
-                Event::Trap(trap) => self.send_trap(end, &trap),
+                Event::Trap(trap) => self.send_trap(end, *trap),
                 Event::Changed(_) => {}
-            }
-        }
-    }
-
-    /// Lays a cable.
-    pub fn connect(&mut self, a: End, b: End) {
-        self.port_mut(a).peer = Some(b);
-        self.port_mut(b).peer = Some(a);
-        self.train(a);
-    }
-
-    /// Plugs or pulls the cable at a port that a user has named.
-    pub fn plug(&mut self, end: End, plugged: bool) -> Result<(), String> {
-        let node = &self.nodes[end.node];
-        let port = node
-            .port(end.port)
-            .ok_or_else(|| format!("{} has no port {}", node.name, end.port))?;
-        if port.peer.is_none() {
-            return Err(format!(
-                "the topology has no cable for port {} of {}",
-                end.port, node.name
-            ));
-        }
-        self.port_mut(end).unplugged = !plugged;
-        self.train(end);
-        Ok(())
-    }
-
-    /// Brings a link up if both its ends are willing, and down if not.
-    pub fn train(&mut self, end: End) {
-        let Some(peer) = self.port(end).peer else {
-            return;
-        };
-        let (a, b) = (self.port(end), self.port(peer));
-        let willing = [a, b]
-            .iter()
-            .all(|port| port.enabled && !port.unplugged && !port.disabled_by_sm);
-        let link = Link::best_of(
-            a.widths_enabled & b.widths_enabled,
-            a.speeds_enabled & b.speeds_enabled,
-            a.spec.link.extended_speeds() & b.spec.link.extended_speeds(),
-        );
-        match link {
-            _ if !willing => self.set_link_state(end, PortState::Down),
-            Some(link) if a.state == PortState::Down => {
-                self.port_mut(end).link = link;
-                self.port_mut(peer).link = link;
-                self.set_link_state(end, PortState::Init);
-            }
-            _ => {}
-        }
-    }
-
-    /// Moves both ends of a link to Down or to Init.
-    pub fn set_link_state(&mut self, end: End, state: PortState) {
-        let ends = [Some(end), self.port(end).peer];
-        for end in ends.into_iter().flatten() {
-            let port = self.port_mut(end);
-            let before = std::mem::replace(&mut port.state, state);
-            if before != state {
-                port.counters.link_downed += u64::from(state == PortState::Down);
-                self.post(
-                    end,
-                    Event::Changed(Changes {
-                        state: Some((before, state)),
-                        ..Changes::default()
-                    }),
-                );
-                self.note_link_change(end.node);
             }
         }
     }
@@ -206,85 +140,99 @@ impl Network {
     }
 
     /// Sends a packet that a node originates. A switch that names port 0 has it routed.
-    pub fn send(&mut self, from: End, mut packet: Packet) {
+    ///
+    /// Returns whether it has reached an end port, which need not be the one that it is for.
+    pub fn send(&mut self, from: End, mut packet: Packet) -> bool {
         let port = self.port(from);
         let Lrh { vl, sl, dlid, .. } = packet.lrh;
         if port.has_lid(dlid) {
-            return self.loop_back(from, packet);
+            self.loop_back(from, packet);
+            return true;
         }
         if vl != MANAGEMENT_VL {
             packet.lrh.vl = port.lane(sl);
         }
         if !may_send(port, vl) || (vl != MANAGEMENT_VL && packet.lrh.vl == MANAGEMENT_VL) {
-            self.port_mut(from).counters.send_discards += 1;
-            return;
+            self.count(from, ErrorCounter::PortXmitDiscards);
+            return false;
         }
-        let Some(mut bytes) = self.encode(from.node, &packet) else {
-            return;
+        let Some(bytes) = self.encode(from.node, &packet) else {
+            return false;
         };
-        let lrh = packet.lrh;
-        match self.nodes[from.node].impairments.fate(packet.bth.dest_qp) {
-            Fate::Intact => self.carry(from, lrh, &bytes),
-            Fate::Dropped => self
-                .port_mut(from)
-                .counters
-                .sent
-                .count(bytes.len(), is_multicast(dlid)),
-            Fate::Duplicated => (0..2).for_each(|_| self.carry(from, lrh, &bytes)),
-            Fate::Corrupted => {
-                let last_covered = bytes.len() - 7;
-                bytes[last_covered] ^= 1;
-                self.carry(from, lrh, &bytes);
-            }
-        }
+        let arrived = self.carry(from, &packet, &bytes);
         if is_multicast(dlid) {
             self.post(from, Event::Packet(Box::new(packet)));
         }
+        arrived
+    }
+
+    fn count(&mut self, end: End, counter: ErrorCounter) {
+        self.port_mut(end).counters.count(counter);
     }
 
     /// Takes a packet through the switches to wherever it ends, and queues it there.
-    fn carry(&mut self, from: End, lrh: Lrh, bytes: &[u8]) {
+    fn carry(&mut self, from: End, packet: &Packet, bytes: &[u8]) -> bool {
+        let lrh = packet.lrh;
         let multicast = is_multicast(lrh.dlid);
         let mut budget = self.nodes.len() * MAX_COPIES_PER_NODE + usize::from(MAX_HOPS);
-        let mut leaving = VecDeque::from([(from, 0)]);
-        while let Some((out, hops)) = leaving.pop_front() {
-            let port = self.port_mut(out);
-            let arrival = match port.peer {
-                _ if out.port == 0 => out,
-                Some(peer) if may_send(port, lrh.vl) && hops < MAX_HOPS && budget > 0 => peer,
+        let mut leaving = VecDeque::from([(from, 0, false)]);
+        let mut arrived = false;
+        while let Some((out, hops, damaged)) = leaving.pop_front() {
+            let port = self.port(out);
+            let (arrival, fate) = match port.peer {
+                _ if out.port == 0 => (out, Fate::Intact),
+                Some(peer) if may_send(port, lrh.vl) && hops < MAX_HOPS && budget > 0 => {
+                    (peer, self.nodes[out.node].fate(out.port, packet))
+                }
                 _ => {
-                    port.counters.send_discards += 1;
+                    self.count(out, ErrorCounter::PortXmitDiscards);
                     continue;
                 }
             };
-            port.counters.sent.count(bytes.len(), multicast);
-            budget = budget.saturating_sub(1);
+            let damaged = damaged || fate == Fate::Corrupted;
+            for _ in 0..=u8::from(fate == Fate::Duplicated) {
+                let sent = &mut self.port_mut(out).counters.sent;
+                sent.count(bytes.len(), multicast);
+                budget = budget.saturating_sub(1);
 
-            let port = self.port_mut(arrival);
-            if lrh.vl != MANAGEMENT_VL && port.state < PortState::Armed {
-                continue;
-            }
-            if arrival.port != 0 {
-                port.counters.received.count(bytes.len(), multicast);
-            }
-            let node = &self.nodes[arrival.node];
-            let own = lrh.dlid == PERMISSIVE_LID
-                || node.ports[usize::from(node.endport(arrival.port))].has_lid(lrh.dlid);
-            let onward =
-                |port: &u8| *port != 0 && *port != arrival.port && *port <= node.port_count();
-            let next = |port| (End { port, ..arrival }, hops + 1);
-            match &node.role {
-                Role::Switch(switch) if multicast => {
-                    leaving.extend(switch.members(lrh.dlid).filter(onward).map(next))
+                let port = self.port_mut(arrival);
+                if fate == Fate::Dropped || lrh.vl != MANAGEMENT_VL && port.state < PortState::Armed
+                {
+                    continue;
                 }
-                Role::Switch(switch) if !own => match switch.route(lrh.dlid).filter(onward) {
-                    Some(port) => leaving.push_back(next(port)),
-                    None => self.port_mut(arrival).counters.relay_errors += 1,
-                },
-                _ if own || multicast => self.accept(arrival, bytes),
-                _ => {}
+                if arrival.port != 0 {
+                    port.counters.received.count(bytes.len(), multicast);
+                }
+                if fate == Fate::CorruptedOnCable {
+                    self.count(arrival, ErrorCounter::PortRcvErrors);
+                    continue;
+                }
+                let node = &self.nodes[arrival.node];
+                let own = lrh.dlid == PERMISSIVE_LID
+                    || node.ports[usize::from(node.endport(arrival.port))].has_lid(lrh.dlid);
+                let onward =
+                    |port: &u8| *port != 0 && *port != arrival.port && *port <= node.port_count();
+                let next = |port| (End { port, ..arrival }, hops + 1, damaged);
+                match &node.role {
+                    Role::Switch(switch) if multicast => {
+                        leaving.extend(switch.members(lrh.dlid).filter(onward).map(next))
+                    }
+                    Role::Switch(switch) if !own => match switch.route(lrh.dlid).filter(onward) {
+                        Some(port) => leaving.push_back(next(port)),
+                        None => self.count(arrival, ErrorCounter::PortRcvSwitchRelayErrors),
+                    },
+                    _ => {
+                        arrived = true;
+                        match own || multicast {
+                            true if damaged => self.count(arrival, ErrorCounter::PortRcvErrors),
+                            true => self.accept(arrival, bytes),
+                            false => {}
+                        }
+                    }
+                }
             }
         }
+        arrived
     }
 
     fn accept(&mut self, end: End, bytes: &[u8]) {
@@ -292,7 +240,7 @@ impl Network {
             Ok(packet) if (packet.lrh.vl == MANAGEMENT_VL) == (packet.bth.dest_qp == 0) => {
                 self.post(end, Event::Packet(Box::new(packet)));
             }
-            _ => self.port_mut(end).counters.receive_errors += 1,
+            _ => self.count(end, ErrorCounter::PortRcvErrors),
         }
     }
 }

@@ -2,10 +2,12 @@
 
 //! A node of the subnet: a modelled adapter, a host that only answers management, or a switch.
 
+use std::collections::BTreeMap;
+
 use crate::faults::Impairments;
 use crate::switch::Switch;
 use crate::topology::Kind;
-use crate::{AdapterSpec, Identity, Port, PortState};
+use crate::{AdapterSpec, Identity, Port, PortState, names};
 
 pub(crate) enum Role {
     /// An adapter with a model behind it.
@@ -26,7 +28,9 @@ pub(crate) struct Node {
     pub role: Role,
     /// By port number. An adapter's entry 0 is not a port.
     pub ports: Vec<Port>,
-    pub impairments: Impairments,
+    /// The faults of the whole node, and of single ports.
+    pub impairments: BTreeMap<Option<u8>, Impairments>,
+    pub off: bool,
     pub reregister_sets: u64,
     pub led: bool,
 }
@@ -43,7 +47,8 @@ impl Node {
             identity,
             role,
             ports,
-            impairments: Impairments::default(),
+            impairments: BTreeMap::new(),
+            off: false,
             reregister_sets: 0,
             led: false,
         }
@@ -61,6 +66,19 @@ impl Node {
             },
             ports.collect(),
         )
+    }
+
+    /// Loses its counters and all that a subnet manager has set, as a node without power does.
+    pub fn forget(&mut self) {
+        for port in &mut self.ports {
+            port.reset();
+            port.enabled = true;
+        }
+        self.led = false;
+        if let Some(switch) = self.switch_mut() {
+            *switch = Switch::default();
+            self.ports[0].state = PortState::Active;
+        }
     }
 
     pub fn is_switch(&self) -> bool {
@@ -92,6 +110,15 @@ impl Node {
         self.ports
             .get(usize::from(number))
             .filter(|_| number > 0 || self.is_switch())
+    }
+
+    /// Tells a user which of its ports have a cable.
+    pub fn cables(&self) -> String {
+        let cabled = |&port: &u8| self.ports[usize::from(port)].peer.is_some();
+        match &(1..=self.port_count()).filter(cabled).collect::<Vec<_>>()[..] {
+            [] => "it has no cable at all".into(),
+            ports => format!("its ports with a cable are: {}", names::ranges(ports)),
+        }
     }
 
     /// The port that has the LID, GUID and keys for packets that come in by `number`.

@@ -8,6 +8,8 @@ use std::time::Instant;
 use packet::{DEFAULT_PKEY, pkeys_match};
 
 use crate::Link;
+use crate::cable::Cable;
+use crate::counters::Counters;
 use crate::network::End;
 
 const DEFAULT_GID_PREFIX: u64 = 0xfe80 << 48;
@@ -78,39 +80,6 @@ pub struct Changes {
     pub client_reregister: bool,
 }
 
-/// What has passed a port in one direction.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Traffic {
-    /// Units of four bytes, from the LRH to the ICRC.
-    pub words: u64,
-    pub unicast: u64,
-    pub multicast: u64,
-}
-
-impl Traffic {
-    pub fn count(&mut self, bytes: usize, multicast: bool) {
-        self.words += bytes as u64 / 4;
-        self.multicast += u64::from(multicast);
-        self.unicast += u64::from(!multicast);
-    }
-
-    pub fn packets(&self) -> u64 {
-        self.unicast + self.multicast
-    }
-}
-
-/// Totals since the port's reset. The performance agent reports differences from them.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Counters {
-    pub sent: Traffic,
-    pub received: Traffic,
-    pub link_downed: u64,
-    pub receive_errors: u64,
-    pub relay_errors: u64,
-    pub send_discards: u64,
-    pub vl15_dropped: u64,
-}
-
 /// A port.
 #[derive(Clone, Debug, Default)]
 pub struct Port {
@@ -148,8 +117,7 @@ pub struct Port {
     pub link: Link,
 
     pub(crate) peer: Option<End>,
-    /// The cable has been pulled at this end.
-    pub(crate) unplugged: bool,
+    pub(crate) cable: Cable,
     /// The port's owner lets it train.
     pub(crate) enabled: bool,
     /// The subnet manager has set the physical state to Disabled.
@@ -171,7 +139,7 @@ pub struct Port {
     /// VL arbitration tables by block, where they have been set.
     pub(crate) arbitration: HashMap<u8, [u8; 64]>,
     pub(crate) counters: Counters,
-    /// The total at which each counter was last cleared, by attribute and bit of CounterSelect.
+    /// The total at which each traffic counter was last cleared, by attribute and bit of CounterSelect.
     pub(crate) cleared: HashMap<(u16, u8), u64>,
 }
 
@@ -199,7 +167,8 @@ impl Port {
     pub(crate) fn reset(&mut self) {
         *self = Self {
             peer: self.peer,
-            unplugged: self.unplugged,
+            cable: self.cable,
+            fdr10: self.fdr10,
             ..Self::new(self.guid(), self.spec)
         };
     }

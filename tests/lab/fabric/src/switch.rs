@@ -4,7 +4,7 @@
 
 use std::collections::HashMap;
 
-use packet::{FIRST_MULTICAST_LID, is_multicast};
+use packet::{FIRST_MULTICAST_LID, Mad, is_multicast};
 
 /// Every unicast LID has an entry.
 pub(crate) const LINEAR_CAPACITY: u16 = FIRST_MULTICAST_LID;
@@ -20,6 +20,8 @@ pub(crate) struct Switch {
     /// By multicast LID, a mask for each run of 16 ports.
     pub multicast: HashMap<u16, [u16; 16]>,
     pub port_state_change: bool,
+    /// The last trap, if that was lost on its way to the subnet manager.
+    pub lost_trap: Option<Mad>,
     /// Only read back: no packet waits in a switch.
     pub life_time: u8,
 }

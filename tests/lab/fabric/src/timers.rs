@@ -1,12 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The models' pending timers, ordered by deadline.
+//! Pending timers, ordered by deadline.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-/// A node, and the token that its model chose.
-pub(crate) type Key = (usize, u64);
+use crate::network::End;
+
+/// What a timer is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Key {
+    /// A node's model, with the token that it chose.
+    Model(usize, u64),
+    /// The next step of the cable that flaps at this port.
+    Flap(End),
+    /// The trap that this switch has to send again.
+    Trap(usize),
+}
 
 #[derive(Default)]
 pub(crate) struct Timers {

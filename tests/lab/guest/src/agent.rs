@@ -3,12 +3,13 @@
 //! Shares the guest's line to the launcher between local callers and the commands run here.
 
 use crate::job::Job;
-use control::{Frame, Kind};
+use control::{Frame, Kind, Tunnels};
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, BufReader};
 use std::iter;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpStream};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -56,6 +57,14 @@ fn serve_caller(caller: UnixStream, channel: u64, callers: &Callers, launcher: &
     }
 }
 
+/// Connects to the port that a frame names, at either of the guest's loopback addresses.
+fn connect(request: &Frame) -> io::Result<TcpStream> {
+    let port = request.payload[..].try_into().map_err(io::Error::other)?;
+    let try_at = |address: IpAddr| TcpStream::connect((address, u16::from_le_bytes(port)));
+    let second = |error| try_at(Ipv6Addr::LOCALHOST.into()).map_err(|_| error);
+    try_at(Ipv4Addr::LOCALHOST.into()).or_else(second)
+}
+
 /// Runs the agent until the launcher hangs up.
 pub fn serve() -> io::Result<()> {
     let environment = fs::read(ENVIRONMENT)?;
@@ -78,6 +87,7 @@ pub fn serve() -> io::Result<()> {
     let _ = launcher.send(Frame::new(0, Kind::Ready, []));
 
     let mut jobs = HashMap::<u64, Job>::new();
+    let mut tunnels = Tunnels::default();
     let mut line = BufReader::with_capacity(1 << 16, line);
     loop {
         let frame = Frame::read(&mut line)?;
@@ -103,6 +113,12 @@ pub fn serve() -> io::Result<()> {
                     callers.remove(&channel);
                 }
             }
+            Kind::Connect => {
+                let launcher = launcher.clone();
+                let send = move |frame| _ = launcher.send(frame);
+                tunnels.open(channel, move || connect(&frame), send);
+            }
+            Kind::Data | Kind::Taken | Kind::Close => tunnels.take(frame),
             Kind::Ready | Kind::Request => {}
         }
     }

@@ -33,6 +33,8 @@ pub struct Guest {
     control: UnixListener,
     agent: Line,
     has_shell: bool,
+    /// It writes to the disk of `--root`.
+    has_disk: bool,
 }
 
 impl Guest {
@@ -101,6 +103,7 @@ impl Guest {
             control,
             agent,
             has_shell: power.is_none(),
+            has_disk: options.root_of(node).is_some(),
         })
     }
 
@@ -129,9 +132,10 @@ impl Guest {
         Ok(())
     }
 
-    /// Has the guest add [`console::LAST_LINE`] to its kernel's log.
+    /// Has the guest write its disk back, and add [`console::LAST_LINE`] to its kernel's log.
     pub fn end_log(&self, channel: u64) {
-        let echo = format!("echo '{}' >/dev/kmsg", console::LAST_LINE);
+        let sync = if self.has_disk { "sync -f /; " } else { "" };
+        let echo = format!("{sync}echo '{}' >/dev/kmsg", console::LAST_LINE);
         let words: &[&str] = if self.has_shell {
             &["/lab/busybox", "sh", "-c", &echo]
         } else {

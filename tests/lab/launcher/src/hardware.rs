@@ -5,7 +5,7 @@
 use crate::Event;
 use crate::options::{Card, Options};
 use crate::setup::{CAPTURE, TOPOLOGY};
-use fabric::{AdapterId, Config, Fabric, Help, Slot, Topology};
+use fabric::{AdapterId, Config, Fabric, Help, Slot, Target, Topology};
 use std::ffi::OsStr;
 use std::fmt::Write;
 use std::io::{self, Write as _};
@@ -20,7 +20,7 @@ struct Host {
 
 /// All the modelled hardware of a run.
 pub struct Hardware {
-    fabric: Fabric,
+    pub fabric: Fabric,
     hosts: Vec<Host>,
 }
 
@@ -133,46 +133,55 @@ impl Hardware {
     pub fn node(&self, name: &str) -> Result<usize, String> {
         let found = self.hosts.iter().position(|host| host.name == name);
         found.ok_or_else(|| {
+            let guests = self.guests().join(", ");
             format!(
-                "there is no node '{name}'; the last is node{}",
-                self.hosts.len()
+                "there is no node '{}' among the guests: {guests}",
+                name.escape_debug()
             )
         })
     }
 
-    /// Finds NODE, meaning its first adapter, or NODE.NUMBER.
-    fn adapter(&self, name: &str) -> Result<AdapterId, String> {
-        let (node, number) = name.split_once('.').unwrap_or((name, "1"));
-        let adapters = &self.hosts[self.node(node)?].adapters;
-        let index = number
-            .parse()
-            .ok()
-            .and_then(|number: usize| number.checked_sub(1));
-        let found = index.and_then(|index| adapters.get(index));
-        found
-            .map(|(id, _)| *id)
-            .ok_or_else(|| format!("{node} has no adapter '{number}'"))
+    fn guests(&self) -> Vec<&str> {
+        self.hosts.iter().map(|host| host.name.as_str()).collect()
     }
 
-    /// Plugs or pulls a cable.
-    pub fn set_link(&self, adapter: &str, port: u8, up: bool) -> Result<(), String> {
-        self.fabric.set_link(self.adapter(adapter)?, port, up)
+    /// Finds a guest's first adapter, its GUEST.NUMBER, or else a node of the topology.
+    fn device(&self, name: &str) -> Result<Target, String> {
+        let (guest, number) = name.split_once('.').unwrap_or((name, "1"));
+        let (Ok(node), Ok(number)) = (self.node(guest), number.parse::<usize>()) else {
+            return self.fabric.find(name, &self.guests());
+        };
+        let adapters = &self.hosts[node].adapters;
+        let found = number.checked_sub(1).and_then(|index| adapters.get(index));
+        found.map(|&(id, _)| id.into()).ok_or_else(|| {
+            let all: Vec<_> = (1..=adapters.len())
+                .map(|n| format!("{guest}.{n}"))
+                .collect();
+            format!(
+                "{guest} has no adapter '{number}'; there are: {}",
+                all.join(", ")
+            )
+        })
     }
 
-    /// Injects a fault.
-    pub fn inject(&self, adapter: &str, fault: &str, arguments: &[&str]) -> Result<(), String> {
-        self.fabric.inject(self.adapter(adapter)?, fault, arguments)
-    }
-
-    /// Reads a counter.
-    pub fn stat(&self, adapter: &str, name: &str) -> Result<u64, String> {
-        self.fabric.stat(self.adapter(adapter)?, name)
+    /// Finds NODE or NODE/PORT. A switch's description may have a slash of its own.
+    pub fn target(&self, name: &str) -> Result<Target, String> {
+        self.device(name).or_else(|error| {
+            let (node, port) = name.rsplit_once('/').ok_or(error)?;
+            let node = self.device(node)?;
+            port.parse().map(|port| node.port(port)).map_err(|_| {
+                format!(
+                    "{port:?} is no port number; {}",
+                    self.fabric.cables_of(node)
+                )
+            })
+        })
     }
 
     /// Describes every fault.
     pub fn list_faults() -> String {
         list(&[
-            ("Any adapter", fabric::FAULTS),
+            ("Any adapter, switch or port", fabric::FAULTS),
             ("InfiniHost", infinihost::FAULTS),
             ("eHCA", ehca::FAULTS),
         ])
@@ -181,7 +190,7 @@ impl Hardware {
     /// Describes every counter.
     pub fn list_counters() -> String {
         list(&[
-            ("Any adapter", fabric::COUNTERS),
+            ("Any adapter, switch or port", fabric::COUNTERS),
             ("InfiniHost", infinihost::COUNTERS),
             ("eHCA", ehca::COUNTERS),
         ])

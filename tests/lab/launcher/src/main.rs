@@ -5,6 +5,7 @@
 mod calls;
 mod clock;
 mod console;
+mod forward;
 mod guest;
 mod hardware;
 mod ipxe;
@@ -21,11 +22,12 @@ mod waker;
 
 use clap::Parser;
 use control::Frame;
-use options::Request;
+use options::{Forward, Request};
 use setup::Setup;
 use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::net::TcpStream;
 use std::process::{self, ExitCode};
 
 /// The exit status of a run in which a kernel, a model or the lab itself found fault.
@@ -43,6 +45,11 @@ enum Step {
     },
     /// Prints the cables of the topology.
     Cables { name: OsString },
+    /// Opens the host's ports of `--forward`, and keeps them until the guests boot.
+    Listen {
+        #[arg(last = true)]
+        words: Vec<OsString>,
+    },
     /// Boots the guests.
     Boot {
         #[command(flatten)]
@@ -56,8 +63,10 @@ enum Step {
 enum Event {
     /// A guest's agent sent a frame.
     Frame(usize, Frame),
-    /// The user typed, or piped, input for the command.
-    Input(Frame),
+    /// Something on the host has a frame for a guest: the user's input, or a connection's.
+    Input(usize, Frame),
+    /// A program on the host has connected to a port of `--forward`.
+    Connection(Forward, TcpStream),
     /// A guest's kernel reported a fault of its own.
     Alarm(usize, String),
     /// A guest's kernel log has arrived in full.
@@ -96,6 +105,12 @@ fn take(step: Step) -> Result<u8, String> {
             .map(|()| 0)
             .map_err(|error| format!("cannot write the plan: {error}")),
         Step::Cables { name } => hardware::list_cables(name).map(|()| 0),
+        Step::Listen { words } => match read(words)? {
+            Request::Run(options) | Request::Shell(options) => {
+                forward::listen(&options.forwards).map(|()| 0)
+            }
+            _ => Err("only run and shell boot guests".into()),
+        },
         Step::Boot { setup, words } => match read(words)? {
             Request::Run(mut options) | Request::Shell(mut options) => {
                 if !setup.uses_kvm(&options) && !options.icount {

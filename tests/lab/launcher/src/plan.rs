@@ -38,6 +38,9 @@ pub fn write(request: &Request) -> Vec<u8> {
             plan.add("TOPOLOGY", &options.topology);
             plan.add("CAPTURE", &options.capture);
             plan.add("OUTPUT", &options.output);
+            plan.add("SYSTEMD", options.systemd.then_some("y"));
+            plan.add("ROOT_DISK", &options.root);
+            plan.add("LISTEN", options.forwards.first().map(|_| "y"));
             plan.add("DEBUG_INFO", options.gdb.then_some("y"));
             plan.add("SEED", [options.seed().to_string()]);
             plan.add("OPERANDS", &options.operands);

@@ -55,6 +55,15 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
     if options.suspend.is_some() {
         words.push("lab_suspend=1".to_owned());
     }
+    if options.systemd {
+        // The consoles belong to the launcher and to its shell.
+        words.push("lab_systemd=1 systemd.getty_auto=no systemd.show_status=no".to_owned());
+        words.push(match options.root_of(node) {
+            Some(_) => "lab_root=/dev/vdd".to_owned(),
+            // Without "bpf", since systemd's program for it costs an emulated CPU much time.
+            None => "lsm=landlock,lockdown,yama,apparmor".to_owned(),
+        });
+    }
     words.extend_from_slice(&options.append);
     words.join(" ")
 }
@@ -136,7 +145,7 @@ pub fn command(
     if options.iommu {
         add("-device", "intel-iommu,caching-mode=on,intremap=off");
     }
-    add("-kernel", &kernel("vmlinuz"));
+    add("-kernel", &kernel(&setup.image));
     add("-initrd", &kernel("initramfs.cpio"));
     add("-append", &kernel_command_line(options, node));
     add("-qmp", &format!("unix:{}", sockets.monitor.display()));
@@ -203,6 +212,13 @@ pub fn command(
             &format!("if=none,id={id},format=raw,readonly=on,file={image}"),
         );
         add("-device", &virtio(&format!("virtio-blk-pci,drive={id}")));
+    }
+    if options.root_of(node).is_some() {
+        add(
+            "-drive",
+            &format!("if=none,id=root,format=raw,file={}", setup::ROOT),
+        );
+        add("-device", &virtio("virtio-blk-pci,drive=root"));
     }
     let output = options
         .output

@@ -3,6 +3,7 @@
 //! The course of a run: boot, the command, the last of the kernels' logs, the verdict.
 
 use crate::calls::{Caller, Calls};
+use crate::forward::Forwarder;
 use crate::guest::Guest;
 use crate::hardware::Hardware;
 use crate::options::Options;
@@ -37,6 +38,7 @@ struct Run<'a> {
     hardware: Hardware,
     events: Receiver<Event>,
     calls: Calls,
+    forwarder: Forwarder,
     /// How many guests have an agent.
     agents: usize,
     /// The nodes whose agents have reported since their last reset.
@@ -56,6 +58,8 @@ struct Run<'a> {
 pub fn run(options: &Options, setup: &Setup) -> Result<u8, String> {
     let (sender, events) = mpsc::channel();
     let hardware = Hardware::build(options, sender.clone())?;
+    let forwarder = Forwarder::start(options, sender.clone())
+        .map_err(|error| format!("cannot take over the ports of --forward: {error}"))?;
     let guests = (0..options.nodes.len())
         .map(|index| Guest::boot(options, setup, index, hardware.sockets(index), &sender))
         .collect::<io::Result<_>>()
@@ -67,6 +71,7 @@ pub fn run(options: &Options, setup: &Setup) -> Result<u8, String> {
         hardware,
         events,
         calls: Calls::default(),
+        forwarder,
         agents: options
             .nodes
             .iter()
@@ -156,7 +161,8 @@ impl Run<'_> {
         let words = self.command();
         let channel = self.calls.open(Caller::User, self.options.home);
         self.guests[self.options.home].send(Frame::command(channel, Kind::Exec, &words));
-        let send = move |frame| events.send(Event::Input(frame)).is_ok();
+        let home = self.options.home;
+        let send = move |frame| events.send(Event::Input(home, frame)).is_ok();
         if self.setup.script.is_none() && self.setup.terminal.is_none() {
             thread::spawn(move || control::forward_input(io::stdin(), channel, send));
         } else {
@@ -197,7 +203,11 @@ impl Run<'_> {
         let name = |node: usize| &self.options.nodes[node].name;
         match event {
             Event::Frame(node, frame) => return self.route(node, frame),
-            Event::Input(frame) => self.guests[self.options.home].send(frame),
+            Event::Input(node, frame) => self.guests[node].send(frame),
+            Event::Connection(forward, socket) => {
+                let request = self.forwarder.open(self.calls.channel(), forward, socket);
+                self.guests[forward.node].send(request);
+            }
             Event::Alarm(node, line) => self.fault(&format!("{}'s kernel: {line}", name(node))),
             Event::Violation(text) => self.fault(&format!("protocol violation: {text}")),
             Event::LogEnd => self.complete_logs += 1,
@@ -231,6 +241,7 @@ impl Run<'_> {
             return Err(self.give_up(node, &format!("cannot reboot: {error}")));
         }
         self.rebooting.insert(node, FIRMWARE_RESETS);
+        self.forwarder.cut_off(node);
         for (target, channel) in self.calls.awaited_by(node) {
             self.calls.close(channel);
             if target != node {
@@ -281,7 +292,8 @@ impl Run<'_> {
                     None => {}
                 }
             }
-            Kind::Exec => {}
+            Kind::Data | Kind::Taken | Kind::Close => self.forwarder.take(frame),
+            Kind::Exec | Kind::Connect => {}
         }
         Ok(())
     }

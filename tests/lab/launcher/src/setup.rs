@@ -18,6 +18,8 @@ pub const CAPTURE: &str = "/files/capture";
 pub const OUTPUT: &str = "/files/output";
 /// The file of `--topology`.
 pub const TOPOLOGY: &str = "/files/topology";
+/// The disk of `--root`.
+pub const ROOT: &str = "/files/root";
 /// The image of iPXE.
 pub const IPXE: &str = "/cache/ipxe.lkrn";
 
@@ -27,6 +29,9 @@ pub struct Setup {
     /// A folder of the cache's `kernels`.
     #[arg(long)]
     pub kernel: PathBuf,
+    /// The kernel's file in that folder.
+    #[arg(long)]
+    pub image: String,
     /// The image of the Debian system.
     #[arg(long)]
     pub system: PathBuf,

@@ -73,7 +73,8 @@ impl Network {
         }
     }
 
-    pub(super) fn send_smp(&mut self, from: End, dlid: u16, mad: &Mad) {
+    /// Returns whether it has reached an end port.
+    pub(super) fn send_smp(&mut self, from: End, dlid: u16, mad: &Mad) -> bool {
         let slid = if dlid == PERMISSIVE_LID {
             dlid
         } else {
@@ -88,6 +89,6 @@ impl Network {
         self.send(
             from,
             Packet::datagram(lrh, DEFAULT_PKEY, 0, Deth::default(), mad.0.to_vec()),
-        );
+        )
     }
 }

@@ -1,12 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The performance management agent. Errors that the lab cannot have read as zero.
+//! The performance management agent.
 
 use packet::mad::{Field, status};
 
 use super::{Outcome, Request};
+use crate::counters::Counters;
 use crate::network::{End, Network};
-use crate::port::Counters;
+use crate::{Adjustment, ErrorCounter};
 
 const CLASS_PORT_INFO: u16 = 0x01;
 const PORT_COUNTERS: u16 = 0x12;
@@ -15,21 +16,18 @@ const PORT_COUNTERS_EXTENDED: u16 = 0x1d;
 const CAPABILITY_MASK: Field = Field(16, 16);
 const ALL_PORT_SELECT: u16 = 1 << 8;
 const EXTENDED_WIDTH: u16 = 1 << 9;
+const XMIT_WAIT: u16 = 1 << 12;
 const RESPONSE_TIME: Field = Field(59, 5);
 
 const PORT_SELECT: Field = Field(8, 8);
 const COUNTER_SELECT: Field = Field(16, 16);
+const COUNTER_SELECT_2: Field = Field(144, 8);
 const ALL_PORTS: u64 = 0xff;
 
-/// A counter: its bit of CounterSelect, its place in the attribute, and its total.
+/// A traffic counter: its bit of CounterSelect, its place in the attribute, and its total.
 type Counter = (u8, Field, fn(&Counters) -> u64);
 
 const BASIC: &[Counter] = &[
-    (2, Field(56, 8), |c| c.link_downed),
-    (3, Field(64, 16), |c| c.receive_errors),
-    (5, Field(96, 16), |c| c.relay_errors),
-    (6, Field(112, 16), |c| c.send_discards),
-    (11, Field(176, 16), |c| c.vl15_dropped),
     (12, Field(192, 32), |c| c.sent.words),
     (13, Field(224, 32), |c| c.received.words),
     (14, Field(256, 32), |c| c.sent.packets()),
@@ -61,7 +59,7 @@ impl Network {
                 request.out[..2].fill(1); // The base and class versions.
                 CAPABILITY_MASK.set(
                     request.out,
-                    ALL_PORT_SELECT | if extended { EXTENDED_WIDTH } else { 0 },
+                    ALL_PORT_SELECT | XMIT_WAIT | if extended { EXTENDED_WIDTH } else { 0 },
                 );
                 RESPONSE_TIME.set(request.out, 18u8);
                 request.get_only()
@@ -102,6 +100,21 @@ impl Network {
             }
             // A counter sticks at its largest value.
             field.set(request.out, sum.min(u64::MAX >> (64 - field.1)));
+        }
+        if attribute != PORT_COUNTERS {
+            return Ok(());
+        }
+        let clear = clear | (request.set.map_or(0, |set| COUNTER_SELECT_2.get(set)) << 16);
+        for &counter in ErrorCounter::ALL {
+            let mut sum = 0;
+            for port in ports.clone() {
+                let counters = &mut self.port_mut(End { node, port }).counters;
+                if clear & (1 << counter.select_bit()) != 0 {
+                    counters.adjust(counter, Adjustment::Set(0));
+                }
+                sum += counters.get(counter);
+            }
+            counter.field().set(request.out, sum.min(counter.limit()));
         }
         Ok(())
     }

@@ -232,7 +232,11 @@ impl Network {
         self.nodes[end.node].reregister_sets += u64::from(changes.client_reregister);
         self.announce(end, changes, request);
 
-        if has_link && (STATE.get(set) == PortState::Down as u64 || PHYSICAL_STATE.get(set) != 0) {
+        if has_link && PHYSICAL_STATE.get(set) != 0 {
+            self.lose_link(end);
+            self.train(end);
+        } else if has_link && STATE.get(set) == PortState::Down as u64 {
+            // The physical link stays up. OpenSM does this to each host whose MTU it changes.
             self.set_link_state(end, PortState::Down);
             self.train(end);
         }

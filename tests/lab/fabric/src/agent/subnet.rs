@@ -120,7 +120,9 @@ impl Network {
     /// Tools ask this of any node whose device ID, in a topology file, is a recent Mellanox one.
     fn mellanox_port_info(&self, request: &mut Request<'_>) -> Outcome {
         let port = self.port(self.named_port(request.ingress, request.modifier & 0xff)?);
-        let active = port.fdr10 && port.peer.is_some_and(|peer| self.port(peer).fdr10);
+        let active = port.fdr10
+            && port.link.speed == port.spec.link.speed
+            && port.peer.is_some_and(|peer| self.port(peer).fdr10);
         for (offset, fdr10) in [(7, port.fdr10), (11, port.fdr10), (15, active)] {
             request.out[offset] = fdr10.into(); // Supported, enabled and active.
         }

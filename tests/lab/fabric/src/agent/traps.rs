@@ -1,22 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! M_Key checks, and the traps that agents send. A trap is sent once, repressed or not.
+//! M_Key checks, and the traps that agents send.
+//!
+//! A real agent repeats a trap until it is repressed. Here only a switch repeats one, and only
+//! while it is lost on the way, so that a guest without a subnet manager is left in peace.
 
 use std::time::{Duration, Instant};
 
 use packet::Mad;
 use packet::mad::{Field, class, method};
 
-use crate::PortState;
 use crate::network::{End, Event, Network};
+use crate::timers::Key;
+use crate::{Adjustment, ErrorCounter, PortState};
 
 const M_KEY: Field = Field(192, 64);
 const NOTICE: u16 = 0x0002;
 const CAPABILITY_MASK_NOTICE_SUPPORTED: u32 = 1 << 22;
+/// About the subnet timeout that OpenSM sets, which limits the rate of a real port's traps.
+const REPEAT_AFTER: Duration = Duration::from_secs(1);
 
 /// A generic trap: its type and number.
 struct Trap(u8, u16);
 const LINK_STATE_CHANGE: Trap = Trap(1, 128);
+const LINK_INTEGRITY: Trap = Trap(1, 129);
+const BUFFER_OVERRUN: Trap = Trap(1, 130);
 const CAPABILITY_CHANGE: Trap = Trap(4, 144);
 const BAD_M_KEY: Trap = Trap(2, 256);
 
@@ -69,6 +77,27 @@ impl Network {
         }
     }
 
+    /// Changes an error counter. Two of them count events that the port also reports by a trap.
+    pub fn adjust_counter(&mut self, end: End, counter: ErrorCounter, adjustment: Adjustment) {
+        let counters = &mut self.port_mut(end).counters;
+        let rises = match adjustment {
+            Adjustment::Set(value) => value > counters.get(counter),
+            Adjustment::Add(more) => more > 0,
+        };
+        counters.adjust(counter, adjustment);
+        let trap = match counter {
+            ErrorCounter::LocalLinkIntegrityErrors if rises => LINK_INTEGRITY,
+            ErrorCounter::ExcessiveBufferOverrunErrors if rises => BUFFER_OVERRUN,
+            _ => return,
+        };
+        let endport = self.endport(end);
+        let details = [
+            (Field(16, 16), self.port(endport).lid.into()),
+            (Field(32, 8), end.port.into()),
+        ];
+        self.raise(endport, trap, &details);
+    }
+
     pub fn set_capability_mask(&mut self, end: End, mask: u32) {
         let port = self.port_mut(end);
         let lid = port.lid;
@@ -103,7 +132,26 @@ impl Network {
         self.post(end, Event::Trap(Box::new(trap)));
     }
 
-    pub fn send_trap(&mut self, end: End, trap: &Mad) {
-        self.send_smp(end, self.port(end).sm_lid, trap);
+    pub fn send_trap(&mut self, end: End, trap: Mad) {
+        let sm_lid = self.port(end).sm_lid;
+        // A switch that has yet to be given routes, or has lost them with its power, stays silent.
+        let switch = self.nodes[end.node].switch_mut();
+        if switch.is_some_and(|switch| switch.route(sm_lid).is_none()) {
+            return;
+        }
+        let arrived = self.send_smp(end, sm_lid, &trap);
+        if let Some(switch) = self.nodes[end.node].switch_mut() {
+            switch.lost_trap = (!arrived).then_some(trap);
+            if !arrived {
+                self.timers.set(Key::Trap(end.node), REPEAT_AFTER);
+            }
+        }
+    }
+
+    pub fn repeat_trap(&mut self, node: usize) {
+        let switch = self.nodes[node].switch_mut();
+        if let Some(trap) = switch.and_then(|switch| switch.lost_trap.take()) {
+            self.send_trap(End { node, port: 0 }, trap);
+        }
     }
 }

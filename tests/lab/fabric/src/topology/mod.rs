@@ -5,6 +5,7 @@
 mod rate;
 mod reader;
 mod syntax;
+mod terminal;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -12,8 +13,10 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::Identity;
-use rate::Rate;
+use crate::names::{self, Names};
+pub(crate) use rate::Rate;
 use reader::Reader;
+pub(crate) use syntax::hex;
 
 const MAX_MIB: usize = 16;
 /// The device ID of the adapter inside a switch that does SHARP's collective operations.
@@ -105,13 +108,8 @@ impl Topology {
             ));
         }
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        let lines = text.lines().flat_map(|line| line.trim_end().split('\r'));
         let mut reader = Reader::default();
-        for (number, text) in (1..).zip(lines) {
-            syntax::parse(text, number)
-                .and_then(|line| reader.take(line))
-                .map_err(|cause| format!("line {number}: {cause}"))?;
-        }
+        terminal::read(&text, |line| reader.take(line))?;
         let mut topology = reader.topology;
         if topology.records.is_empty() {
             return Err("there is no Switch, Ca or Hca record; give what ibnetdiscover prints without options".into());
@@ -190,7 +188,7 @@ impl Topology {
         for record in &self.records {
             for (&port, cable) in &record.cables {
                 let (remote, back) = self.far_end(cable);
-                if cable.line < back.line {
+                if (self.by_id[&record.id], port) < (self.by_id[&remote.id], cable.remote_port) {
                     let rate = self.rate(record, cable).name_with(self.rate(remote, back));
                     let (near, far) = (end(record, port), end(remote, cable.remote_port));
                     lines.push(format!("{near} - {far} {rate}"));
@@ -253,34 +251,18 @@ impl Topology {
         ))
     }
 
-    /// Finds a host by its ID, its description, the first word of that, or its GUID.
+    pub(crate) fn names(&self) -> impl Iterator<Item = Names> {
+        let records = self.records.iter().enumerate();
+        records.map(|(node, record)| Names::new(node, record.line, &record.id, &record.identity))
+    }
+
+    /// Finds a host by any of its [`Names`].
     pub(crate) fn find_host(&self, name: &str) -> Result<usize, String> {
-        let guid = syntax::hex(name);
-        let spellings: [&dyn Fn(&Record) -> bool; 4] = [
-            &|record| record.id == name,
-            &|record| record.identity.description == name,
-            &|record| record.identity.description.split_whitespace().next() == Some(name),
-            &|record| Some(record.identity.node_guid) == guid,
-        ];
-        for matches in spellings {
-            let mut found = self
-                .records
-                .iter()
-                .enumerate()
-                .filter(|(_, record)| record.kind == Kind::Host && matches(record));
-            match (found.next(), found.next()) {
-                (Some((index, _)), None) => return Ok(index),
-                (Some((_, a)), Some((_, b))) => {
-                    return Err(format!(
-                        "\"{name}\" names the hosts on lines {} and {}; choose by ID, such as {}",
-                        a.line, b.line, a.id
-                    ));
-                }
-                _ => {}
-            }
-        }
-        Err(format!(
-            "no host has the ID, description or GUID \"{name}\""
-        ))
+        let is_host = |names: &Names| self.records[names.node].kind == Kind::Host;
+        let hosts: Vec<_> = self.names().filter(is_host).collect();
+        names::find(&hosts, name)?.ok_or_else(|| {
+            let hint = names::hint(name, names::choices(&hosts));
+            format!("no host has the ID, description or GUID {name:?}; {hint}")
+        })
     }
 }

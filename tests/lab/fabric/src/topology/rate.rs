@@ -90,12 +90,24 @@ impl Rate {
     /// The word for the link between a port with this rate and one with `other`.
     pub fn name_with(self, other: Self) -> String {
         let link = self.link().common(other.link());
-        let lanes = WIDTHS.iter().find(|width| width.1 == link.width);
+        let speed = match self.fdr10 && other.fdr10 {
+            true => "FDR10",
+            false => Self::speed_name(link),
+        };
+        Self::width_names(link.width).concat() + speed
+    }
+
+    /// The word for each width in a mask, such as `4x`.
+    pub fn width_names(mask: u8) -> Vec<String> {
+        let widths = WIDTHS.iter().filter(|(_, code)| code & mask != 0);
+        widths.map(|(lanes, _)| format!("{lanes}x")).collect()
+    }
+
+    /// The word for a link's speed, such as `DDR`.
+    pub fn speed_name(link: Link) -> &'static str {
         let speed = SPEEDS.iter().find(|(_, (speed, extended))| {
             *extended == link.extended_speed && (*extended != 0 || *speed == link.speed)
         });
-        let fdr10 = self.fdr10 && other.fdr10;
-        let speed = speed.map_or("", |speed| if fdr10 { "FDR10" } else { speed.0 });
-        format!("{}x{speed}", lanes.map_or("", |width| width.0))
+        speed.map_or("", |speed| speed.0)
     }
 }

@@ -11,6 +11,7 @@
 //! ```
 //!
 //! A description is not escaped, so it runs from the comment's first quote to its last.
+//! ibdiagnet puts a label after every port number: `[2](2)(2c90200228d2a)`.
 
 use std::collections::BTreeMap;
 
@@ -56,7 +57,7 @@ fn is_warning(text: &str) -> bool {
 }
 
 /// Which other report this line is from, if any.
-fn other_report(text: &str) -> Option<&'static str> {
+pub(super) fn other_report(text: &str) -> Option<&'static str> {
     let words: Vec<_> = text.split_whitespace().take(4).collect();
     match words[..] {
         ["Ca" | "Switch" | "Router" | "Rt", ":", ..] => Some("ibnetdiscover --list or ibnodes"),
@@ -66,11 +67,41 @@ fn other_report(text: &str) -> Option<&'static str> {
     }
 }
 
+/// Whether the line has a port with both a label and a GUID, as only ibdiagnet writes them.
+pub(super) fn has_label(text: &str) -> bool {
+    let (port, _) = Cursor(text).comment();
+    let mut cursor = Cursor(port);
+    let groups = [('[', ']'), ('(', ')'), ('(', ')')];
+    (groups.iter()).all(|&(open, close)| cursor.between(open, close).is_some())
+}
+
+/// Whether a line that does not parse was meant as part of a topology, unlike a banner or a prompt.
+pub(super) fn resembles_topology(text: &str) -> bool {
+    let mut cursor = Cursor(text);
+    if let Some(port) = cursor.between('[', ']') {
+        let is_number = port.trim().parse::<u64>().is_ok();
+        let rest = cursor.0.trim_start();
+        return rest.starts_with(['"', '(']) || is_number && rest.contains('[');
+    }
+    let word = cursor.take_while(|c| c.is_ascii_alphabetic());
+    let keyword = word.to_ascii_lowercase();
+    let rest = cursor.0.trim_start();
+    let has_count = !cursor.take_while(|c| c.is_ascii_digit()).is_empty();
+    match keyword.as_str() {
+        "" => rest.starts_with("@[") || has_count && cursor.0.trim_start().starts_with('"'),
+        "switch" | "ca" | "hca" | "rt" => has_count || rest.starts_with('"'),
+        "include" | "module" | "do" => word == keyword,
+        "vendid" | "devid" | "width" | "speed" => rest.starts_with('='),
+        _ if has_count => cursor.0.trim_start().starts_with('"'),
+        _ => rest.starts_with("=0x") || keyword.contains("guid") && rest.starts_with(['=', '+']),
+    }
+}
+
 fn number(text: &str) -> Option<u64> {
     text.trim().parse().ok().or_else(|| hex(text))
 }
 
-pub(super) fn hex(text: &str) -> Option<u64> {
+pub(crate) fn hex(text: &str) -> Option<u64> {
     let text = text.trim();
     u64::from_str_radix(
         text.strip_prefix("0x")
@@ -115,7 +146,8 @@ impl<'a> Cursor<'a> {
     }
 
     /// `[NUMBER]`, then perhaps the chassis's `[ext NUMBER]`, then perhaps `(GUID)`.
-    fn port(&mut self) -> Result<Option<(u8, Option<u64>)>, String> {
+    /// In a `labelled` file, `(LABEL)` comes before the GUID.
+    fn port(&mut self, labelled: bool) -> Result<Option<(u8, Option<u64>)>, String> {
         let Some(number) = self.between('[', ']') else {
             return Ok(None);
         };
@@ -125,6 +157,14 @@ impl<'a> Cursor<'a> {
             .map_err(|_| format!("{} is not a port number", quoted(number)))?;
         if self.0.trim_start().starts_with("[ext") {
             self.between('[', ']');
+        }
+        if labelled {
+            // A line that was added by hand may have a GUID and no label.
+            let mut ahead = Cursor(self.0);
+            let is_guid = |text: &str| hex(text).is_some_and(|guid| guid > u32::MAX.into());
+            if ahead.between('(', ')').is_some_and(|text| !is_guid(text)) {
+                *self = ahead;
+            }
         }
         Ok(Some((number, self.guid()?)))
     }
@@ -143,7 +183,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-pub(super) fn parse(text: &str, line: usize) -> Result<Line, String> {
+pub(super) fn parse(text: &str, line: usize, labelled: bool) -> Result<Line, String> {
     let text = text.trim();
     let starts_with = |start: &&str| {
         text.get(..start.len())
@@ -161,8 +201,8 @@ pub(super) fn parse(text: &str, line: usize) -> Result<Line, String> {
         return Err("ibsim's \"@\" aliases are not supported".into());
     }
     let mut cursor = Cursor(text);
-    if let Some((port, guid)) = cursor.port()? {
-        return Ok(Line::Cable(port, cable(cursor, guid, line)?));
+    if let Some((port, guid)) = cursor.port(labelled)? {
+        return Ok(Line::Cable(port, cable(cursor, guid, line, labelled)?));
     }
     let keyword = cursor
         .take_while(|c| c.is_ascii_alphabetic())
@@ -277,9 +317,14 @@ fn record(mut cursor: Cursor<'_>, kind: Kind, line: usize) -> Result<Line, Strin
     }))
 }
 
-fn cable(mut cursor: Cursor<'_>, guid: Option<u64>, line: usize) -> Result<Cable, String> {
+fn cable(
+    mut cursor: Cursor<'_>,
+    guid: Option<u64>,
+    line: usize,
+    labelled: bool,
+) -> Result<Cable, String> {
     let remote = cursor.id()?.into();
-    let (remote_port, remote_guid) = cursor.port()?.unwrap_or((1, None));
+    let (remote_port, remote_guid) = cursor.port(labelled)?.unwrap_or((1, None));
     let (options, comment) = cursor.comment();
     let after_description = comment.rsplit('"').next().unwrap_or_default();
     // A comment may hold anything. What ibnetdiscover has written there is the link's own rate.

@@ -115,7 +115,7 @@ fn a_pulled_cable_is_trapped_and_comes_back_in_init() {
     assert_eq!(states, [(Active, Down), (Down, Init)]);
     assert_eq!(
         fabric.set_link(peer.0.id(), 2, true),
-        Err("node2 has no port 2".into())
+        Err("node2 has no port 2; its ports with a cable are: 1".into())
     );
 }
 

@@ -3,6 +3,7 @@
 //! The fabric as an adapter sees it.
 
 mod agents;
+mod controls;
 mod probe;
 mod topology;
 mod traffic;

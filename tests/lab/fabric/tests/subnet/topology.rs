@@ -8,9 +8,10 @@ use packet::mad::Field;
 use crate::probe::*;
 
 const CHASSIS: &str = include_str!("fixtures/chassis.topology");
+pub const SITE: &str = include_str!("../../../../topology/fixtures/site.topology");
 const IBSIM: &str = "Switch 8 \"s\"\n[1] \"a\"[1]\n[2] \"b\"[2] w=1\n\nHca 2 \"a\"\n[1] \"s\"[1]\n\nHca 2 \"b\"\n[2] \"s\"[2]\n";
 
-fn build(bytes: &[u8], places: &[(&str, &str)]) -> Result<Fabric, String> {
+pub fn build(bytes: &[u8], places: &[(&str, &str)]) -> Result<Fabric, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     let places = places
@@ -103,6 +104,7 @@ fn a_host_is_chosen_by_any_of_its_names() {
     }
     let error = |file: &str, places| build(file.as_bytes(), places).err().unwrap();
     assert!(error(CHASSIS, &[("node1", "gateway")]).contains("no host has"));
+    assert!(error(CHASSIS, &[("node1", "alhpa")]).ends_with("did you mean alpha?"));
     assert!(error(CHASSIS, &[("node1", "alpha"), ("node2", "alpha")]).contains("cannot both"));
     assert!(
         error(&CHASSIS.replace("gamma", "alpha"), &[("node1", "alpha")])
@@ -184,6 +186,66 @@ fn an_inconsistent_file_gets_its_line_and_cause() {
     ] {
         let error = Topology::parse(IBSIM.replace(from, to).as_bytes()).unwrap_err();
         assert!(error.starts_with(message), "{error}");
+    }
+}
+
+fn cables(file: &str) -> Result<Vec<String>, String> {
+    Topology::parse(file.as_bytes()).map(|topology| topology.cables())
+}
+
+#[test]
+fn ibdiagnet_s_labels_are_not_taken_for_guids() {
+    let file = "Switch 8 \"s\"\n[1](1/1) \"a\"[1](1)(2c90300000011)\n[2](2) \"t\"[3](1/3/2)\n\
+        [4] \"b\"[1](2c90300000021)\nSwitch 8 \"t\"\n[3](1/3/2) \"s\"[2](2)\n\
+        Ca 1 \"a\"\n[1](1)(2c90300000011) \"s\"[1](1/1)\nCa 1 \"b\"\n[1](1) \"s\"[4](4)\n";
+    assert_eq!(
+        cables(file).unwrap(),
+        [
+            "\"s\"[1](200000100000000) - \"a\"[1](2c90300000011) 4xDDR",
+            "\"s\"[2](200000100000000) - \"t\"[3](200000100000100) 4xDDR",
+            "\"s\"[4](200000100000000) - \"b\"[1](2c90300000021) 4xDDR",
+        ]
+    );
+    let error = cables(&file.replace("[1](1)(2c90300000011) ", "[1](1)(2c9x) ")).unwrap_err();
+    assert_eq!(error, "line 8: \"2c9x\" is not a GUID");
+}
+
+/// A file as a terminal logs it, nine lines down.
+fn logged(file: &str) -> String {
+    let before = "=~=~=~=~= PuTTY log 2026.03.01 09:00:00 =~=~=~=~=\nDo not share this account.\n\
+        Switch maintenance is on Friday.\n# # # #\n[1] 4242\n[root@login ~]# ibhosts\n\
+        Ca\t: 0x0002c90300c10000 ports 1 \"login\"\n[1]+  Done   sleep 1\n\
+        \x1b]0;root@login: ~\x07\x1b[01;32mroot@login\x1b[0m:~# ibnetdisk\x08cover\n\x1b[?2004l\r";
+    let body = (file.replace("Switch", "\x1b[1;31mSwitch\x1b[m\x1b[K"))
+        .replace("\nCa", "\n\x1b[7m--More--\x1b[27m\r\x1b[KCa");
+    format!("{before}{body}\rleaf1 [standalone: master] # exit\nScript done\n")
+        .replace('\n', "\r\n")
+}
+
+#[test]
+fn a_terminal_s_log_gives_the_same_cables() {
+    for file in [SITE, IBSIM] {
+        assert_eq!(cables(&logged(file)).unwrap(), cables(file).unwrap());
+    }
+}
+
+#[test]
+fn a_damaged_line_of_a_log_is_refused_with_its_number() {
+    let lines: Vec<_> = SITE.lines().collect();
+    for (index, line) in lines.iter().enumerate() {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let mut damaged = vec![line.replacen(['"', 'x'], "?", 1)];
+        if index > 5 && index + 1 < lines.len() {
+            damaged.extend([line[1..].replacen("id=", "?", 1), "root@login:~#".into()]);
+        }
+        for line in damaged {
+            let file = [&lines[..index], &[&line], &lines[index + 1..]].concat();
+            let error = cables(&logged(&(file.join("\n") + "\n"))).unwrap_err();
+            let start = format!("line {}: ", index + 10);
+            assert!(error.starts_with(&start), "{line}: {error}");
+        }
     }
 }
 

@@ -8,7 +8,9 @@ mod node;
 mod values;
 
 pub use node::{Card, Driver, Node};
+pub use values::Forward;
 
+use crate::power;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, CommandFactory, FromArgMatches, Parser};
@@ -53,6 +55,13 @@ pub struct Options {
     pub places: Vec<(String, String)>,
     #[arg(long = "package", value_parser = OsStringValueParser::new().try_map(values::package))]
     pub packages: Vec<OsString>,
+    #[arg(long)]
+    pub systemd: bool,
+    /// The disk from which the script's node boots.
+    #[arg(long)]
+    pub root: Option<OsString>,
+    #[arg(long = "forward", value_parser = values::forward)]
+    pub forwards: Vec<Forward>,
     #[arg(long = "share")]
     pub shares: Vec<OsString>,
     /// Environment variables, as NAME or NAME=VALUE.
@@ -149,6 +158,45 @@ impl Options {
         self.seed.unwrap_or(1)
     }
 
+    /// The disk of `--root`, if this node boots from it.
+    pub fn root_of(&self, node: &Node) -> Option<&OsString> {
+        (self.root.as_ref()).filter(|_| node.name == self.nodes[self.home].name)
+    }
+
+    /// Checks that the options which name a guest name one that can serve them.
+    fn check_guests(&self) -> Result<(), String> {
+        let find = |option: &str, name: &str| {
+            let found = self.nodes.iter().find(|node| node.name == name);
+            found.ok_or_else(|| {
+                let all: Vec<_> = self.nodes.iter().map(|node| node.name.as_str()).collect();
+                format!(
+                    "{option} names {name}, but the guests are: {}",
+                    all.join(", ")
+                )
+            })
+        };
+        for (name, _) in &self.places {
+            find("--place", name)?;
+        }
+        for (index, forward) in self.forwards.iter().enumerate() {
+            let node = find("--forward", &format!("node{}", forward.node + 1))?;
+            if !node.runs_linux() || power::card(node).is_some() {
+                return Err(format!(
+                    "--forward cannot reach {}, which runs no services",
+                    node.name
+                ));
+            }
+            let port = forward.host_port;
+            if self.forwards[..index]
+                .iter()
+                .any(|other| other.host_port == port)
+            {
+                return Err(format!("--forward names the host's port {port} twice"));
+            }
+        }
+        Ok(())
+    }
+
     /// Applies the rules that span several options.
     fn complete(&mut self, seed: Option<&str>) -> Result<(), String> {
         if let (None, Some(text)) = (self.seed, seed.filter(|text| !text.is_empty())) {
@@ -166,7 +214,10 @@ impl Options {
         if self.iommu && cards.any(|card| !card.is_infinihost()) {
             return Err("--iommu cannot go with an eHCA, which is given physical addresses".into());
         }
-        Ok(())
+        if self.root.is_some() && !self.systemd {
+            return Err("--root needs --systemd".into());
+        }
+        self.check_guests()
     }
 }
 

@@ -90,6 +90,27 @@ fn refusals_name_their_cause() {
             "--cpus takes a whole number from 1 to 16",
         ),
         ("shell --place b", "NODE=HOST"),
+        (
+            "shell --place node2=b",
+            "names node2, but the guests are: node1",
+        ),
+        (
+            "shell --forward 80:node2:80",
+            "names node2, but the guests are: node1",
+        ),
+        ("shell --forward 80:80", "HOSTPORT:NODE:PORT"),
+        ("shell --forward 0:node1:80", "from 1 to 65535"),
+        ("shell --forward 80:node1:65536", "from 1 to 65535"),
+        ("shell --forward 0.0.0.0:80:node1:80", "HOSTPORT:NODE:PORT"),
+        (
+            "shell --forward 80:node1:1 --forward 80:node1:2",
+            "port 80 twice",
+        ),
+        (
+            "shell --driver ipxe --forward 80:node1:80",
+            "runs no services",
+        ),
+        ("shell --root disk", "needs --systemd"),
         ("shell --param num_qp=1", "MODULE.NAME=VALUE"),
         ("shell --node ehca-power", "has no shell"),
         ("shell --node ehca --node ehca+ehca-power", "one card"),

@@ -25,14 +25,47 @@ pub fn seconds(text: &str) -> Result<Duration, String> {
     number(1..=1_000_000)(text).map(|seconds| Duration::from_secs(seconds.into()))
 }
 
+/// The index of the guest that has this name, if it is one that a guest can have.
+fn node_index(name: &str) -> Option<usize> {
+    name.strip_prefix("node")?
+        .parse::<usize>()
+        .ok()?
+        .checked_sub(1)
+}
+
 /// Reads NODE=HOST.
 pub fn place(text: &str) -> Result<(String, String), String> {
-    let is_node =
-        |name: &str| matches!(name.strip_prefix("node").map(str::parse), Some(Ok(1u32..)));
     match text.split_once('=') {
-        Some((node, host)) if is_node(node) && !host.is_empty() => Ok((node.into(), host.into())),
+        Some((node, host)) if node_index(node).is_some() && !host.is_empty() => {
+            Ok((node.into(), host.into()))
+        }
         _ => Err(format!("takes NODE=HOST, not '{text}'")),
     }
+}
+
+/// A TCP port of the host that leads to one of a guest.
+#[derive(Clone, Copy)]
+pub struct Forward {
+    pub host_port: u16,
+    /// The guest's index.
+    pub node: usize,
+    pub port: u16,
+}
+
+/// Reads HOSTPORT:NODE:PORT.
+pub fn forward(text: &str) -> Result<Forward, String> {
+    let port = |text: &str| text.parse().ok().filter(|&port| port != 0);
+    let read = || match text.split(':').collect::<Vec<_>>()[..] {
+        [host_port, node, guest_port] => Some(Forward {
+            host_port: port(host_port)?,
+            node: node_index(node)?,
+            port: port(guest_port)?,
+        }),
+        _ => None,
+    };
+    read().ok_or_else(|| {
+        format!("takes HOSTPORT:NODE:PORT with ports from 1 to 65535, such as 2222:node1:22, not '{text}'")
+    })
 }
 
 /// Checks MODULE.NAME=VALUE.
