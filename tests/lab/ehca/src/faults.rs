@@ -38,16 +38,17 @@ pub const FAULTS: &[Help] = &[
     help("spurious-interrupt", "", "raises every interrupt, with no event"),
     help("quota", "cq|qp|mr N", "firmware grants only N of them"),
     help("huge-limits", "on|off", "firmware reports 2^32 - 1 for its limits"),
-    help("region-limit", "BYTES", "firmware reports and allows no longer region"),
+    help("region-limit", "BYTES [reported]", "firmware reports and allows no longer region, or only reports so"),
     help("huge-block", "START LENGTH", "this memory has 16 GiB pages, so no region may hold it"),
     help("silence-pma", "1|0", "firmware's performance agent drops its requests, or answers again"),
     help("hold-completions", "COUNT", "the next COUNT RC QPs write no completion until they stop"),
+    help("lose-mad-completions", "COUNT", "the next COUNT sends of a QP1 get no completion"),
     help("receive-length", "BYTES [connected]", "the next successful receive above QP1, or on a connected QP, reports this length"),
     help("misplace-completions", "COUNT", "the next COUNT completions of QPs with two CQs go to the other one first"),
     help("random-events", "SEED COUNT", "posts COUNT random entries to each event queue"),
     help("random-completions", "SEED COUNT", "posts COUNT random completions to the CQs"),
     help("garble-completions", "SEED COUNT [N]", "COUNT real completions get random fields: one in N; default: each"),
-    help("catastrophic", "", "reports a malfunction; every call then fails until reset"),
+    help("catastrophic", "[silent]", "reports a malfunction, unless silent; every call then fails until reset"),
     help("calm", "", "disarms every fault, and makes violations count again"),
     help("reset", "", "takes back every resource, as a restart of the partition does"),
 ];
@@ -120,9 +121,12 @@ pub(crate) struct Faults {
     pub huge_limits: bool,
     pub quotas: BTreeMap<Kind, u32>,
     pub region_limit: Option<u64>,
+    /// Firmware grants longer regions than it reports.
+    pub understates_regions: bool,
     pub huge_blocks: Vec<Range<u64>>,
     pub silent_pma: bool,
     pub qps_to_hold: u64,
+    pub mad_completions_to_lose: u64,
     pub completions_to_misplace: u64,
     /// The length, and whether it waits for a connected QP.
     receive_length: Option<(u32, bool)>,
@@ -217,7 +221,10 @@ impl Ehca {
             ("quota", ["qp", count]) => _ = faults.quotas.insert(Kind::Qp, number(count)?),
             ("quota", ["mr", count]) => _ = faults.quotas.insert(Kind::Mr, number(count)?),
             ("huge-limits", [switch @ ("on" | "off")]) => faults.huge_limits = *switch == "on",
-            ("region-limit", [bytes]) => faults.region_limit = Some(number(bytes)?),
+            ("region-limit", [bytes] | [bytes, "reported"]) => {
+                faults.region_limit = Some(number(bytes)?);
+                faults.understates_regions = args.len() == 2;
+            }
             ("huge-block", [start, length]) => {
                 let start: u64 = number(start)?;
                 let end = start.saturating_add(number(length)?);
@@ -225,6 +232,7 @@ impl Ehca {
             }
             ("silence-pma", [switch @ ("1" | "0")]) => faults.silent_pma = *switch == "1",
             ("hold-completions", [count]) => faults.qps_to_hold = number(count)?,
+            ("lose-mad-completions", [count]) => faults.mad_completions_to_lose = number(count)?,
             ("misplace-completions", [count]) => faults.completions_to_misplace = number(count)?,
             ("receive-length", [bytes]) => faults.receive_length = Some((number(bytes)?, false)),
             ("receive-length", [bytes, "connected"]) => {
@@ -306,6 +314,7 @@ impl Ehca {
                 self.notify(notice::MALFUNCTION, 0, 0);
                 self.faults.broken = true;
             }
+            ("catastrophic", ["silent"]) => self.faults.broken = true,
             ("reset", []) => self.reset(cx),
             _ => {
                 return Err(match FAULTS.iter().find(|help| help.name == fault) {

@@ -176,6 +176,7 @@ impl Call {
 type Handler = fn(&mut Ehca, &mut Context<'_>, &mut Call) -> Outcome;
 
 const EOI: u64 = 0x64;
+const DISABLE_AND_GET: u64 = 0x1b0;
 
 /// Opcode, name, last input register and handler.
 const CALLS: &[(u64, &str, usize, Handler)] = &[
@@ -207,7 +208,7 @@ const CALLS: &[(u64, &str, usize, Handler)] = &[
     (0x1ac, "H_REGISTER_RPAGES", 8, |m, _, call| {
         m.register_pages(call)
     }),
-    (0x1b0, "H_DISABLE_AND_GET", 6, |m, _, call| {
+    (DISABLE_AND_GET, "H_DISABLE_AND_GET", 6, |m, _, call| {
         m.disable_and_get(call)
     }),
     (0x1b4, "H_ERROR_DATA", 6, |m, _, call| m.error_data(call)),
@@ -259,6 +260,9 @@ impl Ehca {
             "{name}: {handle:#x} is not the adapter's handle"
         );
         call.ends_at(last).map_err(named)?;
+        if opcode == DISABLE_AND_GET {
+            self.note_disable(call);
+        }
         let garble = self.faults.next_nonsense();
         if let Some(status) = self.faults.next_failure(opcode) {
             self.counters.failed_calls += 1;

@@ -142,10 +142,10 @@ impl Ehca {
             status::MEM_ACCESS_PARM,
             "remote writes need local writes too"
         );
+        // No violation: the former driver asked for all memory without a look at the limit.
         require!(
-            length <= self.max_region_size(),
-            status::MLENGTH_PARM,
-            "{length:#x} bytes are more than a region can have"
+            length <= self.max_region_size() || self.faults.understates_regions,
+            status::MLENGTH_PARM
         );
         require!(
             length != 0 && start.checked_add(length - 1).is_some(),

@@ -66,7 +66,10 @@ impl Ehca {
     }
 
     pub(super) fn deliver(&mut self, qp: &mut Body, completion: Completion) {
-        if qp.delivery.holds || qp.delivery.is_late {
+        let is_mad_send = matches!(qp.role, Role::Special(_)) && !completion.is_receive;
+        if is_mad_send && self.faults.mad_completions_to_lose > 0 {
+            self.faults.mad_completions_to_lose -= 1;
+        } else if qp.delivery.holds || qp.delivery.is_late {
             qp.delivery.waiting.push(completion);
         } else {
             self.write_completion(qp, completion);

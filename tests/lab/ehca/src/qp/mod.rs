@@ -25,6 +25,10 @@ use crate::registers::Owner;
 
 const SEND_DOORBELL: u64 = 0x20;
 const RECEIVE_DOORBELL: u64 = 0x30;
+/// The functions of `H_DISABLE_AND_GET`.
+const DISABLE: u64 = 1;
+const FIND_FAILED_SEND: u64 = 2;
+const FIND_POSITIONS: u64 = 4;
 /// Variant, service, signalling and type: all that the adapter offers of an allocation's controls.
 const OFFERED_CONTROLS: u64 = 0x0077_0300_0000_00ff;
 
@@ -70,6 +74,8 @@ pub(crate) struct Body {
     limit_armed: bool,
     /// The position of the last send that failed.
     failed_send: u64,
+    /// The driver has asked for that position, and has not yet changed the state.
+    is_being_purged: bool,
     /// The last query found it in ERR.
     seen_in_error: bool,
     /// For all that the driver knows, its last modify is what stopped the QP.
@@ -254,6 +260,7 @@ impl Ehca {
             disabled: false,
             limit_armed: limit != 0,
             failed_send: 0,
+            is_being_purged: false,
             seen_in_error: false,
             may_find_positions: false,
             delivery: Delivery::default(),
@@ -287,11 +294,14 @@ impl Ehca {
         Ok(())
     }
 
-    pub(crate) fn disable_and_get(&mut self, call: &mut Call) -> Outcome {
-        const DISABLE: u64 = 1;
-        const FIND_FAILED_SEND: u64 = 2;
-        const FIND_POSITIONS: u64 = 4;
+    /// Notes an `H_DISABLE_AND_GET`, even one that a fault is about to make busy.
+    pub(crate) fn note_disable(&mut self, call: &Call) {
+        if let (FIND_FAILED_SEND, Some(qp)) = (call.r[5], self.qps.get_mut(&call.r[6])) {
+            qp.body.is_being_purged = true;
+        }
+    }
 
+    pub(crate) fn disable_and_get(&mut self, call: &mut Call) -> Outcome {
         let QueuePair { engine, body } = self.qp_mut(call.r[6])?;
         let mut send_position = body.send.ring.position;
         match call.r[5] {
@@ -372,6 +382,10 @@ impl Ehca {
         let is_qp1 = matches!(body.role, Role::Special(_));
         match (register, engine.state()) {
             (SEND_DOORBELL | RECEIVE_DOORBELL, State::Error) => {}
+            // The former driver held the send queue's lock from before that call to the end.
+            (SEND_DOORBELL, State::Sqe) if body.is_being_purged => {
+                return Err("a send is announced between function 2 and the move to RTS".into());
+            }
             (SEND_DOORBELL, State::Sqe) if body.service == Service::Ud => {}
             (SEND_DOORBELL, State::Rts | State::Sqd | State::Sqe) => {
                 body.send.post(count)?;

@@ -24,6 +24,7 @@ impl Body {
     /// Takes on what a modify means for the queues, before the transport layer sees it.
     fn enter(&mut self, from: State, to: State, block: QpBlock) {
         self.block = block;
+        self.is_being_purged = false;
         self.may_find_positions = to == State::Error && !self.seen_in_error;
         self.time_completions(from, to);
         match (from, to) {

@@ -68,14 +68,30 @@ fn a_region_holds_only_ordinary_memory() {
 }
 
 #[test]
-fn a_region_is_no_longer_than_firmware_reports() {
-    assert_violations(&[("0x3000 bytes are more than", |d| {
-        d.inject("region-limit 0x2000").unwrap();
-        let block = d.page();
-        d.ok(QUERY_ADAPTER, &[block]);
-        assert_eq!(d.get(block + 0xb4, 8), 0x2000);
-        region(d, 2);
-        assert_eq!(d.status(ALLOCATE, &[5, 0, 0x3000, 0, 0]), -27);
+fn firmware_may_enforce_or_understate_the_length_of_a_region() {
+    for (fault, status) in [
+        ("region-limit 0x2000", -27),
+        ("region-limit 0x2000 reported", 0),
+    ] {
+        let mut driver = Driver::new();
+        driver.inject(fault).unwrap();
+        let block = driver.page();
+        driver.ok(QUERY_ADAPTER, &[block]);
+        assert_eq!(driver.get(block + 0xb4, 8), 0x2000);
+        region(&driver, 2);
+        assert_eq!(driver.status(ALLOCATE, &[5, 0, 0x3000, 0, 0]), status);
+        driver.assert_innocent();
+    }
+}
+
+#[test]
+fn no_doorbell_rings_while_failed_datagrams_are_purged() {
+    assert_violations(&[("between function 2 and the move to RTS", |d| {
+        let wqe = d.write_send(0, 0x10, 0x80);
+        d.put(wqe + 0x68, &[0xff; 4]);
+        d.poke(d.qp1, 0x20, 1);
+        d.ok(DISABLE, &[2, d.qp1.handle]);
+        d.poke(d.qp1, 0x20, 1);
     })]);
 }
 
