@@ -22,6 +22,9 @@ impl Qp {
     ) -> Result<(WqeHeader, Operation)> {
         let operation = match (request.opcode().ok_or(EINVAL)?, self.service) {
             (Opcode::Send | Opcode::SendWithImmediate, _) => Operation::Send,
+            // The adapter has no such packet. NVMe's target asks for one whatever a device can do,
+            // and its host invalidates the key itself after a plain send.
+            (Opcode::SendWithInvalidate, Service::Rc) => Operation::Send,
             (Opcode::Write | Opcode::WriteWithImmediate, Service::Rc | Service::Uc) => {
                 Operation::RdmaWrite
             }
