@@ -29,6 +29,9 @@ const MAX_PORTS: u32 = 2;
 const MAX_OBJECTS: u32 = 65535;
 /// The size of a work queue has 16 bits, and includes an unused entry and one of the driver's.
 const MAX_REQUESTS: u32 = u16::MAX as u32 - 2;
+/// Makes a connected QP's WQE 512 bytes. Storage servers ask for all the segments that are offered,
+/// and with firmware's 252 each of their thousands of WQEs would fill a page.
+const MAX_SEGMENTS: u32 = 28;
 /// Keeps a CQ within 256 MiB, whatever firmware offers.
 const MAX_CQ_ENTRIES: u32 = 1 << 22;
 
@@ -122,7 +125,9 @@ impl Hca {
     /// The most segments in a request on any kind of QP.
     pub(crate) fn max_segments(&self) -> u32 {
         let in_entry = self.info.max_sges().min(wqe::MAX_SGES);
-        in_entry.saturating_sub(wqe::DATAGRAM_EXTRA_SGES)
+        in_entry
+            .saturating_sub(wqe::DATAGRAM_EXTRA_SGES)
+            .min(MAX_SEGMENTS)
     }
 
     pub(crate) fn max_cq_entries(&self) -> u32 {
