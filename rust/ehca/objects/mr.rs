@@ -59,8 +59,13 @@ impl MaxMr {
         let pages = info.page_sizes().last().ok_or(EINVAL)?;
         let list = PageList::new(frozen.ranges(), &huge, pages.bytes()).ok_or(ENOMEM)?;
         let (length, limit) = (list.length(), info.max_mr_size());
+
+        // The C driver never looked at the limit, so firmware may grant more than it reports.
+        let call = Call::alloc_mr(firmware.hypervisor.dma_base(), length, pages, INTERNAL_PD);
+        let region = Resource::new(firmware, Kind::Mr, call)
+            .and_then(|(region, _)| register_pages(&region, &list, pages).map(|()| region));
         // A limit of 0 cannot be meant as one.
-        if limit != 0 && length > limit {
+        if region.is_err() && limit != 0 && length > limit {
             dev_err!(
                 firmware.device(),
                 "memory ends at {:#x}, but firmware limits a region to {:#x} bytes\n",
@@ -69,13 +74,9 @@ impl MaxMr {
             );
             return Err(E2BIG);
         }
-
-        let call = Call::alloc_mr(firmware.hypervisor.dma_base(), length, pages, INTERNAL_PD);
-        let (region, _) = Resource::new(firmware, Kind::Mr, call)?;
-        register_pages(&region, &list, pages)?;
         huge.retain(|block| block.start < length);
         Ok(Self {
-            region,
+            region: region?,
             pages,
             aliased: huge,
             _ram: frozen,
