@@ -165,7 +165,7 @@ impl WorkQueue {
 
     /// Marks the failed send at the DMA address `failed`, and all behind it, to complete as flushed.
     ///
-    /// The queue is then held until [`Self::resume_purged`].
+    /// The queue must be held, and stays so until [`Self::resume_purged`].
     pub(crate) fn purge_from(&mut self, failed: u64) -> Result {
         let ring = &self.ring.ring;
         let first = ring.index_of(failed).ok_or(EIO)?;
@@ -180,7 +180,6 @@ impl WorkQueue {
         }
         // The adapter fetches the failed entry again unasked. Its second CQE names no request.
         self.ring.unrung = u16::try_from(count - 1)?;
-        self.mode = Mode::Held;
         Ok(())
     }
 

@@ -174,6 +174,8 @@ impl Qp {
     }
 
     fn purge_sends(&self) -> Result {
+        // From this call on, firmware might count a doorbell that resuming then repeats.
+        self.queues.send.lock().queue.set_mode(Mode::Held);
         let [failed, _] = self.resource.stopped_wqes(Disable::AfterSendError)?;
         let purged = self.queues.send.lock().queue.purge_from(failed);
         purged.map_err(|_| {
