@@ -44,6 +44,8 @@ pub(crate) trait Waiter: Send + Sync {
 #[derive(Default)]
 pub(crate) struct Gate {
     open: bool,
+    /// Without a QP1 the port cannot be active, whatever a notice from earlier says.
+    has_qp1: bool,
     waiters: KVec<Arc<dyn Waiter>>,
 }
 
@@ -227,7 +229,10 @@ impl Port {
 
     /// Has `define` give the port its QP1, without which it cannot become active.
     pub(crate) fn define_qp1(&self, define: impl FnOnce(PortNumber) -> Result<Outputs>) -> Result {
+        // Held across the call, which the notice that the port is available may overtake.
+        let mut gate = self.gate();
         let agent = define(self.number)?.pma_qp();
+        gate.has_qp1 = true;
         // A redirect to QP1 would send clients round in circles.
         self.snapshot.lock().agent = Some(agent).filter(|agent| *agent > Qpn::GSI);
         Ok(())
@@ -236,7 +241,9 @@ impl Port {
     /// Notes that QP1 is being freed. That takes the port down, and firmware does not say so.
     pub(crate) fn lose_qp1(&self) {
         self.snapshot.lock().agent = None;
-        self.gate().open = false;
+        let mut gate = self.gate();
+        (gate.open, gate.has_qp1) = (false, false);
+        drop(gate);
         self.events.port(self.number, rdma::PortEvent::Error);
     }
 
@@ -250,7 +257,7 @@ impl Port {
     /// Makes the changes to QPs that were put off. Those that fail go on waiting.
     fn resume_waiters(&self, open: bool) {
         let mut gate = self.gate();
-        gate.open |= open;
+        gate.open |= open && gate.has_qp1;
         if gate.open {
             gate.waiters.retain(|qp| qp.resume(self.number).is_err());
         }
@@ -266,6 +273,9 @@ impl Port {
             PortEventType::Reregister => &self.counters.reregister_events,
         }
         .bump();
+        if notice == PortEventType::Available && !self.gate().has_qp1 {
+            return;
+        }
 
         let mut backlog = self.backlog.lock();
         let older = backlog.map(|old| old.filter(|old| *old != notice));
