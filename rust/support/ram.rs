@@ -2,7 +2,7 @@
 
 //! The physical memory map, for devices that must be told about all of it.
 
-use crate::bindings;
+use crate::{bindings, ratelimited};
 use core::ops::Range;
 use kernel::{error::to_result, prelude::*, types::Opaque};
 
@@ -63,7 +63,10 @@ extern "C" fn refuse_change(
 ) -> c_int {
     // SAFETY: The function only compares its argument.
     if unsafe { bindings::support_memory_is_about_to_change(action) } {
-        pr_warn!("memory cannot come or go while an adapter has all of it registered\n");
+        // The kernel asks for each block of a range in turn.
+        ratelimited!(pr_warn!(
+            "memory cannot come or go while an adapter has all of it registered\n"
+        ));
         bindings::NOTIFY_BAD as c_int
     } else {
         bindings::NOTIFY_OK as c_int
