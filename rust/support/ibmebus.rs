@@ -85,10 +85,15 @@ pub fn dma_base() -> u64 {
 }
 
 /// The physical addresses of the memory that the device tree sets aside for 16 GiB huge pages.
+///
+/// A kernel without huge pages uses those blocks as ordinary memory, so it has none.
 pub fn huge_pages() -> Result<KVec<Range<u64>>> {
     const SIZE: u64 = 16 << 30;
 
     let (mut blocks, mut node) = (KVec::new(), ptr::null_mut());
+    if !cfg!(CONFIG_HUGETLB_PAGE) {
+        return Ok(blocks);
+    }
     let mut result: Result = Ok(());
     loop {
         // SAFETY: `node` is null or has the reference of the last call, which this one drops.
