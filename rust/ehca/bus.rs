@@ -25,6 +25,13 @@ impl kernel::platform::Driver for Driver {
     }
 }
 
+#[cfg(CONFIG_IBMEBUS)]
+impl support::ibmebus::Driver for Driver {
+    fn shutdown(this: Pin<&Adapter>) {
+        this.shut_down();
+    }
+}
+
 #[cfg(ehca_mailbox)]
 kernel::pci_device_table!(
     PCI_TABLE,
@@ -47,5 +54,27 @@ impl kernel::pci::Driver for Driver {
     ) -> impl PinInit<Adapter, Error> + 'bound {
         // SAFETY: The result is the driver's data, which unbinding drops.
         unsafe { Adapter::new(transport::mailbox::open(pdev)?) }
+    }
+}
+
+/// The mailbox stands for the GX bus, which has shutdown but neither error recovery nor sleep.
+#[cfg(ehca_mailbox)]
+impl support::pci::Recovery for Driver {
+    fn error_detected(_: Pin<&Adapter>, _: bool) -> support::pci::Verdict {
+        support::pci::Verdict::Disconnect
+    }
+
+    fn slot_reset(_: Pin<&Adapter>) -> support::pci::Verdict {
+        support::pci::Verdict::Disconnect
+    }
+
+    fn resume(_: Pin<&Adapter>) {}
+
+    fn suspend(_: Pin<&Adapter>) {}
+
+    fn wake(_: Pin<&Adapter>) {}
+
+    fn shutdown(this: Pin<&Adapter>) {
+        this.shut_down();
     }
 }

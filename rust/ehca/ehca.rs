@@ -43,7 +43,7 @@ struct EhcaModule {
     #[cfg(CONFIG_IBMEBUS)]
     _pseries: Driver<support::ibmebus::Adapter<bus::Driver>>,
     #[cfg(ehca_mailbox)]
-    _mailbox: Driver<kernel::pci::Adapter<bus::Driver>>,
+    _mailbox: Driver<support::pci::Adapter<bus::Driver>>,
 }
 
 fn register<Bus: driver::RegistrationOps + 'static>(

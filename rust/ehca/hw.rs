@@ -8,6 +8,7 @@ pub(crate) mod cqe;
 pub(crate) mod eqe;
 pub(crate) mod hca;
 pub(crate) mod hcall;
+pub(crate) mod holding;
 pub(crate) mod pma;
 pub(crate) mod port;
 pub(crate) mod port_cache;

@@ -2,7 +2,9 @@
 
 //! The lowest layer: hypervisor calls, and the resources and pages that firmware holds.
 
+pub(crate) mod access;
 pub(crate) mod firmware;
+mod holdings;
 pub(crate) mod hypervisor;
 #[cfg(ehca_mailbox)]
 pub(crate) mod mailbox;

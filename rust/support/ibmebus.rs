@@ -15,19 +15,25 @@ use kernel::{
     types::Opaque,
 };
 
-/// Registers a [`platform::Driver`] with this bus. It is matched by its OF table.
+/// The callback of this bus that [`platform::Driver`] does not have.
+pub trait Driver: platform::Driver {
+    /// The machine is about to stop or to start another kernel: end all DMA. May sleep.
+    fn shutdown(this: Pin<&Self::Data<'_>>);
+}
+
+/// Registers a [`Driver`] with this bus. It is matched by its OF table.
 pub struct Adapter<T>(PhantomData<T>);
 
 // SAFETY: `bindings::platform_driver` is a C type that embeds its `device_driver` at that offset,
 // and `probe` stores a `T::Data`.
-unsafe impl<T: platform::Driver> DriverLayout for Adapter<T> {
+unsafe impl<T: Driver> DriverLayout for Adapter<T> {
     type DriverType = bindings::platform_driver;
     type DriverData<'bound> = T::Data<'bound>;
     const DEVICE_DRIVER_OFFSET: usize = offset_of!(bindings::platform_driver, driver);
 }
 
 // SAFETY: `unregister` undoes exactly what a successful `register` has done.
-unsafe impl<T: platform::Driver> RegistrationOps for Adapter<T> {
+unsafe impl<T: Driver> RegistrationOps for Adapter<T> {
     unsafe fn register(
         driver: &Opaque<bindings::platform_driver>,
         name: &'static CStr,
@@ -43,6 +49,7 @@ unsafe impl<T: platform::Driver> RegistrationOps for Adapter<T> {
             (*raw).driver.of_match_table = table.as_ptr();
             (*raw).probe = Some(Self::probe);
             (*raw).remove = Some(Self::remove);
+            (*raw).shutdown = Some(Self::shutdown);
             bindings::support_ibmebus_register_driver(raw)
         })
     }
@@ -53,7 +60,7 @@ unsafe impl<T: platform::Driver> RegistrationOps for Adapter<T> {
     }
 }
 
-impl<T: platform::Driver> Adapter<T> {
+impl<T: Driver> Adapter<T> {
     /// # Safety
     ///
     /// Only the bus may call it, to probe a device that matches `T`'s table.
@@ -75,6 +82,16 @@ impl<T: platform::Driver> Adapter<T> {
         T::unbind(pdev, unsafe {
             pdev.as_ref().drvdata_borrow::<T::Data<'_>>()
         });
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::remove`].
+    unsafe extern "C" fn shutdown(raw: *mut bindings::platform_device) {
+        // SAFETY: As in `probe`.
+        let pdev = unsafe { &*raw.cast::<platform::Device<CoreInternal<'_>>>() };
+        // SAFETY: `probe` has stored the data, and the device's lock keeps it from being dropped.
+        T::shutdown(unsafe { pdev.as_ref().drvdata_borrow::<T::Data<'_>>() });
     }
 }
 

@@ -6,7 +6,7 @@ use super::{bit, wqe::DATAGRAM_EXTRA_SGES};
 use mad::{join, Field, Gid, Lid, PortNumber, Qpn, Words};
 
 /// Names a resource in firmware.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Handle(pub(crate) u64);
 
 mad::opcodes! {

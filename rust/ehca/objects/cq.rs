@@ -14,13 +14,10 @@ use crate::{
         bit,
         cqe::{self, Cqe, Syndrome},
         hcall::{Call, Handle, QueueType},
+        holding::Kind,
         request_id::RequestId,
     },
-    transport::{
-        hypervisor::RegisterPage,
-        resource::{Kind, Resource},
-        ring::Ring,
-    },
+    transport::{access::RegisterPage, resource::Resource, ring::Ring},
 };
 use kernel::{
     prelude::*,
@@ -128,8 +125,7 @@ impl Cq {
     /// Handles a completion event. May sleep.
     pub(crate) fn completed(&self) {
         // The CQ raises no further event until this write has arrived.
-        self.registers.write_be64(register::EVENT_PENDING, 0);
-        self.registers.read_be64(register::EVENT_PENDING);
+        self.registers.write_through(register::EVENT_PENDING, 0);
         self.notifier.completed();
     }
 
@@ -150,15 +146,11 @@ impl Cq {
         let flush_due = self.notifier.arm();
         // Reading back ensures that an entry which the check below misses raises an event.
         match notify {
-            Notify::Solicited => {
-                self.registers.write_be64(register::ARM_SOLICITED, bit(0));
-                self.registers.read_be64(register::ARM_SOLICITED)
-            }
-            Notify::Next => {
-                self.registers.write_be64(register::ARM_NEXT, bit(0));
-                self.registers.read_be64(register::ARM_NEXT)
-            }
-        };
+            Notify::Solicited => self
+                .registers
+                .write_through(register::ARM_SOLICITED, bit(0)),
+            Notify::Next => self.registers.write_through(register::ARM_NEXT, bit(0)),
+        }
         flush_due || self.poller.lock().ring.is_ready(cqe::TOGGLE_AT)
     }
 
@@ -187,7 +179,7 @@ impl Cq {
         }
         if consumed != 0 {
             self.registers
-                .write_be64(register::ENTRIES_FREED, consumed as u64);
+                .write(register::ENTRIES_FREED, consumed as u64);
         }
 
         self.notifier.flush_if_due(|| {

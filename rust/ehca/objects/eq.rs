@@ -6,12 +6,9 @@ use crate::{
     hw::{
         eqe,
         hcall::{Call, EqKind, Handle, QueueType, Status},
+        holding::Kind,
     },
-    transport::{
-        firmware::Firmware,
-        resource::{Kind, Resource},
-        ring::Ring,
-    },
+    transport::{firmware::Firmware, resource::Resource, ring::Ring},
 };
 use core::fmt::Write;
 use kernel::{

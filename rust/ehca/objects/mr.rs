@@ -9,12 +9,10 @@ use crate::{
     hw::{
         hca::HcaInfo,
         hcall::{access, Call, PageSizeCode},
+        holding::Kind,
         ram::{self, PageList},
     },
-    transport::{
-        firmware::Firmware,
-        resource::{Kind, Resource},
-    },
+    transport::{firmware::Firmware, resource::Resource},
 };
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
@@ -123,7 +121,7 @@ impl MaxMr {
         }
         let start = firmware.hypervisor.dma_base();
         let call = Call::share_mr(self.region.handle, start, rights, self.pages, pd);
-        let (region, outputs) = Resource::new(firmware, Kind::Mr, call)?;
+        let (region, outputs) = Resource::new(firmware, Kind::SharedMr, call)?;
         let (local, remote) = outputs.mr_keys();
         Ok((region, Keys { local, remote }))
     }

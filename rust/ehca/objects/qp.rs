@@ -135,9 +135,8 @@ impl Qp {
         {
             return Err(EINVAL);
         }
-        let call = Call::multicast(member, self.resource.handle, group, lid);
-        let result = self.resource.call(call).map(drop);
-        // The core would never destroy a QP that has failed to leave. Freeing it leaves anyway.
+        let result = self.resource.set_membership(member, group, lid);
+        // The core would never destroy a QP that has failed to leave.
         if member {
             result
         } else {

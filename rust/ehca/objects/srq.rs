@@ -12,14 +12,15 @@ use crate::{
     hw::{
         eqe::QpEventType,
         hcall::{Call, GrantedQueue, Handle, QpRequest, QueueSize, Service, Variant},
+        holding::Kind,
         qp::{self, Block},
         request_id::{RequestId, SrqSlot, SrqSlots, Ticket},
         transition,
         wqe::{WqeHeader, MAX_SRQ_SGES},
     },
     transport::{
-        hypervisor::RegisterPage,
-        resource::{Kind, QpBlock, Resource},
+        access::RegisterPage,
+        resource::{QpBlock, Resource},
     },
 };
 use kernel::{prelude::*, sync::Arc};

@@ -8,7 +8,7 @@ use crate::{
         request_id::RequestId,
         wqe::{self, WqeHeader},
     },
-    transport::{hypervisor::RegisterPage, resource::Resource, ring::Ring},
+    transport::{access::RegisterPage, resource::Resource, ring::Ring},
 };
 use kernel::{
     prelude::*,
@@ -114,8 +114,8 @@ impl WqeRing {
         let count = core::mem::take(&mut self.unrung).into();
         mb(Full);
         match self.side {
-            Side::Send => self.registers.write_be64(Side::Send as usize, count),
-            Side::Receive => self.registers.write_be64(Side::Receive as usize, count),
+            Side::Send => self.registers.write(Side::Send as usize, count),
+            Side::Receive => self.registers.write(Side::Receive as usize, count),
         }
     }
 }

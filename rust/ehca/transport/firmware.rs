@@ -2,23 +2,26 @@
 
 //! Hypervisor calls with their retries, locking and logging. All of them may sleep.
 //!
-//! Lock order: [`Firmware::block`], then `ONE_AT_A_TIME`, then the history.
+//! Lock order: `Firmware::holdings`, then [`Firmware::block`], then `ONE_AT_A_TIME`, then the
+//! history.
 
 use crate::{
     counters::AdapterCounters,
     hw::{
         hca::{Capability, HcaInfo},
         hcall::{Call, Handle, Opcode, Outputs, Registers, Status},
+        holding::Holding,
         PAGE_SIZE,
     },
     params,
-    transport::hypervisor::Hypervisor,
+    transport::{access::Access, hypervisor::Hypervisor},
 };
 use core::fmt::Write;
 use kernel::{
     device::{Bound, Device},
     fmt, new_mutex,
     prelude::*,
+    rbtree::RBTree,
     sync::{
         atomic::{Atomic, Relaxed},
         Arc, Mutex, MutexGuard,
@@ -29,6 +32,8 @@ use support::{dma::Buffer, history::History, memory::Window, ratelimited};
 
 /// How often a call is made before a long-busy status counts as a failure.
 const ATTEMPTS: u32 = 5;
+/// The status of a call that comes after a shutdown, and so is not made.
+const NOT_MADE: Status = Status::FUNCTION;
 /// How many calls debugfs shows.
 const HISTORY: usize = 32;
 
@@ -57,6 +62,10 @@ pub(crate) struct Firmware {
     /// There has been a sign that the adapter is no longer operational.
     suspect: Atomic<bool>,
     dead: Atomic<bool>,
+    pub(super) access: Arc<Access>,
+    /// Locked across each call that adds or removes one.
+    #[pin]
+    pub(super) holdings: Mutex<RBTree<Holding, ()>>,
     /// Allocated once, so that no query, and no recovery, can fail for want of memory.
     #[pin]
     block: Mutex<Buffer>,
@@ -68,12 +77,15 @@ impl Firmware {
     pub(crate) fn new(hypervisor: KBox<dyn Hypervisor>) -> Result<Arc<Self>> {
         let block = Buffer::new(hypervisor.device(), PAGE_SIZE)?;
         let history = History::new()?;
+        let access = Access::new()?;
         let firmware = pin_init!(Self {
             hypervisor,
             counters: AdapterCounters::new(),
             serialise: Atomic::new(true),
             suspect: Atomic::new(false),
             dead: Atomic::new(false),
+            access,
+            holdings <- new_mutex!(RBTree::new(), "ehca::holdings"),
             block <- new_mutex!(block, "ehca::block"),
             history <- new_mutex!(history, "ehca::history"),
         });
@@ -116,9 +128,22 @@ impl Firmware {
 
     /// Makes a call, waiting as long as firmware asks, and leaves its status to the caller.
     pub(crate) fn attempt(&self, call: &Call) -> (Status, Outputs) {
+        self.while_busy(|registers| match self.access.enter() {
+            Some(_guard) => self.call_once(call, registers),
+            None => NOT_MADE,
+        })
+    }
+
+    /// As [`Self::attempt`], for a call that gives a holding back. A shutdown still allows those.
+    pub(super) fn attempt_release(&self, call: &Call) -> Status {
+        self.while_busy(|registers| self.call_once(call, registers))
+            .0
+    }
+
+    fn while_busy(&self, call: impl Fn(&mut Registers) -> Status) -> (Status, Outputs) {
         let (mut outputs, mut left) = (Outputs([0; 9]), ATTEMPTS);
         loop {
-            let status = self.call_once(call, &mut outputs.0);
+            let status = call(&mut outputs.0);
             left -= 1;
             let Some(delay) = status.busy_for_ms().filter(|_| left != 0) else {
                 return (status, outputs);
@@ -137,6 +162,9 @@ impl Firmware {
         subject: impl fmt::Display,
         status: Status,
     ) -> Error {
+        if status == NOT_MADE && self.access.has_ended() {
+            return ENODEV;
+        }
         self.counters.hcall_failures.bump();
         let (call, code) = (opcode.name(), status.0);
         let name = status.name();
@@ -184,17 +212,29 @@ impl Firmware {
         self.suspect.store(true, Relaxed);
     }
 
+    /// Makes a call that an adapter which has died without a word would fail.
+    pub(crate) fn look_for_trouble(&self) {
+        let block = self.block();
+        self.attempt(&Call::query_hca(block.address));
+    }
+
     /// Whether the adapter has stopped for good, and so touches no more memory.
     ///
     /// One failed call does not show that. It does if firmware cannot even describe the adapter.
     pub(crate) fn is_dead(&self) -> bool {
         // Held throughout, so that no caller overtakes the one that is asking.
         let block = self.block();
-        if !self.dead.load(Relaxed) && self.suspect.xchg(false, Relaxed) {
-            let status = self.attempt(&Call::query_hca(block.address)).0;
-            self.dead.store(status == Status::HARDWARE, Relaxed);
+        if !self.dead.load(Relaxed)
+            && self.suspect.xchg(false, Relaxed)
+            && self.attempt(&Call::query_hca(block.address)).0 == Status::HARDWARE
+        {
+            self.declare_dead();
         }
         self.dead.load(Relaxed)
+    }
+
+    pub(super) fn declare_dead(&self) {
+        self.dead.store(true, Relaxed);
     }
 
     /// Whether [`Self::is_dead`] has said so. Works in any context.

@@ -13,9 +13,6 @@ use kernel::{
 };
 use support::{irq, mmio::Mmio};
 
-/// The doorbells of one QP or CQ.
-pub(crate) type RegisterPage = Mmio<PAGE_SIZE>;
-
 /// The way to one adapter. A back end moves registers and maps addresses, and decides nothing.
 pub(crate) trait Hypervisor: Send + Sync {
     /// The device to log against and to map memory for.
@@ -36,7 +33,7 @@ pub(crate) trait Hypervisor: Send + Sync {
     }
 
     /// Maps the register page at an address that firmware has returned.
-    fn map_registers(&self, address: u64) -> Result<RegisterPage>;
+    fn map_registers(&self, address: u64) -> Result<Mmio<PAGE_SIZE>>;
 
     /// The interrupt that has a source token which firmware has returned.
     fn interrupt(&self, source: u32) -> Result<irq::Line>;

@@ -9,7 +9,7 @@ use crate::{
         hcall::{Handle, Opcode, Registers, Status},
         PAGE_SIZE,
     },
-    transport::hypervisor::{Hypervisor, RegisterPage},
+    transport::hypervisor::Hypervisor,
 };
 use kernel::{
     device::{Bound, Core, Device},
@@ -88,7 +88,7 @@ impl Hypervisor for Mailbox {
         0
     }
 
-    fn map_registers(&self, address: u64) -> Result<RegisterPage> {
+    fn map_registers(&self, address: u64) -> Result<Mmio<PAGE_SIZE>> {
         self.function.map(REGISTER_PAGES_BAR, address, PAGE_SIZE)
     }
 

@@ -7,7 +7,7 @@ use crate::{
         hcall::{Handle, Opcode, Registers, Status},
         PAGE_SIZE,
     },
-    transport::hypervisor::{Hypervisor, RegisterPage},
+    transport::hypervisor::Hypervisor,
 };
 use core::ops::Range;
 use kernel::{
@@ -17,7 +17,7 @@ use kernel::{
     prelude::*,
     sync::aref::ARef,
 };
-use support::{ibmebus, irq};
+use support::{ibmebus, irq, mmio::Mmio};
 
 /// # Invariants
 ///
@@ -51,9 +51,10 @@ impl Hypervisor for Partition {
         ibmebus::huge_pages()
     }
 
-    fn map_registers(&self, address: u64) -> Result<RegisterPage> {
-        // SAFETY: Firmware gave this page to a resource, which outlives the mapping.
-        unsafe { RegisterPage::map(address, PAGE_SIZE) }
+    fn map_registers(&self, address: u64) -> Result<Mmio<PAGE_SIZE>> {
+        // SAFETY: Firmware gave this page to a resource. That outlives the mapping, unless a
+        // shutdown frees it, and a shutdown first ends all access to the page.
+        unsafe { Mmio::map(address, PAGE_SIZE) }
     }
 
     fn interrupt(&self, source: u32) -> Result<irq::Line> {

@@ -5,38 +5,18 @@
 use super::ring::Ring;
 use crate::{
     hw::{
-        hcall::{Call, Disable, Granted, Handle, Opcode, Outputs, QueueType, Status},
+        hcall::{Call, Disable, Granted, Handle, Outputs, QueueType, Status},
+        holding::{Holding, Kind},
         qp, PAGE_SIZE,
     },
     transport::{
+        access::RegisterPage,
         firmware::{ControlBlock, Firmware},
-        hypervisor::RegisterPage,
     },
 };
-use kernel::{fmt, prelude::*, sync::Arc};
+use kernel::{fmt, prelude::*, rbtree::RBTreeNodeReservation, sync::Arc};
+use rdma::{Gid, Lid};
 use support::{dma::Chunks, ratelimited};
-
-/// What a [`Resource`] is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Eq,
-    Cq,
-    Qp,
-    Srq,
-    Mr,
-}
-
-impl Kind {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Eq => "event queue",
-            Self::Cq => "CQ",
-            Self::Qp => "QP",
-            Self::Srq => "SRQ",
-            Self::Mr => "memory region",
-        }
-    }
-}
 
 /// Something in firmware, freed on drop. Dropping may sleep.
 pub(crate) struct Resource {
@@ -51,8 +31,11 @@ impl Resource {
     /// Makes a call that creates a resource.
     pub(crate) fn new(firmware: &Arc<Firmware>, kind: Kind, call: Call) -> Result<(Self, Outputs)> {
         let (device, name) = (firmware.device(), kind.name());
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
         let outputs = firmware
-            .call(call, fmt!("a new {name}"))
+            .acquire(node, call, fmt!("a new {name}"), |outputs| {
+                Holding::Resource(kind, outputs.handle())
+            })
             .inspect_err(|error| {
                 if *error == ENOMEM {
                     ratelimited!(dev_warn!(device, "reached firmware's limit of {}s\n", name));
@@ -126,8 +109,28 @@ impl Resource {
     pub(crate) fn map_registers(&self, address: u64) -> Result<RegisterPage> {
         match self.firmware.hypervisor.map_registers(address) {
             Err(EINVAL) => Err(self.implausible(fmt!("registers at {address:#x}"))),
-            result => result,
+            result => Ok(RegisterPage {
+                page: result?,
+                access: self.firmware.access.clone(),
+            }),
         }
+    }
+
+    /// Has this QP join or leave a multicast group.
+    pub(crate) fn set_membership(&self, member: bool, group: &Gid, lid: Lid) -> Result {
+        let membership = Holding::Membership {
+            qp: self.handle,
+            gid: group.0,
+            lid: lid.0,
+        };
+        if !member {
+            return self.firmware.release(membership);
+        }
+        let call = Call::multicast(true, self.handle, group, lid);
+        let node = RBTreeNodeReservation::new(GFP_KERNEL)?;
+        self.firmware
+            .acquire(node, call, self, |_| membership)
+            .map(drop)
     }
 
     /// Borrows the control block, zeroed, for calls about this QP or shared receive queue.
@@ -158,27 +161,15 @@ impl Resource {
         self.firmware.log_error_data(self.handle, self);
     }
 
-    fn free(&self) -> Result {
-        if matches!(self.kind, Kind::Qp | Kind::Srq) {
-            // A failure is logged, and the next call shows whether it matters.
-            let _ = self.call(Call::disable(self.handle, Disable::BeforeFree));
-        }
-        match self.firmware.attempt(&Call::free(self.handle, false)).0 {
-            Status::SUCCESS => Ok(()),
-            Status::R_STATE if self.kind == Kind::Cq => {
-                self.log_error_data();
-                self.call(Call::free(self.handle, true)).map(drop)
-            }
-            status => Err(self.firmware.refused(Opcode::FreeResource, self, status)),
-        }
+    fn holding(&self) -> Holding {
+        Holding::Resource(self.kind, self.handle)
     }
 }
 
 impl Drop for Resource {
     #[inline(never)]
     fn drop(&mut self) {
-        // One more try costs little, next to what a failure leaks.
-        if self.free().or_else(|_| self.free()).is_err() {
+        if self.firmware.release(self.holding()).is_err() {
             // The adapter may still write to the pages.
             core::mem::forget(core::mem::take(&mut self.pages));
         }
@@ -187,7 +178,7 @@ impl Drop for Resource {
 
 impl fmt::Display for Resource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:#x}", self.kind.name(), self.handle.0)
+        fmt::Display::fmt(&self.holding(), f)
     }
 }
 

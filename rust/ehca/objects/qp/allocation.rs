@@ -6,7 +6,10 @@
 
 use super::{modify::Control, Qp};
 use crate::{
-    hw::hcall::{Call, GrantedQueue, QpRequest, QueueSize, Service, Variant},
+    hw::{
+        hcall::{Call, GrantedQueue, QpRequest, QueueSize, Service, Variant},
+        holding::Kind,
+    },
     objects::{
         cq::Cq,
         hca::Hca,
@@ -15,10 +18,7 @@ use crate::{
         wq::WorkQueue,
         wqe_ring::{Side, WqSize, WqeRing},
     },
-    transport::{
-        hypervisor::RegisterPage,
-        resource::{Kind, Resource},
-    },
+    transport::{access::RegisterPage, resource::Resource},
 };
 use kernel::{
     new_mutex,
