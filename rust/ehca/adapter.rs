@@ -1,11 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An adapter's life from probe to removal, on any back end.
+//! An adapter's life from probe to removal or shutdown, on any back end.
 
 use crate::{
     hw::hcall::EqKind, params, transport::hypervisor::Hypervisor, verbs::Device, EhcaModule,
 };
-use kernel::{debugfs, prelude::*, str::CString, sync::Arc, time::Delta};
+use kernel::{
+    debugfs, new_mutex,
+    prelude::*,
+    str::CString,
+    sync::{Arc, Mutex},
+    time::Delta,
+};
 use rdma::Registration;
 use support::{
     irq::{self, IrqReturn, ThreadedHandler, ThreadedIrqReturn},
@@ -15,9 +21,6 @@ use support::{
 
 /// How often the driver looks for what it may have missed.
 const TICK: Delta = Delta::from_secs(1);
-
-/// How long clients get to finish their requests when the driver is being removed.
-const REMOVAL_PATIENCE: Delta = Delta::from_secs(3);
 
 /// Serves one event queue from a thread, for handling an event can take a call that sleeps.
 struct Interrupt {
@@ -52,37 +55,21 @@ impl ThreadedHandler for Interrupt {
 struct Timer(Arc<Work>);
 
 impl Timer {
-    /// Once queued, aborts every QP: the adapter may have lost a request without a word.
-    fn for_removal(device: &Arc<Device>) -> Result<Self> {
-        let timer = Self(Arc::pin_init(new_work!("ehca::removal"), GFP_KERNEL)?);
-        let device = device.clone();
-        timer
-            .0
-            .start(move || device.objects.qps.for_each(|qp| qp.abort()))?;
-        Ok(timer)
-    }
-
-    /// Makes up for lost interrupts and failed calls.
-    fn start(device: &Arc<Device>) -> Result<Self> {
+    /// Once queued, runs `tick` until the adapter is dead.
+    fn new(device: &Arc<Device>, tick: fn(&Device)) -> Result<Self> {
         let timer = Self(Arc::pin_init(new_work!("ehca::timer"), GFP_KERNEL)?);
         let (device, work) = (device.clone(), timer.0.clone());
         timer.0.start(move || {
-            if params::POLL_ALL_EQS.get() {
-                for kind in [EqKind::Ordinary, EqKind::Notification] {
-                    device
-                        .hca
-                        .queue(kind)
-                        .recover(|eqe| device.objects.dispatch(kind, eqe));
-                }
+            tick(&device);
+            if !device.objects.give_up_if_dead() {
+                work.queue_after(TICK);
             }
-            if device.objects.give_up_if_dead() {
-                return;
-            }
-            device.hca.ports().for_each(|port| port.catch_up());
-            work.queue_after(TICK);
         })?;
-        timer.0.queue_after(TICK);
         Ok(timer)
+    }
+
+    fn start(&self) {
+        self.0.queue_after(TICK);
     }
 }
 
@@ -92,11 +79,42 @@ impl Drop for Timer {
     }
 }
 
+fn poll_event_queues(device: &Device) {
+    for kind in [EqKind::Ordinary, EqKind::Notification] {
+        device
+            .hca
+            .queue(kind)
+            .recover(|eqe| device.objects.dispatch(kind, eqe));
+    }
+}
+
+/// Makes up for lost interrupts and failed calls.
+fn catch_up(device: &Device) {
+    if params::POLL_ALL_EQS.get() {
+        poll_event_queues(device);
+    }
+    if !device.hca.firmware.is_dead() {
+        device.hca.ports().for_each(|port| port.catch_up());
+    }
+}
+
+/// Looks for faults that would keep clients from ever leaving.
+///
+/// Time alone proves no fault: a client may be finishing a write to a slow disk.
+fn watch_removal(device: &Device) {
+    if !params::POLL_ALL_EQS.get() {
+        poll_event_queues(device);
+    }
+    device.hca.firmware.look_for_trouble();
+    device.objects.qps.for_each(|qp| qp.check_for_lost_mad());
+}
+
 /// An adapter whose events are being handled. Fields are dropped in order.
 struct Running {
     removal: Timer,
-    _timer: Timer,
-    _interrupts: [irq::Registration<Interrupt>; 2],
+    timer: Timer,
+    /// `None` after a shutdown.
+    interrupts: Pin<KBox<Mutex<Option<[irq::Registration<Interrupt>; 2]>>>>,
     device: Arc<Device>,
 }
 
@@ -113,11 +131,15 @@ impl Running {
             .neq
             .serve_early(|eqe| device.objects.dispatch(EqKind::Notification, eqe));
         let running = Self {
-            _timer: Timer::start(&device)?,
-            removal: Timer::for_removal(&device)?,
-            _interrupts: interrupts,
+            timer: Timer::new(&device, catch_up)?,
+            removal: Timer::new(&device, watch_removal)?,
+            interrupts: KBox::pin_init(
+                new_mutex!(Some(interrupts), "ehca::interrupts"),
+                GFP_KERNEL,
+            )?,
             device,
         };
+        running.timer.start();
         Ok(KBox::new(running, GFP_KERNEL)?)
     }
 }
@@ -153,11 +175,23 @@ impl Adapter {
             })
         })
     }
+
+    /// Leaves the adapter as the next kernel needs it, without waiting for any client.
+    ///
+    /// Firmware keeps a partition's resources across a kexec, and no IOMMU stands between them and
+    /// the new kernel's memory. The device stays registered, and to its clients it is dead.
+    pub(crate) fn shut_down(&self) {
+        let running = &self.running;
+        running.removal.0.stop();
+        running.timer.0.stop();
+        *running.interrupts.lock() = None;
+        running.device.objects.shut_down();
+    }
 }
 
 impl Drop for Adapter {
     fn drop(&mut self) {
-        self.running.removal.0.queue_after(REMOVAL_PATIENCE);
+        self.running.removal.start();
     }
 }
 

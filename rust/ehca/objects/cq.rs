@@ -22,7 +22,10 @@ use crate::{
 use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
-    sync::Arc,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
 use rdma::{
     Completion, CompletionOpcode, CompletionStatus, Completions, CqHandle, Notify, Received,
@@ -56,6 +59,7 @@ pub(crate) struct Cq {
     registers: RegisterPage,
     resource: Resource,
     pub(crate) notifier: Arc<Notifier>,
+    failed: Atomic<bool>,
     #[pin]
     poller: IrqLock<Poller>,
 }
@@ -85,6 +89,7 @@ impl Cq {
         let cq = try_pin_init!(Self {
             registers,
             resource,
+            failed: Atomic::new(false),
             poller <- new_irq_lock!(Poller { ring, members }, "ehca::cq"),
             notifier: Notifier::start(handle)?,
         });
@@ -131,6 +136,7 @@ impl Cq {
 
     /// Handles an error event. May sleep.
     pub(crate) fn failed(&self) {
+        self.failed.store(true, Relaxed);
         let device = self.resource.firmware.device();
         ratelimited!(dev_err!(
             device,
@@ -139,6 +145,11 @@ impl Cq {
         ));
         self.resource.log_error_data();
         self.notifier.failed();
+    }
+
+    /// Whether the adapter has said that it writes to this CQ no more.
+    pub(super) fn has_failed(&self) -> bool {
+        self.failed.load(Relaxed)
     }
 
     /// Asks for an event, and says whether completions are waiting already.
@@ -151,7 +162,12 @@ impl Cq {
                 .write_through(register::ARM_SOLICITED, bit(0)),
             Notify::Next => self.registers.write_through(register::ARM_NEXT, bit(0)),
         }
-        flush_due || self.poller.lock().ring.is_ready(cqe::TOGGLE_AT)
+        flush_due || !self.is_empty()
+    }
+
+    /// Whether every CQE that the adapter has written has been polled.
+    pub(super) fn is_empty(&self) -> bool {
+        !self.poller.lock().ring.is_ready(cqe::TOGGLE_AT)
     }
 
     pub(crate) fn poll(&self, hca: &Hca, srqs: &Registry<Srq>, completions: &mut Completions<'_>) {

@@ -65,6 +65,12 @@ impl Dispatcher {
         dead
     }
 
+    /// Frees all that the objects have in firmware, and flushes what clients are waiting for.
+    pub(crate) fn shut_down(&self) {
+        self.hca.firmware.shut_down();
+        self.qps.for_each(|qp| qp.queues.suspect());
+    }
+
     /// Handles an entry of an event queue. May sleep.
     pub(crate) fn dispatch(&self, kind: EqKind, eqe: u64) {
         let taken = match kind {
@@ -96,16 +102,8 @@ impl Dispatcher {
             }
             Event::CqError(token) => {
                 counters.cq_error_events.bump();
-                let handle = self.cqs.with(token, |cq| {
-                    cq.failed();
-                    cq.handle()
-                })?;
-                // Their requests could never complete.
-                self.qps.for_each(|qp| {
-                    if qp.completes_on(handle) {
-                        qp.abort();
-                    }
-                });
+                self.cqs.with(token, |cq| cq.failed())?;
+                self.qps.for_each(|qp| qp.check_cqs());
                 Some(())
             }
             Event::Qp(token, notice) => {

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     hw::{
         eqe::QpEventType,
-        hcall::{Call, Handle, Service},
+        hcall::{Call, Service},
     },
     transport::resource::Resource,
 };
@@ -102,9 +102,15 @@ impl Qp {
         }
     }
 
-    /// Whether either work queue completes on the CQ that has this handle.
-    pub(crate) fn completes_on(&self, cq: Handle) -> bool {
-        self.send_cq.handle() == cq || self.receive_cq.handle() == cq
+    /// Has the QP put in error if one of its CQs has failed, where no request could ever complete.
+    pub(crate) fn check_cqs(&self) {
+        if self.has_failed_cq() {
+            self.queues.suspect();
+        }
+    }
+
+    fn has_failed_cq(&self) -> bool {
+        self.send_cq.has_failed() || self.receive_cq.has_failed()
     }
 
     /// Handles an event, if it is one that a QP can have. May sleep.

@@ -18,7 +18,7 @@ use kernel::{
     sync::{atomic::Relaxed, Arc},
     time::{Delta, Instant, Monotonic},
 };
-use rdma::{MigrationState, PortNumber, QpAttributes, QpEvent, QpModify};
+use rdma::{MigrationState, PortNumber, QpAttributes, QpEvent, QpModify, QpState};
 use support::ratelimited;
 
 /// The most changes that can wait for a port. Setting a QP up takes three.
@@ -27,6 +27,8 @@ const MAX_DEFERRED: usize = 8;
 const EXAMINATION_RETRY: Delta = Delta::from_secs(1);
 /// How long flushing waits for the CQEs of requests that the adapter had taken when it stopped.
 const LATE_CQE_PATIENCE: Delta = Delta::from_secs(2);
+/// How long a send of QP1 may take during removal. It waits for no peer.
+const MAD_PATIENCE: Delta = Delta::from_secs(3);
 
 /// Changes that firmware would refuse, because the port has never been active.
 ///
@@ -45,8 +47,10 @@ pub(super) struct Control {
     stopped: bool,
     /// Since when flushing may be waiting for the adapter's last CQEs.
     waiting_since: Option<Instant<Monotonic>>,
-    /// The driver wants the QP stopped, whatever its consumer does.
+    /// The driver is to put the QP in error, and to try until that works.
     aborted: bool,
+    /// The serial number of QP1's oldest send, and when removal first saw it outstanding.
+    oldest_send: Option<(u64, Instant<Monotonic>)>,
     /// [`QpEvent::LastWqeReached`] has been reported since the QP stopped.
     reported_last: bool,
     /// Path migration has been asked for.
@@ -79,12 +83,19 @@ impl Qp {
         let mut gate = port.map(|port| port.gate());
         let mut control = this.control.lock();
 
+        // Some consumers ask only once for a stop, and wait for the flush whatever the answer is.
+        let insist = |control: &mut Control| {
+            if change.state == Some(QpState::Error) {
+                this.abort(control);
+            }
+        };
+
         let shut_gate = gate.as_mut().filter(|gate| !gate.is_open());
         let (from, block) = match &control.deferred {
             Some(deferred) => (deferred.state, None),
             // No change has reached firmware, which need not be asked.
             None if shut_gate.is_some() && this.is_qp1 => (State::Reset, None),
-            None => this.inspect()?,
+            None => this.inspect().inspect_err(|_| insist(&mut control))?,
         };
         let (believed, to) = change.transition(attributes::verbs_state(from))?;
         if attributes::hardware_state(believed) != from {
@@ -115,7 +126,9 @@ impl Qp {
         if control.deferred.is_some() {
             this.defer(&mut control, to, &update)?;
         } else {
-            this.apply(&mut control, block, transition, &update)?;
+            this.apply(&mut control, block, transition, &update)
+                .inspect_err(|_| insist(&mut control))?;
+            this.check_cqs();
         }
 
         if let Some(number) = number {
@@ -208,7 +221,7 @@ impl Qp {
             return;
         };
         let left = LATE_CQE_PATIENCE - since.elapsed();
-        if control.aborted || left <= Delta::ZERO || self.resource.firmware.is_known_dead() {
+        if self.has_failed_cq() || left <= Delta::ZERO || self.resource.firmware.is_known_dead() {
             control.waiting_since = None;
             self.set_stop_positions(None, None);
         } else {
@@ -238,23 +251,50 @@ impl Qp {
         if state == State::Reset {
             self.queues.send.lock().keep_alive = ReadKeepAlive::default();
             (control.was_armed, control.reported_last) = (false, false);
+            control.aborted = false;
         } else if control.stopped && self.queues.srq.is_some() {
             // The consumer may hold locks that its handler takes.
             self.queues.error_work.queue();
         }
     }
 
-    /// Has the QP put in error, so that nobody waits for its requests for good. May sleep.
-    pub(crate) fn abort(&self) {
-        self.control.lock().aborted = true;
+    /// Has the QP put in error, so that nobody waits for its requests for good.
+    fn abort(&self, control: &mut Control) {
+        control.aborted = true;
         self.queues.suspect();
     }
 
-    /// Follows the adapter into the error state, or leads it there if the QP is aborted.
+    /// Aborts QP1 if the adapter has lost one of its sends. Removal calls this again and again.
+    ///
+    /// The MAD layer would wait for that send for good. Other clients stop their QPs themselves,
+    /// and their requests may be waiting for a slow peer.
+    pub(crate) fn check_for_lost_mad(&self) {
+        let mut control = self.control.lock();
+        if !self.is_qp1 || control.stopped {
+            return;
+        }
+        let oldest = self.queues.send.lock().queue.outstanding().next();
+        match control
+            .oldest_send
+            .filter(|(seen, _)| Some(*seen) == oldest)
+        {
+            None => control.oldest_send = oldest.map(|serial| (serial, Instant::now())),
+            // While CQEs are waiting, it is the consumer that is slow.
+            Some((_, since)) if since.elapsed() >= MAD_PATIENCE && self.send_cq.is_empty() => {
+                let (device, port) = (self.resource.firmware.device(), self.queues.port().0);
+                ratelimited!(dev_warn!(device, "port {} has lost a send of QP1\n", port));
+                self.abort(&mut control);
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// Follows the adapter into the error state, or leads it there if the QP must stop.
     fn reconcile(&self, control: &mut Control) -> Result {
+        let must_stop = control.aborted || self.has_failed_cq();
         match self.inspect()? {
             (State::Error, _) => self.enter(control, State::Error),
-            (from, block) if control.aborted && from != State::Reset => {
+            (from, block) if must_stop && from != State::Reset => {
                 let to = State::Error;
                 let (transition, mut update) = (Transition { from, to }, Update::new());
                 transition.complete(&mut update, self.service, self.is_qp1, self.hardware_level);
@@ -324,6 +364,7 @@ impl Waiter for Qp {
         let state = deferred.state;
         control.deferred = None;
         self.enter(&mut control, state);
+        self.check_cqs();
         Ok(())
     }
 }
