@@ -35,6 +35,9 @@ impl Interrupt {
     }
 }
 
+/// One for each event queue.
+type Interrupts = [irq::Registration<Interrupt>; 2];
+
 impl ThreadedHandler for Interrupt {
     fn handle(&self) -> ThreadedIrqReturn {
         self.device.hca.queue(self.kind).announce();
@@ -114,7 +117,7 @@ struct Running {
     removal: Timer,
     timer: Timer,
     /// `None` after a shutdown.
-    interrupts: Pin<KBox<Mutex<Option<[irq::Registration<Interrupt>; 2]>>>>,
+    interrupts: Pin<KBox<Mutex<Option<Interrupts>>>>,
     device: Arc<Device>,
 }
 
