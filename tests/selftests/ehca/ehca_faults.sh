@@ -89,8 +89,44 @@ small_regions() {
 	on node2 ehca_driver unbind
 	lab inject node2 region-limit $((64 << 20))
 	expect_failure on node2 ehca_driver bind
-	on node2 logged 'region'
+	on node2 logged 'firmware limits a region to 0x4000000 bytes'
 	expect_no_resources "after the refusal"
+	lab inject node2 region-limit $((64 << 20)) reported
+	on node2 ehca_driver bind
+	ehca_answers
+	on node2 kverbs events
+}
+
+# Firmware is busy with the first call that ib_core causes, which comes before QP1 is defined.
+early_notice() {
+	local failed
+
+	restart_afterwards
+	on node2 ehca_driver unbind
+	failed=$(lab stat node2 failed-calls)
+	lab inject node2 fail-opcode 0x174 9903 3
+	on node2 ehca_driver bind 3>&- &
+	wait_for exceeds "$failed" lab stat node2 failed-calls
+	lab inject node2 notify 1 0x30 0x80
+	wait $!
+	expect_failure on node2 logged H_PORT_PARM
+	ehca_answers
+}
+
+# A P_Key index past the table stops QP1's send queue. Firmware is then busy for 3 s with the call
+# that finds the failed send, and the model fails the run if a doorbell rings in that time.
+posts_during_recovery() {
+	local failed target mad
+
+	calm_afterwards
+	target=$(lid) mad=$(performance_mad 01 01 0001)
+	# It has the port open by then, and goes on sending though nobody answers.
+	spawn node2 ibping -f -t 50 "$target"
+	failed=$(lab stat node2 failed-calls)
+	lab inject node2 fail-opcode 0x1b0 9903 3
+	spawn node2 mad_send -k 999 "$target" "$mad"
+	wait_for exceeds "$failed" lab stat node2 failed-calls
+	on node2 mad_send "$target" "$mad"
 }
 
 failing_qp() {
@@ -158,7 +194,9 @@ check "a busy call is repeated, but not for ever" busy_calls
 check "a CQ past the quota gives ENOMEM, and the log names the limit" cq_quota
 check "a QP that fails is reported and flushed" on node2 failing_qp
 check "limits past INT_MAX are clamped" huge_limits
-check "memory that no region can hold is refused by name" small_regions
+check "a limit on regions stops probe, by name, only if firmware enforces it" small_regions
+check "a port is not taken for available before it has its QP1" early_notice
+check "MADs posted while QP1 recovers from a send error ring no doorbell" posts_during_recovery
 check "CQs in error are logged, and freed by force" failing_cqs
 check "a dead adapter is reported once, flushes its requests, and can be unbound" malfunction
 check "$NOISE random events on each queue" noise events
