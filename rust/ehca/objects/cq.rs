@@ -14,18 +14,18 @@ use crate::{
         bit,
         cqe::{self, Cqe, Syndrome},
         hcall::{Call, Handle, QueueType},
+        holding::Kind,
         request_id::RequestId,
     },
-    transport::{
-        hypervisor::RegisterPage,
-        resource::{Kind, Resource},
-        ring::Ring,
-    },
+    transport::{access::RegisterPage, resource::Resource, ring::Ring},
 };
 use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNode},
-    sync::Arc,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
 };
 use rdma::{
     Completion, CompletionOpcode, CompletionStatus, Completions, CqHandle, Notify, Received,
@@ -59,6 +59,7 @@ pub(crate) struct Cq {
     registers: RegisterPage,
     resource: Resource,
     pub(crate) notifier: Arc<Notifier>,
+    failed: Atomic<bool>,
     #[pin]
     poller: IrqLock<Poller>,
 }
@@ -88,6 +89,7 @@ impl Cq {
         let cq = try_pin_init!(Self {
             registers,
             resource,
+            failed: Atomic::new(false),
             poller <- new_irq_lock!(Poller { ring, members }, "ehca::cq"),
             notifier: Notifier::start(handle)?,
         });
@@ -128,13 +130,13 @@ impl Cq {
     /// Handles a completion event. May sleep.
     pub(crate) fn completed(&self) {
         // The CQ raises no further event until this write has arrived.
-        self.registers.write_be64(register::EVENT_PENDING, 0);
-        self.registers.read_be64(register::EVENT_PENDING);
+        self.registers.write_through(register::EVENT_PENDING, 0);
         self.notifier.completed();
     }
 
     /// Handles an error event. May sleep.
     pub(crate) fn failed(&self) {
+        self.failed.store(true, Relaxed);
         let device = self.resource.firmware.device();
         ratelimited!(dev_err!(
             device,
@@ -145,21 +147,27 @@ impl Cq {
         self.notifier.failed();
     }
 
+    /// Whether the adapter has said that it writes to this CQ no more.
+    pub(super) fn has_failed(&self) -> bool {
+        self.failed.load(Relaxed)
+    }
+
     /// Asks for an event, and says whether completions are waiting already.
     pub(crate) fn arm(&self, notify: Notify) -> bool {
         let flush_due = self.notifier.arm();
         // Reading back ensures that an entry which the check below misses raises an event.
         match notify {
-            Notify::Solicited => {
-                self.registers.write_be64(register::ARM_SOLICITED, bit(0));
-                self.registers.read_be64(register::ARM_SOLICITED)
-            }
-            Notify::Next => {
-                self.registers.write_be64(register::ARM_NEXT, bit(0));
-                self.registers.read_be64(register::ARM_NEXT)
-            }
-        };
-        flush_due || self.poller.lock().ring.is_ready(cqe::TOGGLE_AT)
+            Notify::Solicited => self
+                .registers
+                .write_through(register::ARM_SOLICITED, bit(0)),
+            Notify::Next => self.registers.write_through(register::ARM_NEXT, bit(0)),
+        }
+        flush_due || !self.is_empty()
+    }
+
+    /// Whether every CQE that the adapter has written has been polled.
+    pub(super) fn is_empty(&self) -> bool {
+        !self.poller.lock().ring.is_ready(cqe::TOGGLE_AT)
     }
 
     pub(crate) fn poll(&self, hca: &Hca, srqs: &Registry<Srq>, completions: &mut Completions<'_>) {
@@ -187,7 +195,7 @@ impl Cq {
         }
         if consumed != 0 {
             self.registers
-                .write_be64(register::ENTRIES_FREED, consumed as u64);
+                .write(register::ENTRIES_FREED, consumed as u64);
         }
 
         self.notifier.flush_if_due(|| {

@@ -9,12 +9,10 @@ use crate::{
     hw::{
         hca::HcaInfo,
         hcall::{access, Call, PageSizeCode},
+        holding::Kind,
         ram::{self, PageList},
     },
-    transport::{
-        firmware::Firmware,
-        resource::{Kind, Resource},
-    },
+    transport::{firmware::Firmware, resource::Resource},
 };
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
@@ -59,8 +57,13 @@ impl MaxMr {
         let pages = info.page_sizes().last().ok_or(EINVAL)?;
         let list = PageList::new(frozen.ranges(), &huge, pages.bytes()).ok_or(ENOMEM)?;
         let (length, limit) = (list.length(), info.max_mr_size());
+
+        // The C driver never looked at the limit, so firmware may grant more than it reports.
+        let call = Call::alloc_mr(firmware.hypervisor.dma_base(), length, pages, INTERNAL_PD);
+        let region = Resource::new(firmware, Kind::Mr, call)
+            .and_then(|(region, _)| register_pages(&region, &list, pages).map(|()| region));
         // A limit of 0 cannot be meant as one.
-        if limit != 0 && length > limit {
+        if region.is_err() && limit != 0 && length > limit {
             dev_err!(
                 firmware.device(),
                 "memory ends at {:#x}, but firmware limits a region to {:#x} bytes\n",
@@ -69,13 +72,9 @@ impl MaxMr {
             );
             return Err(E2BIG);
         }
-
-        let call = Call::alloc_mr(firmware.hypervisor.dma_base(), length, pages, INTERNAL_PD);
-        let (region, _) = Resource::new(firmware, Kind::Mr, call)?;
-        register_pages(&region, &list, pages)?;
         huge.retain(|block| block.start < length);
         Ok(Self {
-            region,
+            region: region?,
             pages,
             aliased: huge,
             _ram: frozen,
@@ -122,7 +121,7 @@ impl MaxMr {
         }
         let start = firmware.hypervisor.dma_base();
         let call = Call::share_mr(self.region.handle, start, rights, self.pages, pd);
-        let (region, outputs) = Resource::new(firmware, Kind::Mr, call)?;
+        let (region, outputs) = Resource::new(firmware, Kind::SharedMr, call)?;
         let (local, remote) = outputs.mr_keys();
         Ok((region, Keys { local, remote }))
     }
