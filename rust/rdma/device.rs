@@ -2,11 +2,33 @@
 
 //! The core's device, and what this crate keeps for it.
 
+pub(crate) mod address;
+pub(crate) mod agent;
+pub(crate) mod agents;
+pub(crate) mod call;
+pub(crate) mod counters;
+pub(crate) mod event;
+pub(crate) mod operations;
+pub(crate) mod port;
+pub(crate) mod provider;
+pub(crate) mod qp_table;
+pub(crate) mod query;
+pub(crate) mod roster;
+pub(crate) mod sysfs;
+
 use crate::{
-    agent::Agents, bindings, calls::Calls, inventory::Inventory, iwarp::QpTable,
-    mappings::Mappings, port::PortInfo, sysfs::Tables, Pkey, PortNumber, Provider,
+    bindings,
+    device::{agents::Agents, port::PortInfo, qp_table::QpTable, sysfs::SysfsTables},
+    workarounds::{inventory::Inventory, mappings::Mappings},
 };
-use kernel::{device, error::to_result, prelude::*, sync::Mutex, types::Opaque};
+use kernel::{
+    device,
+    error::{from_result, to_result},
+    prelude::*,
+    sync::Mutex,
+    types::Opaque,
+};
+use mad::{Pkey, PortNumber};
 
 /// What callbacks need besides the provider.
 ///
@@ -20,7 +42,7 @@ pub(crate) struct State {
     pub(crate) connectable: Option<Pin<KBox<QpTable>>>,
     /// The most pages in a fast registration; 0 if the device has none.
     pub(crate) max_fast_pages: u32,
-    pub(crate) sysfs: Tables,
+    pub(crate) sysfs: SysfsTables,
     #[pin]
     pub(crate) agents: Agents,
     #[pin]
@@ -33,14 +55,13 @@ pub(crate) struct State {
 ///
 /// # Invariants
 ///
-/// `provider` and `state` are valid until `retire` has returned. After that, a reference
-/// to a `Device` exists only in a late verb, which uses nothing but `calls` and `inventory`.
+/// `provider` and `state` are valid until [`Inventory::retire`] has returned. After that, a reference
+/// to a `Device` exists only in a late verb, which uses nothing but `inventory`.
 #[repr(C)]
 pub struct Device {
     pub(crate) raw: Opaque<bindings::ib_device>,
     pub(crate) provider: *const c_void,
     pub(crate) state: *const State,
-    pub(crate) calls: Calls,
     pub(crate) inventory: Inventory,
 }
 
@@ -72,7 +93,7 @@ impl Device {
     ///
     /// The device was registered for `T`.
     #[inline]
-    pub(crate) unsafe fn provider<T: Provider>(&self) -> &T {
+    pub(crate) unsafe fn provider<T>(&self) -> &T {
         // SAFETY: By the invariants and the caller's guarantee.
         unsafe { &*self.provider.cast() }
     }
@@ -108,4 +129,37 @@ impl AsRef<device::Device> for Device {
         // SAFETY: The core's device embeds a reference-counted `struct device`.
         unsafe { device::Device::from_raw(bindings::rust_rdma_device_dev(self.as_raw())) }
     }
+}
+
+/// Returns whether `device` is one of this module's.
+///
+/// # Safety
+///
+/// `device` is registered, by any driver.
+pub(crate) unsafe fn is_ours(device: *const bindings::ib_device) -> bool {
+    // SAFETY: By the caller's guarantee, the table is complete and does not change.
+    let theirs = unsafe { (*device).ops.get_port_immutable };
+    theirs.is_some_and(|theirs| core::ptr::eq(theirs as *const (), port_immutable as *const ()))
+}
+
+/// # Safety
+///
+/// The core calls this as `get_port_immutable` of one of this crate's devices.
+unsafe extern "C" fn port_immutable(
+    device: *mut bindings::ib_device,
+    port: u32,
+    out: *mut bindings::ib_port_immutable,
+) -> c_int {
+    // SAFETY: The device is ours, and the core lends us `out` for the call.
+    let (device, out) = unsafe { (Device::from_raw(device), &mut *out) };
+    from_result(|| {
+        let port = device.port(port)?;
+        *out = bindings::ib_port_immutable {
+            pkey_tbl_len: port.tables.pkeys.into(),
+            gid_tbl_len: port.tables.gids.into(),
+            core_cap_flags: port.kind.core_flags(),
+            max_mad_size: port.kind.mad_size(),
+        };
+        Ok(0)
+    })
 }

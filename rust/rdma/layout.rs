@@ -2,9 +2,10 @@
 
 //! Assertions, made at build time, about the layouts that this crate relies on.
 
-use crate::{bindings, Grh, Mad, Segment};
+use crate::{bindings, wr::request::Segment};
 use core::mem::offset_of;
 use kernel::prelude::*;
+use mad::{Grh, Mad};
 
 // The bindings against the C compiler: the sizes and offsets of what `layout.list` names.
 include!(env!("LAYOUT"));

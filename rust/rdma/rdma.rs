@@ -42,87 +42,78 @@
 //! The core's clients are not trusted to destroy their objects, or to stop calling, when a device
 //! is unregistered: see [`Registration`].
 //!
+//! # Where things are
+//!
+//! Each folder imports only from those above it in this table. `scripts/lint layers` checks that.
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `workarounds` | defences against bugs in ib_core and its clients, and uses of its private parts |
+//! | `wr` | work requests, completions, and the identifiers and handles that tie them together |
+//! | `device` | [`Provider`], and what a device has: ports, events, sysfs files and MAD agents |
+//! | `verbs` | [`Verbs`] and the traits that extend it, their objects, and the callbacks for each |
+//! | `transport` | what only some kinds of port have: MADs, a network device, iWARP connections |
+//! | `registration` | [`Builder`], which puts a provider's traits together, and [`Registration`] |
+//!
 //! C header: `include/rdma/ib_verbs.h`
 
 #[macro_use]
 mod macros;
 
-mod address;
-mod agent;
-mod anchor;
 mod bindings;
-mod calls;
-mod completion;
-mod counters;
-mod cq;
 mod device;
-mod event;
-mod fast_registration;
-mod identity;
-mod inventory;
-mod iwarp;
 mod layout;
-mod management;
-mod mappings;
-mod memory;
-mod multicast;
-mod netdev;
-mod object;
-mod port;
-mod provider;
-mod qp;
-mod qp_attributes;
-mod query;
 mod registration;
-mod request;
-mod request_ids;
-mod roster;
-mod srq;
-mod sysfs;
-mod tombstone;
-mod user;
-mod user_pages;
+mod transport;
 mod verbs;
-mod work_queue;
+mod workarounds;
+mod wr;
 
-pub use address::{AddressVector, Rate};
-pub use completion::{Completion, CompletionOpcode, CompletionStatus, Completions, Received};
-pub use counters::Counter;
-pub use cq::{CqHandle, CqInit, Notify};
-pub use device::Device;
-pub use event::{EventHandle, Events, PortEvent};
-pub use fast_registration::{FastRegistration, Register};
-pub use identity::Identity;
-pub use iwarp::{Attempt, Connection, ConnectionParameters, IwarpCm, Listener};
+pub use device::{
+    address::{AddressVector, Rate},
+    agent::{MadDestination, ResponseHandler},
+    counters::Counter,
+    event::{EventHandle, Events, PortEvent},
+    port::{LinkLayer, NodeType, PortKind, RoceVersion, Tables},
+    provider::{Attribute, NodeDescription, Provider},
+    query::{
+        AtomicSupport, DeviceAttributes, DeviceCapabilities, DeviceCapability, Mtu, PortAttributes,
+        PortModify, PortState,
+    },
+    roster::{Enrollment, Roster},
+    Device,
+};
 pub use mad::{Gid, GlobalRoute, Grh, Guid, Lid, Mad, Pkey, PortNumber, Qkey, Qpn};
-pub use management::{
-    MadDestination, MadOrigin, MadOutcome, MadProcessing, MadRequest, ResponseHandler,
+pub use registration::{builder::Builder, identity::Identity, port::Port, Registration};
+pub use transport::{
+    iwarp::{Attempt, Connection, ConnectionParameters, IwarpCm, Listener},
+    management::{MadOrigin, MadOutcome, MadProcessing, MadRequest},
+    netdev::{GidType, NetDevice, NetdevBinding},
 };
-pub use memory::{Access, AccessFlags, Blocks, Keys, UserMemory};
-pub use multicast::Multicast;
-pub use netdev::{GidType, NetDevice, NetdevBinding};
-pub use object::{Ah, Context, Cq, Object, Pd, Qp, Srq, Unsupported};
-pub use port::{LinkLayer, NodeType, Port, PortKind, RoceVersion, Tables};
-pub use provider::{NodeDescription, Provider};
-pub use qp::{QpCapacity, QpCreated, QpEvent, QpHandle, QpInit, QpType};
-pub use qp_attributes::{AlternatePath, MigrationState, QpAttributes, QpModify, QpState};
-pub use query::{
-    AtomicSupport, DeviceAttributes, DeviceCapabilities, DeviceCapability, Mtu, PortAttributes,
-    PortModify, PortState,
+pub use verbs::{
+    access::{Access, AccessFlags, Keys},
+    fast_registration::FastRegistration,
+    init::{CqInit, Notify, QpCreated, QpInit},
+    multicast::Multicast,
+    object::{Object, Unsupported},
+    qp_attributes::{AlternatePath, MigrationState, QpAttributes, QpModify, QpState},
+    qp_kind::{QpCapacity, QpType},
+    send::{Atomic, Datagram, MaskedAtomic, Register, Remote, SendFlag, SendFlags, SendRequest},
+    srq::{SharedReceiveQueues, SrqAttributes, SrqInit, SrqModify},
+    user::{User, UserData},
+    user_memory::{Blocks, UserMemory},
+    user_pages::UserPages,
+    user_verbs::{DriverId, UserMapping, UserVerbs},
+    Ah, Context, Cq, Pd, Qp, Srq, Verbs,
 };
-pub use registration::{Builder, Registration};
-pub use request::{
-    Atomic, Datagram, MaskedAtomic, Opcode, ReceiveRequest, ReceiveRequests, Remote, Requests,
-    Segment, SendFlag, SendFlags, SendRequest, SendRequests,
+pub use wr::{
+    completion::{Completion, CompletionOpcode, CompletionStatus, Completions, Received},
+    handles::{CqHandle, QpEvent, QpHandle, SrqEvent, SrqHandle},
+    opcode::Opcode,
+    request::{ReceiveRequest, ReceiveRequests, Requests, Segment, SendRequests},
+    request_ids::{RequestIds, WrId},
+    work_queue::{rotate_left, WqHead, WqTail},
 };
-pub use request_ids::{RequestIds, WrId};
-pub use roster::{Enrollment, Roster};
-pub use srq::{SharedReceiveQueues, SrqAttributes, SrqEvent, SrqHandle, SrqInit, SrqModify};
-pub use sysfs::Attribute;
-pub use user::{DriverId, User, UserData, UserMapping, UserVerbs};
-pub use user_pages::UserPages;
-pub use verbs::Verbs;
-pub use work_queue::{rotate_left, WqHead, WqTail};
 
 /// The prefix of this crate's own log messages.
 const __LOG_PREFIX: &[u8] = b"rdma\0";

@@ -2,30 +2,45 @@
 
 //! The verbs that the kernel's clients need of every device.
 
-use crate::{
-    address::{self, AddressVector},
-    bindings,
-    calls::Call,
-    completion::Completions,
-    cq::{self, CqInit, Notify},
-    fast_registration,
-    memory::{self, AccessFlags, Keys},
-    object::{self, Ah, Cq, Pd, Qp, Release},
-    qp::{self, QpCreated, QpInit},
-    qp_attributes::{QpAttributes, QpModify},
-    request::{ReceiveRequests, SendRequests},
-    user::User,
-    Provider,
-};
+pub(crate) mod access;
+pub(crate) mod backing;
+pub(crate) mod fast_registration;
+pub(crate) mod init;
+pub(crate) mod multicast;
+pub(crate) mod object;
+pub(crate) mod ops;
+pub(crate) mod qp_attributes;
+pub(crate) mod qp_extra;
+pub(crate) mod qp_kind;
+pub(crate) mod send;
+pub(crate) mod srq;
+pub(crate) mod user;
+pub(crate) mod user_memory;
+pub(crate) mod user_pages;
+pub(crate) mod user_verbs;
 
+use crate::{
+    bindings,
+    device::{address::AddressVector, provider::Provider},
+    verbs::{
+        access::{AccessFlags, Keys},
+        backing::Backing,
+        init::{CqInit, Notify, QpCreated, QpInit},
+        object::Object,
+        qp_attributes::{QpAttributes, QpModify},
+        qp_extra::QpExtra,
+        user::User,
+    },
+    wr::{
+        anchor::Anchor,
+        completion::Completions,
+        request::{ReceiveRequests, SendRequests},
+    },
+};
 use kernel::{
     alloc::Flags,
-    error::from_result,
     prelude::*,
-    sync::{
-        atomic::{atomic_load, Atomic, Relaxed},
-        Arc,
-    },
+    sync::{atomic::Atomic, Arc},
 };
 
 /// Protection domains, completion queues, queue pairs, address handles and memory regions.
@@ -131,64 +146,19 @@ pub trait Verbs: Provider {
     fn destroy_mr(&self, _mr: Self::Mr) {}
 }
 
-/// Adds the operations of [`Verbs`] to `ops`.
-pub(crate) fn install<T: Verbs>(ops: &mut bindings::ib_device_ops) {
-    ops.size_ib_pd = Pd::<T>::SIZE;
-    ops.alloc_pd = Some(create_pd::<T>);
-    ops.dealloc_pd = Some(destroy_pd::<T>);
-    cq::install::<T>(ops);
-    qp::install::<T>(ops);
-    address::install::<T>(ops);
-    memory::install::<T>(ops);
-}
+/// A protection domain.
+pub type Pd<T> = Object<bindings::ib_pd, Arc<Atomic<bool>>, <T as Verbs>::Pd>;
+/// A completion queue.
+pub type Cq<T> = Object<bindings::ib_cq, Arc<Anchor>, <T as Verbs>::Cq>;
+/// A queue pair.
+pub type Qp<T> = Object<bindings::ib_qp, QpExtra, <T as Verbs>::Qp>;
+/// A shared receive queue.
+pub type Srq<T> = Object<bindings::ib_srq, Arc<Anchor>, <T as Verbs>::Srq>;
+/// An address handle.
+pub type Ah<T> = Object<bindings::ib_ah, (), <T as Verbs>::Ah>;
+/// A process's use of a device.
+#[doc(alias = "ib_ucontext")]
+pub type Context<T> = Object<bindings::ib_ucontext, (), <T as Verbs>::Context>;
 
-/// # Safety
-///
-/// The core calls this as `alloc_pd` of a device registered for `T`.
-unsafe extern "C" fn create_pd<T: Verbs>(
-    pd: *mut bindings::ib_pd,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    from_result(|| {
-        // SAFETY: The PD and the request are for a device of `T`.
-        let (provider, user) = unsafe { (Call::<T>::enter(pd)?, User::from_raw(udata)?) };
-        // SAFETY: The core is creating the PD.
-        unsafe { fast_registration::admit_client(pd) }?;
-        let writable = Arc::new(Atomic::new(false), GFP_KERNEL)?;
-        let data = provider.create_pd(user)?;
-        // SAFETY: The core allocated `size_ib_pd` bytes, has not yet shown them to anyone, and
-        // calls `dealloc_pd` before it frees them.
-        unsafe { Pd::<T>::fill::<T>(pd, writable, data) };
-        Ok(0)
-    })
-}
-
-/// Refuses while the domain has objects, which the core checks only for a process. It would free
-/// the domain, and write to it when one of them is destroyed. IPoIB does that with a silent peer.
-///
-/// # Safety
-///
-/// The core calls this as `dealloc_pd` of a device registered for `T`.
-unsafe extern "C" fn destroy_pd<T: Verbs>(
-    pd: *mut bindings::ib_pd,
-    udata: *mut bindings::ib_udata,
-) -> c_int {
-    // SAFETY: The domain is live, and the core accesses this counter only atomically.
-    if unsafe { atomic_load(&raw mut (*pd).usecnt.counter, Relaxed) } != 0 {
-        return EBUSY.to_errno();
-    }
-    // SAFETY: By the caller's guarantee.
-    unsafe { object::destroy_operation::<T, _>(pd, udata) }
-}
-
-impl<T: Verbs> Release<T> for bindings::ib_pd {
-    unsafe fn release(provider: &T, this: *mut Self) {
-        // SAFETY: By the caller's guarantee.
-        provider.destroy_pd(unsafe { Pd::<T>::take(this) }.1);
-    }
-
-    unsafe fn resource(this: *mut Self) -> *mut bindings::rdma_restrack_entry {
-        // SAFETY: By the caller's guarantee.
-        unsafe { &raw mut (*this).res }
-    }
-}
+/// A memory region. Unlike the other objects, it is the driver's to allocate.
+pub(crate) type Mr<T> = Object<bindings::ib_mr, Backing, <T as Verbs>::Mr>;

@@ -3,7 +3,7 @@
 //! Checked access to memory that a device reads and writes behind the CPU's back.
 //!
 //! No Rust reference to such memory ever exists: every access is volatile, and every integer is
-//! big-endian. A [`Window`] checks each offset at run time. A [`Block`] has a constant size, so a
+//! big-endian. A [`View`] checks each offset at run time. A [`FixedView`] has a constant size, so a
 //! hot path pays for one check for each queue entry, and the compiler checks the fields.
 
 use core::{marker::PhantomData, ptr::NonNull};
@@ -49,7 +49,7 @@ pub(crate) const fn fits(offset: usize, size: usize, len: usize) -> bool {
 /// `base` is valid for volatile reads and writes of `len` initialised bytes during `'a`, and no
 /// reference to them exists.
 #[derive(Clone, Copy)]
-pub struct Window<'a> {
+pub struct View<'a> {
     base: NonNull<u8>,
     len: usize,
     _memory: PhantomData<&'a ()>,
@@ -57,11 +57,11 @@ pub struct Window<'a> {
 
 // SAFETY: All accesses are volatile and any bytes are a valid integer, so another CPU can do
 // nothing to the memory that the device cannot.
-unsafe impl Send for Window<'_> {}
+unsafe impl Send for View<'_> {}
 // SAFETY: As for `Send`.
-unsafe impl Sync for Window<'_> {}
+unsafe impl Sync for View<'_> {}
 
-impl<'a> Window<'a> {
+impl<'a> View<'a> {
     /// Wraps `len` bytes at `base`.
     ///
     /// # Safety
@@ -105,7 +105,7 @@ impl<'a> Window<'a> {
 
     /// The `len` bytes at `offset`.
     #[inline]
-    pub fn window(self, offset: usize, len: usize) -> Result<Window<'a>> {
+    pub fn view(self, offset: usize, len: usize) -> Result<View<'a>> {
         let base = self.locate(offset, len, 1)?;
         // INVARIANT: The range is part of `self`.
         Ok(Self { base, len, ..self })
@@ -113,10 +113,10 @@ impl<'a> Window<'a> {
 
     /// The `N` bytes at `offset`, which must be aligned to 8 bytes, or to `N` if that is less.
     #[inline]
-    pub fn block<const N: usize>(self, offset: usize) -> Result<Block<'a, N>> {
+    pub fn block<const N: usize>(self, offset: usize) -> Result<FixedView<'a, N>> {
         // INVARIANT: The range is part of `self`, and `locate` checks its alignment.
-        Ok(Block {
-            base: self.locate(offset, N, Block::<N>::ALIGN)?,
+        Ok(FixedView {
+            base: self.locate(offset, N, FixedView::<N>::ALIGN)?,
             _memory: PhantomData,
         })
     }
@@ -127,18 +127,18 @@ impl<'a> Window<'a> {
     pub fn blocks<const N: usize>(
         self,
         stride: usize,
-    ) -> Result<impl Iterator<Item = Block<'a, N>>> {
+    ) -> Result<impl Iterator<Item = FixedView<'a, N>>> {
         let first = self.block::<N>(0)?;
-        if stride < N || stride % Block::<N>::ALIGN != 0 {
+        if stride < N || stride % FixedView::<N>::ALIGN != 0 {
             return Err(EINVAL);
         }
         let mut next = first.base;
         Ok((0..self.len / stride).map(move |_| {
             let base = next;
-            // SAFETY: This entry is whole, so it ends within the window or at its end.
+            // SAFETY: This entry is whole, so it ends within the view or at its end.
             next = unsafe { base.add(stride) };
             // INVARIANT: The entry is part of `self`, has `N` bytes, and is aligned like the first.
-            Block { base, ..first }
+            FixedView { base, ..first }
         }))
     }
 
@@ -186,14 +186,14 @@ impl<'a> Window<'a> {
         Ok(())
     }
 
-    /// Writes `values` side by side, big-endian, until they or the window run out. Returns how
+    /// Writes `values` side by side, big-endian, until they or the view run out. Returns how
     /// many it has written.
     #[inline]
     pub fn write_all<T: Int>(self, values: &mut impl Iterator<Item = T>) -> Result<usize> {
         let first = self.locate(0, 0, size_of::<T>())?.cast::<T>();
         let room = self.len / size_of::<T>();
         Ok(values.take(room).fold(0usize, |index, value| {
-            // SAFETY: `first` is aligned, and `room` integers from it lie within the window.
+            // SAFETY: `first` is aligned, and `room` integers from it lie within the view.
             unsafe { first.add(index).write_volatile(value.swap_be()) };
             index.wrapping_add(1)
         }))
@@ -214,14 +214,14 @@ impl<'a> Window<'a> {
 ///
 /// # Invariants
 ///
-/// Those of a [`Window`] of `N` bytes, and `base` is aligned to `Self::ALIGN`.
+/// Those of a [`View`] of `N` bytes, and `base` is aligned to `Self::ALIGN`.
 #[derive(Clone, Copy)]
-pub struct Block<'a, const N: usize> {
+pub struct FixedView<'a, const N: usize> {
     base: NonNull<u8>,
-    _memory: PhantomData<Window<'a>>,
+    _memory: PhantomData<View<'a>>,
 }
 
-impl<'a, const N: usize> Block<'a, N> {
+impl<'a, const N: usize> FixedView<'a, N> {
     /// The size of the widest integer that fits.
     const ALIGN: usize = if N < 8 { 1 << N.ilog2() } else { 8 };
 
@@ -229,7 +229,7 @@ impl<'a, const N: usize> Block<'a, N> {
     ///
     /// # Safety
     ///
-    /// As for [`Window::from_raw`], and `base` must be aligned to 8 bytes.
+    /// As for [`View::from_raw`], and `base` must be aligned to 8 bytes.
     #[inline]
     pub unsafe fn from_raw(base: NonNull<u8>) -> Self {
         // INVARIANT: By the safety requirements.
@@ -262,8 +262,8 @@ impl<'a, const N: usize> Block<'a, N> {
 
     /// The same bytes, for offsets that are known only at run time.
     #[inline]
-    pub fn window(self) -> Window<'a> {
+    pub fn view(self) -> View<'a> {
         // SAFETY: The type invariant is what `from_raw` requires.
-        unsafe { Window::from_raw(self.base, N) }
+        unsafe { View::from_raw(self.base, N) }
     }
 }

@@ -13,25 +13,25 @@ use kernel::{
 struct Slot<T> {
     object: Arc<T>,
     readers: usize,
-    /// Set while [`Table::remove`] waits for the readers.
+    /// Set while [`NumberTable::remove`] waits for the readers.
     leaving: bool,
 }
 
-/// Objects by number. Once [`Table::remove`] returns, nobody uses the object through the table.
+/// Objects by number. Once [`NumberTable::remove`] returns, nobody uses the object through the table.
 #[pin_data]
-pub struct Table<T> {
+pub struct NumberTable<T> {
     #[pin]
     slots: IrqLock<RBTree<u32, Slot<T>>>,
     #[pin]
     unused: CondVar,
 }
 
-impl<T> Table<T> {
+impl<T> NumberTable<T> {
     /// Creates an empty table.
     pub fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            slots <- new_irq_lock!(RBTree::new(), "Table::slots"),
-            unused <- new_condvar!("Table::unused"),
+            slots <- new_irq_lock!(RBTree::new(), "NumberTable::slots"),
+            unused <- new_condvar!("NumberTable::unused"),
         })
     }
 

@@ -127,7 +127,7 @@ pub(crate) struct Path {
 }
 
 /// The attributes of a QP, wherever they are kept. An index is below [`WORDS`].
-pub(crate) trait Block {
+pub(crate) trait QpWords {
     fn word(&self, index: usize) -> u32;
 
     fn set_word(&mut self, index: usize, value: u32);
@@ -171,7 +171,7 @@ pub(crate) trait Block {
     }
 }
 
-impl Block for [u32; WORDS] {
+impl QpWords for [u32; WORDS] {
     fn word(&self, index: usize) -> u32 {
         self[index]
     }

@@ -6,7 +6,7 @@
 
 use super::{
     hcall::Service,
-    qp::{self, Block, State, Update},
+    qp::{self, QpWords, State, Update},
 };
 
 /// The first hardware level that must be told to accept datagrams with a GRH.
@@ -49,7 +49,7 @@ impl Transition {
 }
 
 /// Applies `update` to a QP whose present attributes are in `block`.
-pub(crate) fn change<B: Block, E>(
+pub(crate) fn change<B: QpWords, E>(
     block: &mut B,
     update: &Update,
     mut modify: impl FnMut(u64, &B) -> Result<(), E>,
@@ -62,7 +62,7 @@ pub(crate) fn change<B: Block, E>(
 }
 
 /// Takes a new SRQ to RTR. `block` must be zeroed: an SRQ is never queried for a change.
-pub(crate) fn start_srq<B: Block, E>(
+pub(crate) fn start_srq<B: QpWords, E>(
     block: &mut B,
     mut modify: impl FnMut(u64, &B) -> Result<(), E>,
 ) -> Result<(), E> {
@@ -74,6 +74,6 @@ pub(crate) fn start_srq<B: Block, E>(
 }
 
 /// Writes to a zeroed `block` what arms an SRQ's limit, and returns the mask.
-pub(crate) fn arm_srq(block: &mut impl Block, limit: u32) -> u64 {
+pub(crate) fn arm_srq(block: &mut impl QpWords, limit: u32) -> u64 {
     block.set(qp::SRQ_LIMIT, limit) | block.set(qp::EVENT_LOG, qp::ARM_SRQ_LIMIT)
 }

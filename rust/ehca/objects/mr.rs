@@ -38,7 +38,7 @@ fn register_pages(region: &Resource, list: &PageList<'_>, code: PageSizeCode) ->
     while let Some(batch) = batches.next() {
         let block = region.firmware.block();
         let mut addresses = batch.clone().map(|index| list.address(index));
-        let count = block.window().write_all(&mut addresses)? as u64;
+        let count = block.view().write_all(&mut addresses)? as u64;
         let address = match count {
             1 => list.address(batch.start),
             _ => block.address,

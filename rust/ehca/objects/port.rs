@@ -107,7 +107,7 @@ impl<'a> Query<'a> {
 
     fn guid(&self, index: usize) -> Option<Guid> {
         let offset = self.head.guid_offset(index)?;
-        self.block.window().read(offset).ok().map(Guid)
+        self.block.view().read(offset).ok().map(Guid)
     }
 
     fn cached(&self) -> PortCache {

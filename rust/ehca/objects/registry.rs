@@ -13,7 +13,7 @@ use kernel::{
         Arc, Mutex,
     },
 };
-use support::{ratelimited, table::Table};
+use support::{ratelimited, table::NumberTable};
 
 /// How many tokens each registry has.
 const SPAN: u32 = 1 << 24;
@@ -68,7 +68,7 @@ pub(crate) struct Registry<T> {
     #[pin]
     numbers: Mutex<Numbers>,
     #[pin]
-    table: Table<T>,
+    table: NumberTable<T>,
 }
 
 impl<T> Registry<T> {
@@ -83,7 +83,7 @@ impl<T> Registry<T> {
             limit: quota.limit,
             first: series * SPAN,
             numbers <- new_mutex!(numbers, "ehca::tokens"),
-            table <- Table::new(),
+            table <- NumberTable::new(),
         });
         Arc::pin_init(registry, GFP_KERNEL)
     }

@@ -13,7 +13,7 @@ use crate::{
         eqe::QpEventType,
         hcall::{Call, GrantedQueue, Handle, QpRequest, QueueSize, Service, Variant},
         holding::Kind,
-        qp::{self, Block},
+        qp::{self, QpWords},
         request_id::{RequestId, SrqSlot, SrqSlots, Ticket},
         transition,
         wqe::{WqeHeader, MAX_SRQ_SGES},

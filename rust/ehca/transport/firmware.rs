@@ -28,7 +28,7 @@ use kernel::{
     },
     time::{delay::fsleep, Delta},
 };
-use support::{dma::Buffer, history::History, memory::Window, ratelimited};
+use support::{dma::Buffer, history::History, memory::View, ratelimited};
 
 /// How often a call is made before a long-busy status counts as a failure.
 const ATTEMPTS: u32 = 5;
@@ -245,7 +245,7 @@ impl Firmware {
     /// Borrows the control block, zeroed.
     pub(crate) fn block(&self) -> ControlBlock<'_> {
         let buffer = self.block.lock();
-        buffer.window().fill(0);
+        buffer.view().fill(0);
         ControlBlock {
             address: self.physical(&buffer),
             buffer,
@@ -257,7 +257,7 @@ impl Firmware {
         let mut info = KBox::new(HcaInfo([0; HcaInfo::SIZE]), GFP_KERNEL)?;
         let block = self.block();
         self.call(Call::query_hca(block.address), "the adapter")?;
-        block.window().read_bytes(0, &mut info.0)?;
+        block.view().read_bytes(0, &mut info.0)?;
         Ok(info)
     }
 
@@ -274,7 +274,7 @@ impl Firmware {
                 return;
             }
         }
-        let word = |index| block.window().read::<u64>(8 * index).unwrap_or(0);
+        let word = |index| block.view().read::<u64>(8 * index).unwrap_or(0);
         let words: [u64; SHOWN_WORDS] = core::array::from_fn(word);
         let length = (words[0] & 0xfff) as usize / 8;
         ratelimited!(dev_warn!(
@@ -307,14 +307,14 @@ pub(crate) struct ControlBlock<'a> {
 }
 
 impl ControlBlock<'_> {
-    pub(crate) fn window(&self) -> Window<'_> {
-        self.buffer.window()
+    pub(crate) fn view(&self) -> View<'_> {
+        self.buffer.view()
     }
 
     /// A copy of the first `N` bytes.
     pub(crate) fn head<const N: usize>(&self) -> Result<[u8; N]> {
         let mut bytes = [0; N];
-        self.window().read_bytes(0, &mut bytes)?;
+        self.view().read_bytes(0, &mut bytes)?;
         Ok(bytes)
     }
 }

@@ -54,7 +54,7 @@ struct Mailbox {
 impl Mailbox {
     fn exchange(&self, opcode: Opcode, registers: &mut Registers) -> Result<Status> {
         let buffer = self.block.lock();
-        let block = buffer.window();
+        let block = buffer.view();
         block.write(0, opcode as u64)?;
         for (number, value) in (1..).zip(*registers) {
             block.write(8 * number, value)?;

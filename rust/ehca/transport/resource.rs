@@ -199,12 +199,12 @@ impl QpBlock<'_> {
 // No access can fail: every word lies within the page.
 static_assert!(4 * qp::WORDS <= PAGE_SIZE);
 
-impl qp::Block for QpBlock<'_> {
+impl qp::QpWords for QpBlock<'_> {
     fn word(&self, index: usize) -> u32 {
-        self.block.window().read(4 * index).unwrap_or(0)
+        self.block.view().read(4 * index).unwrap_or(0)
     }
 
     fn set_word(&mut self, index: usize, value: u32) {
-        let _ = self.block.window().write(4 * index, value);
+        let _ = self.block.view().write(4 * index, value);
     }
 }

@@ -10,7 +10,7 @@ use kernel::{
         Arc,
     },
 };
-use support::{dma::Chunks, memory::Window};
+use support::{dma::Chunks, memory::View};
 
 /// Entries of one size in registered pages, and the driver's place among them.
 ///
@@ -49,9 +49,9 @@ impl Ring {
     }
 
     /// The entry at `index`, which wraps.
-    pub(crate) fn entry(&self, index: usize) -> Result<Window<'_>> {
+    pub(crate) fn entry(&self, index: usize) -> Result<View<'_>> {
         let offset = index % self.entries * self.entry_size;
-        self.pages.window(offset, self.entry_size)
+        self.pages.view(offset, self.entry_size)
     }
 
     /// How many entries before the driver's position the one at a DMA address is.

@@ -11,8 +11,37 @@ use mad::fields;
 pub(crate) const NDA_OP: usize = 0x0;
 /// The second word: the next WQE's size, and how it is to start.
 pub(crate) const EE_NDS: usize = 0x4;
-/// This WQE's own flags, followed by its immediate data.
+/// This WQE's own flags.
 pub(crate) const FLAGS: usize = 0x8;
+pub(crate) const IMMEDIATE: usize = 0xc;
+
+/// The offsets in a data segment, which holds one SGE. Such segments end a send WQE, and fill a
+/// receive WQE from its second segment on.
+pub(crate) mod data {
+    pub(crate) const LENGTH: usize = 0x0;
+    pub(crate) const LKEY: usize = 0x4;
+    pub(crate) const ADDRESS: usize = 0x8;
+}
+
+/// The offsets in the WQE of an RDMA or atomic operation.
+pub(crate) mod remote {
+    pub(crate) const ADDRESS: usize = 0x10;
+    pub(crate) const RKEY: usize = 0x18;
+    /// The value that an atomic operation stores or adds.
+    pub(crate) const SWAP_ADD: usize = 0x20;
+    pub(crate) const COMPARE: usize = 0x28;
+}
+
+/// The offsets in the WQE of a datagram.
+pub(crate) mod ud {
+    /// On a mem-free card, a copy of the address vector (AV).
+    pub(crate) const AV: usize = 0x10;
+    /// In Tavor mode, the key and the address of the AV.
+    pub(crate) const AV_LKEY: usize = 0x14;
+    pub(crate) const AV_ADDRESS: usize = 0x18;
+    pub(crate) const QPN: usize = 0x30;
+    pub(crate) const QKEY: usize = 0x34;
+}
 
 fields! {
     /// In segments. Zero means that there is no next WQE.

@@ -34,7 +34,7 @@ impl UserRing {
         pages.for_each_piece(|piece| {
             let length = piece.size().min(left);
             // A piece that holds no whole CQE has nothing to fill.
-            let _ = piece.window(0, length).and_then(fill_with_errors);
+            let _ = piece.view(0, length).and_then(fill_with_errors);
             left -= length;
         });
     }

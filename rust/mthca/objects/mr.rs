@@ -178,7 +178,7 @@ pub(super) struct QueueMr<F: Family> {
 /// Log2 of the largest page in which the card can see `memory`, and the pages.
 fn queue_pages(memory: &Chunks) -> Result<(u32, impl ExactSizeIterator<Item = u64> + '_)> {
     let chunks = memory.chunks();
-    let size = chunks.first().ok_or(EINVAL)?.window().size();
+    let size = chunks.first().ok_or(EINVAL)?.view().size();
     Ok(aligned_pages(
         chunks,
         size.trailing_zeros(),

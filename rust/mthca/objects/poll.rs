@@ -366,8 +366,8 @@ fn entry_index(wq: &WorkQueue, code: u32, offset: u32) -> u32 {
 
 /// Rewrites `cqe` to flush the WQE after WQE `index`, if the card has left that to us.
 ///
-/// It has for each WQE that it had been told of: those that needed no doorbell, and as many
-/// of the others as the CQE counts.
+/// In Tavor mode one error CQE stands for a chain of WQEs. The chain takes in each following WQE
+/// that needed no doorbell, and as many of the others as the CQE's doorbell count says.
 fn follow_chain(wq: &WorkQueue, index: u32, cqe: Cqe<'_>) -> Step {
     let Ok(failed) = wq.ring.head::<16>(index) else {
         return Step::Done;

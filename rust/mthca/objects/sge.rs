@@ -3,17 +3,20 @@
 //! The scatter/gather entries (SGEs) of a WQE.
 
 use crate::{
-    hw::wqe::{INLINE, INVALID_LKEY},
-    transport::ring::{Cursor, Segment, MIN_WQE},
+    hw::wqe::{
+        data::{ADDRESS, LENGTH, LKEY},
+        INLINE, INVALID_LKEY,
+    },
+    transport::ring::{Cursor, WqeSegment, MIN_WQE},
 };
 use kernel::prelude::*;
 use mad::join;
 
 /// Fills a data segment.
-pub(super) fn write_sge(segment: Segment<'_>, data: &rdma::Segment) {
-    segment.write(0, data.length);
-    segment.write(4, data.lkey);
-    segment.write(8, data.address);
+pub(super) fn write_sge(segment: WqeSegment<'_>, data: &rdma::Segment) {
+    segment.write(LENGTH, data.length);
+    segment.write(LKEY, data.lkey);
+    segment.write(ADDRESS, data.address);
 }
 
 /// The SGEs of `list` that the card is to see. It would take a length of 0 for 2 GiB, so those are
@@ -53,14 +56,14 @@ pub(super) fn write_sges(
 pub(super) fn segments_of(cursor: &Cursor<MIN_WQE>, mut bytes: u32) -> u32 {
     let mut size = 1;
     while let Some(segment) = cursor.segment(size as usize).filter(|_| bytes != 0) {
-        bytes = bytes.saturating_sub(segment.read(0));
+        bytes = bytes.saturating_sub(segment.read(LENGTH));
         size += 1;
     }
     size
 }
 
 /// Fills the segment that ends a scatter list early.
-pub(super) fn write_invalid_sge(segment: Segment<'_>) {
-    segment.write(0, join(0, INVALID_LKEY));
-    segment.write(8, 0u64);
+pub(super) fn write_invalid_sge(segment: WqeSegment<'_>) {
+    segment.write(LENGTH, join(0, INVALID_LKEY));
+    segment.write(ADDRESS, 0u64);
 }

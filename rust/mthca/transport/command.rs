@@ -41,7 +41,7 @@ use mad::Block;
 use pin_init::pin_init_array_from_fn;
 use support::{
     dma::Chunks,
-    memory::Window,
+    memory::View,
     new_irq_lock, ratelimited,
     sync::{Completion, IrqLock, Permit, Semaphore},
 };
@@ -157,8 +157,8 @@ impl Commands {
 pub(crate) struct CommandSlot<'a> {
     channel: Channel<'a>,
     slot: usize,
-    pub(crate) inbox: Window<'a>,
-    pub(crate) outbox: Window<'a>,
+    pub(crate) inbox: View<'a>,
+    pub(crate) outbox: View<'a>,
     _permit: Permit<'a>,
 }
 
@@ -279,8 +279,8 @@ impl<'a> Channel<'a> {
             // There are no more permits than slots, so one is free.
             let slot = taken.trailing_ones() as usize % SLOTS;
             let (mailboxes, offset) = (&commands.mailboxes, slot * 2 * MAILBOX);
-            let inbox = mailboxes.window(offset, MAILBOX)?;
-            let outbox = mailboxes.window(offset + MAILBOX, MAILBOX)?;
+            let inbox = mailboxes.view(offset, MAILBOX)?;
+            let outbox = mailboxes.view(offset + MAILBOX, MAILBOX)?;
             if let Err(newer) = commands.taken.cmpxchg(taken, taken | (1 << slot), Acquire) {
                 taken = newer;
                 continue;

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! All that differs between cards in Tavor mode and mem-free cards.
+//! What the driver does differently for cards in Tavor mode and for mem-free cards.
+//!
+//! Differences of layout alone are in `hw`, whose functions take the family's [`Mode`].
 //!
 //! The driver is generic over [`Family`], and probe picks the type, so the data path has no test
 //! and no indirect call for it.
@@ -14,7 +16,7 @@ use super::{
     card::Card,
     channel::{Channel, Epoch, Undo},
     db_record::DbType,
-    ring::{Ring, Segment, Wqe},
+    ring::{Ring, Wqe, WqeSegment},
     setup::Setup,
     window::TableWindow,
 };
@@ -204,7 +206,7 @@ pub(crate) trait DataPath {
     const ENDS_SCATTER_LISTS: bool;
 
     /// Adds an SRQ's receive to the chain, after entry `previous` of `ring`.
-    fn link_shared_recv(wqe: Segment<'_>, ring: &Ring, previous: u32) -> Result;
+    fn link_shared_recv(wqe: WqeSegment<'_>, ring: &Ring, previous: u32) -> Result;
 
     /// Announces sends.
     fn ring_send(doorbells: &Doorbells, record: &Self::DbRecord, batch: Batch);

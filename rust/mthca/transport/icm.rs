@@ -214,7 +214,7 @@ impl Chunk {
     fn clear(&self) {
         self.private.iter().for_each(Pages::clear);
         let shared = self.shared.iter().flat_map(|it| it.chunks());
-        shared.for_each(|buffer| buffer.window().fill(0));
+        shared.for_each(|buffer| buffer.view().fill(0));
     }
 
     fn install(&mut self, channel: Channel<'_>, icm_address: u64) -> Result {
@@ -229,7 +229,7 @@ impl Chunk {
             .iter()
             .map(|pages| (pages.dma_address(), pages.size()));
         let shared = self.shared.iter().flat_map(|it| it.chunks());
-        let shared = shared.map(|buffer| (buffer.dma_address(), buffer.window().size()));
+        let shared = shared.map(|buffer| (buffer.dma_address(), buffer.view().size()));
         Iterator::chain(private, shared).map(move |(address, bytes)| {
             let mapping = Mapping {
                 icm_address: Some(icm_address),
@@ -456,7 +456,7 @@ impl Icm {
                 .and_then(|chunk| chunk.shared.as_ref())
                 .ok_or(EINVAL)?;
             let length = (bytes.end - offset).min(PAGE_SIZE - offset % PAGE_SIZE);
-            let page = memory.window(offset % (1 << LOG_CHUNK), length)?;
+            let page = memory.view(offset % (1 << LOG_CHUNK), length)?;
             if page.write_all(&mut entries)? < length / MTT_BYTES as usize {
                 break;
             }

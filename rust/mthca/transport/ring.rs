@@ -19,7 +19,7 @@ use mad::{Field, Words};
 use support::{
     dma::{Buffer, Chunks},
     inline::{dma_rmb, dma_wmb},
-    memory::{Block, Window},
+    memory::{FixedView, View},
 };
 
 /// The least stride of a work queue.
@@ -27,7 +27,7 @@ pub(crate) const MIN_WQE: usize = 64;
 /// The control segment of a WQE and the three segments after it.
 pub(crate) type Wqe<'a> = Entry<'a, MIN_WQE>;
 /// One segment of a WQE.
-pub(crate) type Segment<'a> = Block<'a, { SEGMENT as usize }>;
+pub(crate) type WqeSegment<'a> = FixedView<'a, { SEGMENT as usize }>;
 
 /// A completion queue entry.
 pub(crate) type Cqe<'a> = Entry<'a, 32>;
@@ -36,10 +36,10 @@ pub(crate) type Eqe<'a> = Entry<'a, 32>;
 
 /// The first `N` bytes of an entry in a ring.
 #[derive(Clone, Copy)]
-pub(crate) struct Entry<'a, const N: usize>(Block<'a, N>);
+pub(crate) struct Entry<'a, const N: usize>(FixedView<'a, N>);
 
 impl<'a, const N: usize> Deref for Entry<'a, N> {
-    type Target = Block<'a, N>;
+    type Target = FixedView<'a, N>;
 
     fn deref(&self) -> &Self::Target {
         &self.0
@@ -119,20 +119,20 @@ impl Ring {
     }
 
     /// The entries from `index` to the end of its page or of the ring, and the index after them.
-    fn run(&self, index: u32) -> Result<(Window<'_>, u32)> {
+    fn run(&self, index: u32) -> Result<(View<'_>, u32)> {
         let (offset, log_stride) = (self.offset(index) as usize, self.layout.log_stride);
         let in_page = ((PAGE_SIZE - offset % PAGE_SIZE) >> log_stride) as u32;
         let count = in_page
             .min(self.layout.entries.saturating_sub(index))
             .max(1);
-        let entries = self.memory.window(offset, (count as usize) << log_stride)?;
+        let entries = self.memory.view(offset, (count as usize) << log_stride)?;
         Ok((entries, index + count))
     }
 
     /// The whole of entry `index`.
-    pub(crate) fn entry(&self, index: u32) -> Result<Window<'_>> {
+    pub(crate) fn entry(&self, index: u32) -> Result<View<'_>> {
         self.memory
-            .window(self.offset(index) as usize, 1 << self.layout.log_stride)
+            .view(self.offset(index) as usize, 1 << self.layout.log_stride)
     }
 
     /// Exchanges the scatter lists of two receive WQEs. Their links stay in place.
@@ -226,18 +226,18 @@ impl<const N: usize> Cursor<N> {
     /// The start of the entry.
     pub(crate) fn current(&self) -> Entry<'_, N> {
         // SAFETY: By the invariants, these are `N` aligned bytes of memory that `self` keeps.
-        Entry(unsafe { Block::from_raw(self.current) })
+        Entry(unsafe { FixedView::from_raw(self.current) })
     }
 
     /// Segment `index` of the entry.
-    pub(crate) fn segment(&self, index: usize) -> Option<Segment<'_>> {
+    pub(crate) fn segment(&self, index: usize) -> Option<WqeSegment<'_>> {
         let offset = index.wrapping_mul(SEGMENT as usize);
         if offset >= N && offset >= self.stride {
             return None;
         }
         // SAFETY: `offset` is below `stride`, which is at least `N`. Both are multiples of a
         // segment, so the segment is aligned and ends in the entry, which `self` keeps.
-        Some(unsafe { Block::from_raw(self.current.add(offset)) })
+        Some(unsafe { FixedView::from_raw(self.current.add(offset)) })
     }
 
     /// Goes back to the first entry.
@@ -288,7 +288,7 @@ impl Cursor<MIN_WQE> {
     /// The start of the entry before.
     pub(crate) fn previous(&self) -> Wqe<'_> {
         // SAFETY: By the invariants, these are enough aligned bytes of memory that `self` keeps.
-        Entry(unsafe { Block::from_raw(self.previous) })
+        Entry(unsafe { FixedView::from_raw(self.previous) })
     }
 }
 
@@ -330,7 +330,7 @@ impl Cursor<32> {
 
 /// Fills the free entries in a `piece` of a process's CQ with one for QP 0, which no process has.
 /// libmthca's `ibv_poll_cq()` fails at such an entry.
-pub(crate) fn fill_with_errors(piece: Window<'_>) -> Result {
+pub(crate) fn fill_with_errors(piece: View<'_>) -> Result {
     for cqe in piece.blocks::<32>(32)?.map(Entry) {
         if !cqe.is_sw_owned() {
             cqe.write(cqe::QPN.offset(), 0u32);
@@ -358,7 +358,7 @@ unsafe impl Sync for Cell {}
 
 impl Cell {
     pub(crate) fn new(page: &Arc<Buffer>, offset: usize) -> Result<Self> {
-        let base = page.window().block::<8>(offset)?.window().as_ptr();
+        let base = page.view().block::<8>(offset)?.view().as_ptr();
         // INVARIANT: `block` has checked the bounds and the alignment.
         Ok(Self {
             base: NonNull::new(base).ok_or(EINVAL)?,
@@ -366,8 +366,8 @@ impl Cell {
         })
     }
 
-    pub(crate) fn get(&self) -> Block<'_, 8> {
+    pub(crate) fn get(&self) -> FixedView<'_, 8> {
         // SAFETY: By the invariant, these are aligned bytes of memory that `self` keeps.
-        unsafe { Block::from_raw(self.base) }
+        unsafe { FixedView::from_raw(self.base) }
     }
 }

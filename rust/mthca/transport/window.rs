@@ -16,21 +16,21 @@ pub(crate) enum TableWindow {
 impl TableWindow {
     pub(crate) fn read32(&self, offset: usize) -> Result<u32> {
         match self {
-            Self::Host(chunk, base) => chunk.window(base + offset, 4)?.read(0),
+            Self::Host(chunk, base) => chunk.view(base + offset, 4)?.read(0),
             Self::Card(table, base) => table.try_read_be32(base + offset),
         }
     }
 
     pub(crate) fn write8(&self, offset: usize, value: u8) -> Result {
         match self {
-            Self::Host(chunk, base) => chunk.window(base + offset, 1)?.write(0, value),
+            Self::Host(chunk, base) => chunk.view(base + offset, 1)?.write(0, value),
             Self::Card(table, base) => table.try_write8(base + offset, value),
         }
     }
 
     pub(crate) fn write32(&self, offset: usize, value: u32) -> Result {
         match self {
-            Self::Host(chunk, base) => chunk.window(base + offset, 4)?.write(0, value),
+            Self::Host(chunk, base) => chunk.view(base + offset, 4)?.write(0, value),
             Self::Card(table, base) => table.try_write_be32(base + offset, value),
         }
     }
@@ -44,7 +44,7 @@ impl TableWindow {
         let bytes = values.len() * size_of::<u64>();
         match self {
             Self::Host(chunk, base) => chunk
-                .window(base + offset, bytes)?
+                .view(base + offset, bytes)?
                 .write_all(&mut values)
                 .map(drop),
             Self::Card(table, base) => {

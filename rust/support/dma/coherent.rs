@@ -2,7 +2,7 @@
 
 //! Coherent memory, in one piece or in several.
 
-use crate::memory::{Block, Window};
+use crate::memory::{FixedView, View};
 use core::ptr::NonNull;
 use kernel::{
     device::{Bound, Device},
@@ -29,11 +29,11 @@ impl Buffer {
 
     /// The memory, as the CPU sees it.
     #[inline]
-    pub fn window(&self) -> Window<'_> {
+    pub fn view(&self) -> View<'_> {
         // SAFETY: `Coherent` owns that many zeroed bytes at an address other than null, and this
         // type never asks it for a reference to them.
         unsafe {
-            Window::from_raw(
+            View::from_raw(
                 NonNull::new_unchecked(self.0.as_mut_ptr().cast()),
                 self.0.len(),
             )
@@ -80,9 +80,9 @@ impl Chunks {
     }
 
     #[inline]
-    fn chunk_at(&self, offset: usize) -> Result<Window<'_>> {
+    fn chunk_at(&self, offset: usize) -> Result<View<'_>> {
         let chunk = self.chunks.get(offset.wrapping_shr(self.shift));
-        Ok(chunk.ok_or(EINVAL)?.window())
+        Ok(chunk.ok_or(EINVAL)?.view())
     }
 
     /// The address at which the device sees the byte at `offset`.
@@ -95,13 +95,13 @@ impl Chunks {
 
     /// The `len` bytes at `offset`, which must lie within one chunk.
     #[inline]
-    pub fn window(&self, offset: usize, len: usize) -> Result<Window<'_>> {
-        self.chunk_at(offset)?.window(offset & self.mask, len)
+    pub fn view(&self, offset: usize, len: usize) -> Result<View<'_>> {
+        self.chunk_at(offset)?.view(offset & self.mask, len)
     }
 
     /// The `N` bytes at `offset`, which must lie within one chunk.
     #[inline]
-    pub fn block<const N: usize>(&self, offset: usize) -> Result<Block<'_, N>> {
+    pub fn block<const N: usize>(&self, offset: usize) -> Result<FixedView<'_, N>> {
         self.chunk_at(offset)?.block(offset & self.mask)
     }
 }

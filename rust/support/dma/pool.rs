@@ -3,7 +3,7 @@
 //! Pools of small coherent buffers.
 
 use super::raw_device;
-use crate::{bindings, memory::Window};
+use crate::{bindings, memory::View};
 use core::ptr::NonNull;
 use kernel::{
     device::{Bound, Device},
@@ -96,7 +96,7 @@ pub struct PoolBuffer {
 
 // SAFETY: A block may be returned to its pool from any CPU.
 unsafe impl Send for PoolBuffer {}
-// SAFETY: The memory is reached only through `Window`, which is `Sync`.
+// SAFETY: The memory is reached only through `View`, which is `Sync`.
 unsafe impl Sync for PoolBuffer {}
 
 impl PoolBuffer {
@@ -108,9 +108,9 @@ impl PoolBuffer {
 
     /// The memory, as the CPU sees it.
     #[inline]
-    pub fn window(&self) -> Window<'_> {
+    pub fn view(&self) -> View<'_> {
         // SAFETY: By the type invariant the block is ours, and no reference to it is ever made.
-        unsafe { Window::from_raw(self.base, self.pool.size) }
+        unsafe { View::from_raw(self.base, self.pool.size) }
     }
 }
 

@@ -12,11 +12,11 @@ use kernel::{
 use support::{
     inline::InlineAtomic,
     log::RateLimit,
-    memory::Window,
+    memory::View,
     new_irq_lock, new_work,
     param::Text,
     sync::{lock_irqsave, Completion, IrqLock, Semaphore},
-    table::Table,
+    table::NumberTable,
     work::Work,
 };
 
@@ -56,7 +56,7 @@ struct Peer {
     reached: Completion,
 
     #[pin]
-    table: Table<Atomic<u32>>,
+    table: NumberTable<Atomic<u32>>,
     count: Atomic<u32>,
 }
 
@@ -65,7 +65,7 @@ impl Peer {
         let peer = pin_init!(Self {
             work <- new_work!("Peer::work"),
             reached <- Completion::new(),
-            table <- Table::new(),
+            table <- NumberTable::new(),
             count: Atomic::new(0),
         });
         Arc::pin_init(peer, GFP_KERNEL)
@@ -90,28 +90,28 @@ impl Peer {
 fn windows() -> Result {
     let mut memory = [0u64; 4];
     // SAFETY: The array is initialised, and is not used again.
-    let window = unsafe { Window::from_raw(NonNull::from(&mut memory).cast(), 32) };
+    let view = unsafe { View::from_raw(NonNull::from(&mut memory).cast(), 32) };
     let mut bytes = [0; 8];
 
-    window.block::<16>(16)?.write(8, 0x0102_0304_0506_0708u64);
-    window.read_bytes(24, &mut bytes)?;
+    view.block::<16>(16)?.write(8, 0x0102_0304_0506_0708u64);
+    view.read_bytes(24, &mut bytes)?;
     ensure!(bytes == [1, 2, 3, 4, 5, 6, 7, 8]);
-    ensure!(window.read::<u16>(30)? == 0x0708);
-    window.window(24, 4)?.fill(0xff);
-    ensure!(window.read::<u64>(24)? == 0xffff_ffff_0506_0708);
+    ensure!(view.read::<u16>(30)? == 0x0708);
+    view.view(24, 4)?.fill(0xff);
+    ensure!(view.read::<u64>(24)? == 0xffff_ffff_0506_0708);
 
     for offset in [2, 30, 32, usize::MAX - 3] {
-        ensure!(window.read::<u32>(offset).is_err() && window.write(offset, 0u32).is_err());
+        ensure!(view.read::<u32>(offset).is_err() && view.write(offset, 0u32).is_err());
     }
-    ensure!(window.block::<16>(24).is_err() && window.block::<8>(4).is_err());
-    ensure!(window.window(1, usize::MAX).is_err() && window.write_bytes(25, &bytes).is_err());
+    ensure!(view.block::<16>(24).is_err() && view.block::<8>(4).is_err());
+    ensure!(view.view(1, usize::MAX).is_err() && view.write_bytes(25, &bytes).is_err());
 
-    window.fill(0);
-    window.blocks::<4>(12)?.for_each(|it| it.write(0, u32::MAX));
-    ensure!(window.read::<u32>(0)? & window.read::<u32>(12)? == u32::MAX);
-    // What is left of the window is no whole entry.
-    ensure!(window.read::<u32>(24)? == 0);
-    ensure!(window.blocks::<16>(8).is_err() && window.blocks::<8>(12).is_err());
+    view.fill(0);
+    view.blocks::<4>(12)?.for_each(|it| it.write(0, u32::MAX));
+    ensure!(view.read::<u32>(0)? & view.read::<u32>(12)? == u32::MAX);
+    // What is left of the view is no whole entry.
+    ensure!(view.read::<u32>(24)? == 0);
+    ensure!(view.blocks::<16>(8).is_err() && view.blocks::<8>(12).is_err());
     Ok(())
 }
 

@@ -5,7 +5,7 @@
 use crate::{
     hw::{
         hcall::Service,
-        qp::{self, Block, Path, PathAttributes, State, Update, ALTERNATE, PRIMARY},
+        qp::{self, Path, PathAttributes, QpWords, State, Update, ALTERNATE, PRIMARY},
         wqe,
     },
     objects::hca::Hca,
@@ -92,7 +92,7 @@ pub(super) fn encode(hca: &Hca, change: &QpModify, is_qp1: bool, update: &mut Up
     Ok(())
 }
 
-fn decode_path(hca: &Hca, block: &dyn Block, fields: &PathAttributes) -> Option<AddressVector> {
+fn decode_path(hca: &Hca, block: &dyn QpWords, fields: &PathAttributes) -> Option<AddressVector> {
     let byte = |field| block.get(field) as u8;
     let port = hca.port(PortNumber(byte(fields.port))).ok()?;
     Some(AddressVector {
@@ -117,7 +117,7 @@ fn decode_path(hca: &Hca, block: &dyn Block, fields: &PathAttributes) -> Option<
 }
 
 /// Everything but the sizes, unless the block names no state.
-pub(super) fn decode(hca: &Hca, block: &dyn Block, service: Service) -> Option<QpAttributes> {
+pub(super) fn decode(hca: &Hca, block: &dyn QpWords, service: Service) -> Option<QpAttributes> {
     let byte = |field| block.get(field) as u8;
     let path = |fields| decode_path(hca, block, fields).filter(|_| service != Service::Ud);
     Some(QpAttributes {

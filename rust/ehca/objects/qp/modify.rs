@@ -6,7 +6,7 @@ use super::{attributes, Qp};
 use crate::{
     hw::{
         hcall::{Disable, Service},
-        qp::{self, Block, State, Update},
+        qp::{self, QpWords, State, Update},
         transition::{self, Transition},
         wqe::ReadKeepAlive,
     },
@@ -324,7 +324,7 @@ impl Qp {
 
     pub(crate) fn query(&self, hca: &Hca) -> Result<QpAttributes> {
         let control = self.control.lock();
-        let decode = |block: &dyn Block| attributes::decode(hca, block, self.service);
+        let decode = |block: &dyn QpWords| attributes::decode(hca, block, self.service);
         let made_up = |state: State, updates: &[Update]| {
             let mut block = [0; qp::WORDS];
             block.set(qp::STATE, state as u32);

@@ -6,7 +6,7 @@ use super::send::{datagram_opcode, SendRing, WqeInfo, Writer};
 use crate::{
     hw::{
         ud_header::{Datagram, MAX_HEADER, MAX_PAYLOAD, PERMISSIVE_LID},
-        wqe::{flag, FLAGS, INLINE},
+        wqe::{data, flag, FLAGS, INLINE},
     },
     objects::{
         ah::Ah,
@@ -135,7 +135,7 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
         }
         .header();
         let offset = cursor.index() as usize * MAX_HEADER;
-        headers.buffer.window().write_bytes(offset, &header.0)?;
+        headers.buffer.view().write_bytes(offset, &header.0)?;
         let address = headers.buffer.dma_address() + offset as u64;
         let header = rdma::Segment {
             address,
@@ -146,7 +146,7 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
         cursor
             .segment(size)
             .ok_or(EINVAL)?
-            .write(0, join(INLINE | ICRC, 0));
+            .write(data::LENGTH, join(INLINE | ICRC, 0));
 
         let bit = |set: bool, bit| if set { bit } else { 0 };
         let flags = bit(request.flags().contains(SendFlag::Signaled), flag::SIGNALED)

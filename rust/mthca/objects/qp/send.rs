@@ -6,7 +6,7 @@
 //! refused halfway leaves the chain as it was.
 
 use crate::{
-    hw::wqe::{flag, opcode, DOORBELL_FENCE, EE_NDS, FLAGS, NDA_OP, NEXT_FENCE},
+    hw::wqe::{flag, opcode, remote, DOORBELL_FENCE, EE_NDS, FLAGS, IMMEDIATE, NDA_OP, NEXT_FENCE},
     objects::{ah::Ah, hca::Number, sge::write_sges},
     transport::{
         channel::Epoch,
@@ -173,14 +173,14 @@ pub(super) fn write_flags<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>, 
 
 fn write_immediate<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>) {
     wqe.write(
-        FLAGS + 4,
+        IMMEDIATE,
         u32::from_be_bytes(request.immediate().unwrap_or_default()),
     );
 }
 
-fn write_remote(wqe: Wqe<'_>, remote: Remote) {
-    wqe.write(0x10, remote.address);
-    wqe.write(0x18, join(remote.rkey, 0));
+fn write_remote(wqe: Wqe<'_>, target: Remote) {
+    wqe.write(remote::ADDRESS, target.address);
+    wqe.write(remote::RKEY, join(target.rkey, 0));
 }
 
 pub(super) struct Connected {
@@ -227,8 +227,8 @@ fn write_atomic<T: Verbs>(
         _ => (opcode::FETCH_AND_ADD, atomic.compare_add, 0),
     };
     write_remote(wqe, atomic.remote);
-    wqe.write(0x20, operand);
-    wqe.write(0x28, compare);
+    wqe.write(remote::SWAP_ADD, operand);
+    wqe.write(remote::COMPARE, compare);
     Ok((opcode, 3))
 }
 

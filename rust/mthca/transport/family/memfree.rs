@@ -9,7 +9,7 @@ use crate::{
         firmware::{BadReply, ICM_PAGE},
         profile::{Extent, EQS, UARC_BYTES},
         wq::SEGMENT,
-        wqe::{EE_NDS, INVALID_LKEY, NDA_OP, NEXT_DBD},
+        wqe::{data, ud, EE_NDS, INVALID_LKEY, NDA_OP, NEXT_DBD},
     },
     params,
     transport::{
@@ -243,6 +243,10 @@ impl Family for MemFree {
     }
 }
 
+/// The commands that arm a CQ, in its doorbell record and in its doorbell.
+const ARM_SOLICITED: u32 = 1;
+const ARM_NEXT: u32 = 2;
+
 /// Publishes the WQEs of `batch` in `record`, whose counter has 16 bits.
 fn count(record: &DbRecord, batch: &Batch) {
     dma_wmb();
@@ -294,7 +298,11 @@ impl DataPath for MemFree {
     ) {
         // By the sequence number the card tells a new request from one that it has served.
         let sequence = events.wrapping_add(1) % 4;
-        let command = if solicited_only { 1 } else { 2 };
+        let command = if solicited_only {
+            ARM_SOLICITED
+        } else {
+            ARM_NEXT
+        };
         let consumed = consumer.cell.get().read(0);
         arm.cell.get().write(
             0,
@@ -317,16 +325,16 @@ impl DataPath for MemFree {
             wqe.write(NDA_OP, next);
             wqe.write(EE_NDS, size);
             // The three segments that every WQE has need no loop.
-            wqe.write(0x14, INVALID_LKEY);
-            wqe.write(0x24, INVALID_LKEY);
-            wqe.write(0x34, INVALID_LKEY);
+            wqe.write(SEGMENT as usize + data::LKEY, INVALID_LKEY);
+            wqe.write(2 * SEGMENT as usize + data::LKEY, INVALID_LKEY);
+            wqe.write(3 * SEGMENT as usize + data::LKEY, INVALID_LKEY);
         })?;
         if 1 << recv.layout.log_stride > MIN_WQE {
             for index in 0..recv.layout.entries {
                 let segments = recv.entry(index)?.blocks(SEGMENT as usize)?;
                 segments
                     .skip(1)
-                    .for_each(|segment: Segment<'_>| segment.write(4, INVALID_LKEY));
+                    .for_each(|segment: WqeSegment<'_>| segment.write(data::LKEY, INVALID_LKEY));
             }
         }
         Ok(())
@@ -347,12 +355,12 @@ impl DataPath for MemFree {
 
     fn write_ud_segment(wqe: Wqe<'_>, destination: &[u64; 4], qpn: u32, qkey: u32) {
         let [a, b, c, d] = destination.map(u64::from_be);
-        wqe.write(0x10, a);
-        wqe.write(0x18, b);
-        wqe.write(0x20, c);
-        wqe.write(0x28, d);
-        wqe.write(0x30, qpn);
-        wqe.write(0x34, qkey);
+        wqe.write(ud::AV, a);
+        wqe.write(ud::AV + 8, b);
+        wqe.write(ud::AV + 16, c);
+        wqe.write(ud::AV + 24, d);
+        wqe.write(ud::QPN, qpn);
+        wqe.write(ud::QKEY, qkey);
     }
 
     fn open_send(_: Wqe<'_>, _: bool) -> u32 {
@@ -361,7 +369,7 @@ impl DataPath for MemFree {
 
     fn link_recv(_: Wqe<'_>, _: Wqe<'_>, _: u32) {}
 
-    fn link_shared_recv(_: Segment<'_>, _: &Ring, _: u32) -> Result {
+    fn link_shared_recv(_: WqeSegment<'_>, _: &Ring, _: u32) -> Result {
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use crate::{
         command::{Opcode, Status},
         firmware::{local_memory_start, srq_configuration, Feature},
         profile::{Extent, MTT_BYTES},
-        wqe::{EE_NDS, NDA_OP, NEXT_DBD, NEXT_IS_RECV},
+        wqe::{ud, EE_NDS, NDA_OP, NEXT_DBD, NEXT_IS_RECV},
     },
     params,
     transport::{
@@ -169,7 +169,7 @@ impl Tavor {
         let mut address = self.mtt_base + bytes.start as u64;
         let mut cmd = channel.command_slot()?;
         while pages.peek().is_some() {
-            let list = cmd.inbox.window(HEADER, MAILBOX - HEADER)?;
+            let list = cmd.inbox.view(HEADER, MAILBOX - HEADER)?;
             let count = list.write_all(&mut pages)?;
             // The firmware takes entries in pairs.
             if count % 2 != 0 {
@@ -320,7 +320,7 @@ impl Family for Tavor {
             });
         }
         let buffer = self.av_pool.alloc_atomic()?;
-        buffer.window().write_bytes(0, &av.0)?;
+        buffer.view().write_bytes(0, &av.0)?;
         Ok(AvRef {
             lkey,
             address: buffer.dma_address(),
@@ -397,10 +397,10 @@ impl DataPath for Tavor {
     }
 
     fn write_ud_segment(wqe: Wqe<'_>, destination: &AvRef, qpn: u32, qkey: u32) {
-        wqe.write(0x14, destination.lkey);
-        wqe.write(0x18, destination.address);
-        wqe.write(0x30, qpn);
-        wqe.write(0x34, qkey);
+        wqe.write(ud::AV_LKEY, destination.lkey);
+        wqe.write(ud::AV_ADDRESS, destination.address);
+        wqe.write(ud::QPN, qpn);
+        wqe.write(ud::QKEY, qkey);
     }
 
     fn open_send(wqe: Wqe<'_>, first_of_batch: bool) -> u32 {
@@ -418,7 +418,7 @@ impl DataPath for Tavor {
         previous.write(EE_NDS, NEXT_DBD | size);
     }
 
-    fn link_shared_recv(wqe: Segment<'_>, ring: &Ring, previous: u32) -> Result {
+    fn link_shared_recv(wqe: WqeSegment<'_>, ring: &Ring, previous: u32) -> Result {
         wqe.write(EE_NDS, 0u32);
         ring.head::<16>(previous)?.write(EE_NDS, NEXT_DBD);
         Ok(())

@@ -2,7 +2,7 @@
 
 //! The order of completions, against a plain queue that does the same.
 
-#[path = "../../../../rust/rdma/work_queue/order.rs"]
+#[path = "../../../../rust/rdma/wr/work_queue/order.rs"]
 mod order;
 
 use order::{rotate_left, Order, Slots};

@@ -8,7 +8,7 @@
 
 use crate::hw::hcall::Service::{self, Rc, Uc, Ud};
 use crate::hw::qp::State::{self, Error, Init, Reset, Rtr, Rts, Sqe};
-use crate::hw::qp::{self, Block, Path, Update, ALTERNATE, PRIMARY, WORDS};
+use crate::hw::qp::{self, Path, QpWords, Update, ALTERNATE, PRIMARY, WORDS};
 use crate::hw::transition::{self, Transition};
 use mad::{Gid, Lid};
 

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an administrator knows a device by, kept from one registration to the next.
+
+use crate::{bindings, device::Device, workarounds::namespace::Namespace};
+use core::ptr;
+use kernel::{
+    prelude::*,
+    sync::{new_mutex, Arc, Mutex},
+};
+
+/// Where the last device was.
+pub(crate) struct Place {
+    name: [u8; bindings::IB_DEVICE_NAME_MAX as usize],
+    namespace: Option<Namespace>,
+}
+
+impl Place {
+    /// Returns the name as a format that prints it: the core takes any name for one.
+    pub(crate) fn name_format(&self) -> Result<KVec<u8>> {
+        let mut format = KVec::with_capacity(2 * self.name.len() + 1, GFP_KERNEL)?;
+        for &byte in self.name.iter().take_while(|&&byte| byte != 0) {
+            if byte == b'%' {
+                format.push_within_capacity(byte)?;
+            }
+            format.push_within_capacity(byte)?;
+        }
+        format.push_within_capacity(0)?;
+        Ok(format)
+    }
+
+    /// Returns the namespace, or null for the initial one.
+    pub(crate) fn namespace(&self) -> *mut bindings::net {
+        let namespace = self.namespace.as_ref();
+        namespace.map_or(ptr::null_mut(), Namespace::as_raw)
+    }
+}
+
+/// Gives each device that is registered with it the name and the network namespace that the one
+/// before had last, be they an administrator's choice or the core's.
+///
+/// Keep it for as long as the adapter is bound, and hand it to [`Builder::identity`]. While there
+/// is no device, it keeps the namespace in being.
+///
+/// [`Builder::identity`]: crate::Builder::identity
+#[derive(Clone)]
+pub struct Identity(Arc<Mutex<Option<Place>>>);
+
+impl Identity {
+    /// Creates an identity that no device has had yet.
+    pub fn new() -> Result<Self> {
+        Ok(Self(Arc::pin_init(new_mutex!(None), GFP_KERNEL)?))
+    }
+
+    /// Runs `register` with the last place, which is forgotten if that succeeds.
+    pub(crate) fn pass_on<R>(
+        &self,
+        register: impl FnOnce(Option<&Place>) -> Result<R>,
+    ) -> Result<R> {
+        let mut place = self.0.lock();
+        register(place.as_ref()).inspect(|_| *place = None)
+    }
+
+    /// Notes the place of a device that has just been unregistered from `namespace`.
+    pub(crate) fn remember(&self, device: &Device, namespace: Option<Namespace>) {
+        // SAFETY: Only a registered device can be renamed.
+        let name = unsafe { (*device.as_raw()).name };
+        *self.0.lock() = Some(Place { name, namespace });
+    }
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Kernel clients that can be told apart only by the names of their modules.
+//!
+//! **Bug:** no capability says that a device has fast registration but no remote invalidation. SMB
+//! Direct and RTRS take the latter for granted, and the RTRS server divides by zero on a device without
+//! fast registration. RDS makes regions at any process's request, and nothing marks those.
+//!
+//! **Without this file,** the first two would leave keys open to their peers, and a process could use
+//! up the kernel's share of an adapter's regions.
+//!
+//! **Patch:** none. `remote-invalidation.patch` adds the capability, for three other clients.
+
+use crate::bindings;
+use kernel::prelude::*;
+
+/// Returns the name of the module for which a domain is made, if that is a kernel client.
+///
+/// # Safety
+///
+/// The core is creating `pd`, or has done so, and does not free it during `'a`.
+unsafe fn client_of<'a>(pd: *const bindings::ib_pd) -> Option<&'a CStr> {
+    // SAFETY: The core sets the name first, and the client's module outlasts its domain.
+    unsafe {
+        let name = (*pd).res.kern_name;
+        (!name.is_null()).then(|| CStr::from_char_ptr(name))
+    }
+}
+
+/// Refuses a new PD on `device` to a client that takes remote invalidation for granted.
+///
+/// # Safety
+///
+/// The core is creating `pd`.
+pub(crate) unsafe fn admit_client(
+    device: &kernel::device::Device,
+    pd: *const bindings::ib_pd,
+) -> Result {
+    // SAFETY: By the caller's guarantee.
+    let client = unsafe { client_of(pd) };
+    let Some(client) = client.filter(|name| [c"smbdirect", c"rtrs_core"].contains(name)) else {
+        return Ok(());
+    };
+    support::ratelimited!(dev_warn!(
+        device,
+        "{client} is refused: it needs remote invalidation, which this device lacks\n"
+    ));
+    Err(EOPNOTSUPP)
+}
+
+/// Returns whether a PD belongs to RDS.
+///
+/// # Safety
+///
+/// `pd` is live.
+pub(crate) unsafe fn is_rds(pd: *const bindings::ib_pd) -> bool {
+    // SAFETY: By the caller's guarantee.
+    unsafe { client_of(pd) == Some(c"rds_rdma") }
+}

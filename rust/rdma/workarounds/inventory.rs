@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Objects that a client has not destroyed when its device is unregistered.
+//!
+//! **Bug:** unregistration does not wait for objects, and clients do leak them. IPoIB leaks two CQs
+//! and an SRQ when a peer in connected mode has fallen silent.
+//!
+//! **Without this file,** the provider's data in such an object would keep the adapter's memory,
+//! registers and interrupts after unbind. So each device lists its objects, and hands the data of
+//! those that are left back to the provider. ib_core's header stays, for the client to use or destroy.
+//!
+//! **Patch:** `ipoib-silent-peer.patch`.
+//!
+//! The list is an `hlist`, since `kernel::list` must own its items and ib_core owns these. The waits
+//! poll, since ib_core tells nobody when it has finished with an object.
+
+use crate::{
+    bindings,
+    workarounds::{
+        late_calls::{self, Admitted, Calls},
+        tombstone,
+    },
+};
+use core::ptr;
+use kernel::{
+    prelude::*,
+    time::{delay::fsleep, Delta},
+    types::Opaque,
+};
+use support::{new_irq_lock, sync::IrqLock};
+
+/// How to destroy one kind of object in its client's place.
+pub(crate) struct Reclaim {
+    /// Takes the entry of a complete object that nothing else uses or frees meanwhile.
+    pub(crate) run: unsafe fn(*const Entry),
+    /// Takes the entry of a complete object that is not freed meanwhile, and says whether its client
+    /// has begun to destroy it. Then `run` would wait for good, and so would that client.
+    pub(crate) is_leaving: unsafe fn(*const Entry) -> bool,
+    /// If not, a client may destroy the object where it cannot wait for `run`.
+    pub(crate) sleeps: bool,
+}
+
+/// An object's place in its device's [`Inventory`].
+#[repr(C)]
+pub(crate) struct Entry {
+    // First, so that the list leads to `Self`.
+    node: Opaque<bindings::hlist_node>,
+    reclaim: &'static Reclaim,
+}
+
+/// The objects that hold data of the driver's, newest first. So each comes before those that it
+/// depends on.
+///
+/// # Invariants
+///
+/// `list` and its nodes change only under the lock. Each node is in the [`Entry`] of a complete
+/// object.
+#[pin_data]
+pub(crate) struct Inventory {
+    pub(crate) calls: Calls,
+    #[pin]
+    list: Opaque<bindings::hlist_head>,
+    /// The address of the entry that is being reclaimed, or 0.
+    #[pin]
+    reclaiming: IrqLock<usize>,
+}
+
+impl Inventory {
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            calls: Calls::new(),
+            list: Opaque::zeroed(),
+            reclaiming <- new_irq_lock!(0, "rdma::Inventory"),
+        })
+    }
+
+    /// Enters an object.
+    ///
+    /// # Safety
+    ///
+    /// `entry` is valid for writing, and is in an otherwise complete object that `reclaim` fits.
+    /// The caller is a verb of this device. The object is not freed before [`Self::hold`] has
+    /// been asked to remove it.
+    #[inline]
+    pub(crate) unsafe fn add(&self, entry: *mut Entry, reclaim: &'static Reclaim) {
+        let node = Opaque::zeroed();
+        let _list = self.reclaiming.lock();
+        // SAFETY: By the caller's guarantee, and the lock.
+        unsafe {
+            entry.write(Entry { node, reclaim });
+            bindings::rust_rdma_hlist_add_head(entry.cast(), self.list.get());
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        let _list = self.reclaiming.lock();
+        // SAFETY: We hold the lock.
+        unsafe { (*self.list.get()).first }.is_null()
+    }
+
+    /// Lends an object's data, and the provider, to a verb that destroys it, even to a late one.
+    /// With `remove`, the data becomes the caller's.
+    ///
+    /// Returns [`None`] once the data has been reclaimed. Sleeps only if reclaiming does.
+    ///
+    /// # Safety
+    ///
+    /// `entry` was added to this inventory, and its object has not been freed.
+    #[inline]
+    pub(crate) unsafe fn hold(&self, entry: *const Entry, remove: bool) -> Option<Admitted<'_>> {
+        let (admitted, node) = (self.calls.enter_regardless(), entry.cast_mut().cast());
+        loop {
+            let reclaiming = self.reclaiming.lock();
+            // SAFETY: The node is initialised, and we hold the lock.
+            if !unsafe { bindings::rust_rdma_hlist_unhashed(node) } {
+                if remove {
+                    // SAFETY: As above.
+                    unsafe { bindings::rust_rdma_hlist_del_init(node) };
+                }
+                return Some(admitted);
+            }
+            if *reclaiming != entry.addr() {
+                return None;
+            }
+            drop(reclaiming);
+            fsleep(Delta::from_millis(1));
+        }
+    }
+
+    /// Ends every use of the provider, and returns how many objects the clients have left behind.
+    ///
+    /// # Safety
+    ///
+    /// This is the inventory of `device`, which is not registered, and whose provider and state are
+    /// still there.
+    pub(crate) unsafe fn retire(&self, device: *mut bindings::ib_device) -> usize {
+        self.calls.close();
+        // SAFETY: By the caller's guarantee.
+        unsafe { tombstone::end_verbs(device) };
+        self.calls.wait_until_idle();
+        let abandoned = !self.is_empty();
+        if abandoned {
+            late_calls::wait_for_data_path();
+        }
+
+        let mut count = 0;
+        // SAFETY: Only verbs that destroy can still run.
+        while unsafe { self.reclaim_newest() } {
+            count += 1;
+        }
+        // SAFETY: By the caller's guarantee, and no object is left.
+        unsafe { tombstone::end_destruction(device) };
+        if abandoned {
+            // A client may have loaded an operation from the table, and not yet have entered it.
+            late_calls::wait_for_data_path();
+            self.calls.wait_until_idle();
+        }
+        count
+    }
+
+    /// Returns whether there was an object to reclaim.
+    ///
+    /// # Safety
+    ///
+    /// The provider and the state are still there, and no verb runs but through [`Self::hold`].
+    unsafe fn reclaim_newest(&self) -> bool {
+        // A client may be destroying an object that depends on the newest.
+        let (mut reclaiming, entry) = loop {
+            self.calls.wait_until_idle();
+            let reclaiming = self.reclaiming.lock();
+            if !self.calls.is_idle() {
+                continue;
+            }
+            // SAFETY: We hold the lock, so by the invariants this is null or a live entry.
+            let entry = unsafe { (*self.list.get()).first }.cast::<Entry>();
+            if entry.is_null() {
+                return false;
+            }
+            // SAFETY: As above.
+            if !unsafe { ((*entry).reclaim.is_leaving)(entry) } {
+                break (reclaiming, entry);
+            }
+            drop(reclaiming);
+            fsleep(Delta::from_millis(1));
+        };
+        // SAFETY: As above. A verb that comes to destroy the object waits for the lock, or else for
+        // `reclaiming` to change.
+        unsafe {
+            let reclaim = ptr::read(&raw const (*entry).reclaim);
+            bindings::rust_rdma_hlist_del_init(entry.cast());
+            if reclaim.sleeps {
+                *reclaiming = entry.addr();
+                drop(reclaiming);
+                (reclaim.run)(entry);
+                *self.reclaiming.lock() = 0;
+            } else {
+                (reclaim.run)(entry);
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,418 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work completions, and what a consumer may trust in them.
+
+use crate::{
+    bindings,
+    wr::{
+        anchor::{Anchor, RECEIVE},
+        handles::QpHandle,
+        opcode::Opcode,
+        request_ids::{Posted, WrId},
+    },
+};
+use core::{marker::PhantomData, ptr};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+use mad::{Lid, Qpn};
+use support::inline::InlineAtomic;
+
+c_enum! {
+    /// How a request ended.
+    #[doc(alias = "ib_wc_status")]
+    pub enum CompletionStatus {
+        /// It succeeded.
+        Success = IB_WC_SUCCESS,
+        /// The message did not fit the buffers, or is too long for the port.
+        LocalLength = IB_WC_LOC_LEN_ERR,
+        /// The request makes no sense on this QP.
+        LocalQpOperation = IB_WC_LOC_QP_OP_ERR,
+        /// The request makes no sense in this end-to-end context.
+        LocalEecOperation = IB_WC_LOC_EEC_OP_ERR,
+        /// A local segment lies outside its region, or the region forbids the access.
+        LocalProtection = IB_WC_LOC_PROT_ERR,
+        /// The QP is in the Error state.
+        Flushed = IB_WC_WR_FLUSH_ERR,
+        /// A memory window could not be bound.
+        WindowBind = IB_WC_MW_BIND_ERR,
+        /// The responder sent an unexpected opcode.
+        BadResponse = IB_WC_BAD_RESP_ERR,
+        /// An incoming write with immediate data was refused.
+        LocalAccess = IB_WC_LOC_ACCESS_ERR,
+        /// The responder found the request invalid.
+        RemoteInvalidRequest = IB_WC_REM_INV_REQ_ERR,
+        /// The responder refused the access.
+        RemoteAccess = IB_WC_REM_ACCESS_ERR,
+        /// The responder failed.
+        RemoteOperation = IB_WC_REM_OP_ERR,
+        /// No acknowledgement came.
+        RetryExceeded = IB_WC_RETRY_EXC_ERR,
+        /// The receiver never became ready.
+        RnrRetryExceeded = IB_WC_RNR_RETRY_EXC_ERR,
+        /// The reliable datagram domains differ.
+        LocalRddViolation = IB_WC_LOC_RDD_VIOL_ERR,
+        /// The responder found a reliable datagram invalid.
+        RemoteInvalidRdRequest = IB_WC_REM_INV_RD_REQ_ERR,
+        /// The requester gave up.
+        RemoteAborted = IB_WC_REM_ABORT_ERR,
+        /// There is no such end-to-end context.
+        InvalidEecNumber = IB_WC_INV_EECN_ERR,
+        /// The end-to-end context is in the wrong state.
+        InvalidEecState = IB_WC_INV_EEC_STATE_ERR,
+        /// The adapter has failed.
+        Fatal = IB_WC_FATAL_ERR,
+        /// No response came.
+        ResponseTimeout = IB_WC_RESP_TIMEOUT_ERR,
+        /// Anything else.
+        General = IB_WC_GENERAL_ERR,
+    }
+}
+
+c_enum! {
+    /// What kind of request has completed.
+    #[doc(alias = "ib_wc_opcode")]
+    pub enum CompletionOpcode {
+        /// A send, with or without immediate data.
+        Send = IB_WC_SEND,
+        /// An RDMA write, with or without immediate data.
+        Write = IB_WC_RDMA_WRITE,
+        /// An RDMA read.
+        Read = IB_WC_RDMA_READ,
+        /// An atomic compare and swap.
+        CompareSwap = IB_WC_COMP_SWAP,
+        /// An atomic fetch and add.
+        FetchAdd = IB_WC_FETCH_ADD,
+        /// The invalidation of a local key.
+        LocalInvalidate = IB_WC_LOCAL_INV,
+        /// A fast registration.
+        Register = IB_WC_REG_MR,
+        /// A receive that a send has used.
+        Receive = IB_WC_RECV,
+        /// A receive that an RDMA write with immediate data has used.
+        ReceiveWriteImmediate = IB_WC_RECV_RDMA_WITH_IMM,
+    }
+}
+
+impl CompletionOpcode {
+    /// Returns how a request completes, if that is a send whose operation this crate knows.
+    #[inline]
+    fn of(posted: Posted) -> Option<Self> {
+        Some(match posted.opcode()? {
+            Opcode::Send | Opcode::SendWithImmediate | Opcode::SendWithInvalidate => Self::Send,
+            Opcode::LocalInvalidate => Self::LocalInvalidate,
+            Opcode::Register => Self::Register,
+            Opcode::Write | Opcode::WriteWithImmediate => Self::Write,
+            Opcode::Read => Self::Read,
+            Opcode::CompareSwap => Self::CompareSwap,
+            Opcode::FetchAdd => Self::FetchAdd,
+        })
+    }
+}
+
+/// The consumer's array of completions, which [`Verbs::poll_cq`](crate::Verbs::poll_cq) fills.
+///
+/// # Examples
+///
+/// ```
+/// use rdma::{CompletionOpcode, Completions, RequestIds};
+///
+/// /// Reports that the send in slot `index` has succeeded.
+/// fn sent(completions: &mut Completions<'_>, ids: &RequestIds, index: usize) -> Option<()> {
+///     completions.push(ids.take(index)?)?.sent(CompletionOpcode::Send, 0);
+///     Some(())
+/// }
+/// ```
+///
+/// # Invariants
+///
+/// The entries from `next` up to `end` are valid for writing. They are to hold completions of
+/// `cq`, which is not null.
+pub struct Completions<'a> {
+    next: *mut bindings::ib_wc,
+    end: *mut bindings::ib_wc,
+    cq: *mut bindings::ib_cq,
+    _borrow: PhantomData<&'a mut bindings::ib_wc>,
+}
+
+impl Completions<'_> {
+    /// Has `poll` fill an array, and returns what the core expects of `poll_cq`.
+    ///
+    /// # Safety
+    ///
+    /// A consumer is polling `cq`, and `array` is valid for writing `capacity` entries.
+    #[inline]
+    pub(crate) unsafe fn collect(
+        cq: *mut bindings::ib_cq,
+        array: *mut bindings::ib_wc,
+        capacity: c_int,
+        poll: impl FnOnce(&mut Completions<'_>) -> Result,
+    ) -> c_int {
+        // INVARIANT: By the caller's guarantee.
+        let mut completions = Completions {
+            next: array,
+            end: array.wrapping_add(capacity.max(0) as usize),
+            cq,
+            _borrow: PhantomData,
+        };
+        match poll(&mut completions) {
+            Err(error) if completions.next == array => error.to_errno(),
+            // SAFETY: `next` has moved on from `array` by whole entries, and not past its end.
+            _ => unsafe { completions.next.offset_from(array) as c_int },
+        }
+    }
+
+    /// Lends the array to a rare path that is not inlined. Passing `self` there would keep its
+    /// fields out of registers on the common path too.
+    #[inline]
+    pub fn aside<R>(&mut self, rare: impl FnOnce(&mut Completions<'_>) -> R) -> R {
+        // INVARIANT: Only one of the two is in use at a time.
+        let mut copy = Completions { ..*self };
+        let result = rare(&mut copy);
+        self.next = copy.next;
+        result
+    }
+
+    /// Returns whether there is no room for another completion.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.next == self.end
+    }
+
+    /// Starts the completion of a request on a QP's own send or receive queue.
+    ///
+    /// Returns [`None`], and drops the identifier, if there is no room, if the QP is being
+    /// destroyed, or if that queue does not complete on the CQ that is being polled.
+    #[inline]
+    pub fn push<'a>(&'a mut self, id: WrId<'a>) -> Option<Completion<'a>> {
+        // SAFETY: By the invariants of `RequestIds`.
+        let cq = unsafe { &*id.ids.queue };
+        self.append(cq, id.ids.owner.cast(), &id.ids.anchor, id)
+    }
+
+    /// Starts the completion of a request that `qp` has taken from its shared receive queue.
+    ///
+    /// Returns [`None`] as [`Self::push`] does, and also if the request is not from that SRQ.
+    #[inline]
+    pub fn push_shared<'a>(&'a mut self, qp: &'a QpHandle, id: WrId<'_>) -> Option<Completion<'a>> {
+        if !ptr::eq(&qp.0.rules.srq.as_ref()?.cqs[RECEIVE], id.ids.queue) {
+            return None;
+        }
+        self.append(&qp.0.cqs[RECEIVE], qp.0.object(), &qp.0, id)
+    }
+
+    #[inline]
+    fn append<'a>(
+        &'a mut self,
+        cq: &Atomic<usize>,
+        qp: *mut bindings::ib_qp,
+        anchor: &'a Anchor,
+        id: WrId<'_>,
+    ) -> Option<Completion<'a>> {
+        // A match proves that the QP's destruction had not begun when polling did. To keep it
+        // alive from there on is the consumer's task, as under any driver.
+        if self.is_full() || cq.read_once() != self.cq.addr() {
+            return None;
+        }
+        // SAFETY: There is room for this entry. It is a failure until `Completion` says otherwise,
+        // with each field that a consumer may read of one.
+        let raw = unsafe {
+            let raw = self.next;
+            (*raw).__bindgen_anon_1.wr_id = id.id;
+            (*raw).qp = qp;
+            (*raw).status = CompletionStatus::General as u32;
+            (*raw).opcode = CompletionOpcode::Send as u32;
+            (*raw).vendor_err = 0;
+            (*raw).byte_len = 0;
+            (*raw).wc_flags = 0;
+            raw
+        };
+        self.next = raw.wrapping_add(1);
+        Some(Completion {
+            raw,
+            posted: id.posted,
+            qp: anchor,
+        })
+    }
+}
+
+/// What a successful receive reports. Only a datagram QP's consumer looks past `immediate`.
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    /// [`CompletionOpcode::Receive`] or [`CompletionOpcode::ReceiveWriteImmediate`].
+    pub opcode: CompletionOpcode,
+    /// The message's length, which on a datagram QP includes the 40 bytes kept for a GRH.
+    pub length: u32,
+    /// The immediate data, as it came off the wire.
+    pub immediate: Option<[u8; 4]>,
+    /// The sending QP.
+    pub source_qpn: Qpn,
+    /// The sending port.
+    pub source_lid: Lid,
+    /// The service level.
+    pub sl: u8,
+    /// The low bits of the LID to which the packet was sent.
+    pub path_bits: u8,
+    /// The partition in which it arrived. The core replies to MADs in the same one.
+    pub pkey_index: u16,
+    /// Whether the buffer starts with a valid GRH.
+    pub has_grh: bool,
+    /// Whether the adapter has verified the IP checksums.
+    pub checksum_ok: bool,
+}
+
+/// A completion whose outcome is still to be told. Left untold, it is a general error.
+///
+/// Consumers take a success on trust, so one that does not fit the request becomes an error:
+///
+/// - that of another operation than was posted, or of a send that was not signaled;
+/// - that of a read or a receive of more bytes than its segments hold;
+/// - that of a datagram without room for a GRH.
+///
+/// The length of an RDMA write with immediate data is not about the receive's segments. It may
+/// exceed them only if the QP's domain has had a region that peers may write, since a consumer
+/// without one does not look at the opcode.
+///
+/// # Invariants
+///
+/// `raw` is valid for writing during `'a`.
+#[must_use]
+#[doc(alias = "ib_wc")]
+pub struct Completion<'a> {
+    raw: *mut bindings::ib_wc,
+    posted: Posted,
+    qp: &'a Anchor,
+}
+
+impl Completion<'_> {
+    /// Hands the completion to a rare path that is not inlined, like [`Completions::aside`].
+    #[inline]
+    pub fn aside(self, rare: impl FnOnce(Self)) {
+        rare(Self { ..self });
+    }
+
+    /// Reports a successful send request. `length` matters for reads and atomic operations.
+    #[inline]
+    pub fn sent(self, opcode: CompletionOpcode, length: u32) {
+        self.finish_send(opcode, length, 0);
+    }
+
+    /// Reports that a send request has succeeded, for an adapter that does not say what it was.
+    pub fn sent_as_posted(self) {
+        let immediate = matches!(
+            self.posted.opcode(),
+            Some(Opcode::SendWithImmediate | Opcode::WriteWithImmediate)
+        );
+        match (CompletionOpcode::of(self.posted), self.posted.length()) {
+            (Some(opcode), _) if immediate => self.sent_with_immediate(opcode),
+            (Some(opcode), length) => self.sent(opcode, length),
+            (None, _) => self.refuse(CompletionStatus::General, 0),
+        }
+    }
+
+    /// Reports a successful fast registration or local invalidation, whichever was posted.
+    pub fn done_locally(self) {
+        match CompletionOpcode::of(self.posted) {
+            Some(CompletionOpcode::Register) => self.sent(CompletionOpcode::Register, 0),
+            _ => self.sent(CompletionOpcode::LocalInvalidate, 0),
+        }
+    }
+
+    /// Reports a successful send or write that carried immediate data.
+    #[inline]
+    pub fn sent_with_immediate(self, opcode: CompletionOpcode) {
+        self.finish_send(opcode, 0, bindings::IB_WC_WITH_IMM);
+    }
+
+    #[inline(always)]
+    fn finish_send(self, opcode: CompletionOpcode, length: u32, flags: u32) {
+        let most = match opcode {
+            CompletionOpcode::Read => self.posted.length(),
+            CompletionOpcode::CompareSwap | CompletionOpcode::FetchAdd => size_of::<u64>() as u32,
+            _ => u32::MAX,
+        };
+        if CompletionOpcode::of(self.posted) != Some(opcode) || !self.posted.is_signaled(self.qp) {
+            self.refuse(CompletionStatus::General, length);
+        } else if length > most {
+            self.refuse(CompletionStatus::LocalLength, length);
+        } else {
+            self.succeed(opcode, length, flags);
+        }
+    }
+
+    /// Reports a successful receive request.
+    #[inline(always)]
+    pub fn received(self, message: Received) {
+        let (rules, length) = (&self.qp.rules, message.length);
+        let fits = length >= rules.least_length && length <= self.posted.length();
+        let fits = match (self.posted.is_receive(), message.opcode, &rules.writable) {
+            (true, CompletionOpcode::Receive, _) => fits,
+            (true, CompletionOpcode::ReceiveWriteImmediate, Some(writable)) => {
+                fits || writable.load(Relaxed)
+            }
+            _ => return self.refuse(CompletionStatus::General, length),
+        };
+        if !fits {
+            return self.refuse(CompletionStatus::LocalLength, length);
+        }
+
+        let flag = |set: bool, flag: u32| if set { flag } else { 0 };
+        let flags = flag(message.has_grh, bindings::IB_WC_GRH)
+            | flag(message.immediate.is_some(), bindings::IB_WC_WITH_IMM)
+            | flag(message.checksum_ok, bindings::IB_WC_IP_CSUM_OK);
+        // SAFETY: By the invariants.
+        unsafe {
+            (*self.raw).ex.imm_data = u32::from_ne_bytes(message.immediate.unwrap_or_default());
+            (*self.raw).src_qp = message.source_qpn.0 & 0xff_ffff;
+            (*self.raw).slid = message.source_lid.0.into();
+            (*self.raw).pkey_index = message.pkey_index;
+            (*self.raw).sl = message.sl & 0xf;
+            (*self.raw).dlid_path_bits = message.path_bits & 0x7f;
+        }
+        self.succeed(message.opcode, length, flags);
+    }
+
+    /// Reports a failed or flushed request.
+    #[inline]
+    pub fn failed(self, status: CompletionStatus, vendor_error: u32) {
+        let opcode = match self.posted.is_receive() {
+            true => Some(CompletionOpcode::Receive),
+            false => CompletionOpcode::of(self.posted),
+        };
+        // SAFETY: By the invariants.
+        unsafe {
+            // A success would have the consumer read fields that nobody has written.
+            if status != CompletionStatus::Success {
+                (*self.raw).status = status as u32;
+            }
+            (*self.raw).opcode = opcode.unwrap_or(CompletionOpcode::Send) as u32;
+            (*self.raw).vendor_err = vendor_error;
+        }
+    }
+
+    #[inline]
+    fn succeed(self, opcode: CompletionOpcode, length: u32, flags: u32) {
+        // SAFETY: By the invariants.
+        unsafe {
+            (*self.raw).status = CompletionStatus::Success as u32;
+            (*self.raw).opcode = opcode as u32;
+            (*self.raw).byte_len = length;
+            (*self.raw).wc_flags = flags as c_int;
+        }
+    }
+
+    /// Reports a failure in place of a success that cannot be true.
+    #[inline]
+    fn refuse(self, status: CompletionStatus, length: u32) {
+        #[cold]
+        #[inline(never)]
+        fn fail(completion: Completion<'_>, status: CompletionStatus, length: u32) {
+            completion.failed(status, 0);
+            support::ratelimited!(pr_warn!(
+                "a completion of {length} bytes does not fit its request, and fails as {status:?}\n"
+            ));
+        }
+        self.aside(|it| fail(it, status, length));
+    }
+}

@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The handles through which a provider reports a queue's completions and events to its consumer.
+
+use crate::{
+    bindings,
+    wr::{
+        anchor::{Anchor, RECEIVE, SEND},
+        request_ids::RequestIds,
+    },
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// Tells a completion queue's consumer what has happened.
+///
+/// It may be kept anywhere. It does nothing before the queue's creation has succeeded, or after
+/// its destruction has begun.
+///
+/// Use it in any context but from within a verb, whose caller may hold the locks that its handlers
+/// take. Consumers may poll from their handlers, so hold no lock that [`Verbs::poll_cq`](crate::Verbs::poll_cq) takes.
+#[derive(Clone)]
+pub struct CqHandle(pub(crate) Arc<Anchor>);
+
+impl CqHandle {
+    /// Reports a completion for which the queue was armed.
+    ///
+    /// The consumer's handler never runs twice at once, as the core requires. If it is running,
+    /// this returns at once, and the handler is called again when it has finished.
+    #[inline]
+    pub fn completed(&self) {
+        self.0.notify(|cq: *mut bindings::ib_cq| {
+            // SAFETY: The CQ is live, and its consumer ready, or it would still be muted.
+            unsafe {
+                if let Some(handler) = (*cq).comp_handler {
+                    handler(cq, (*cq).cq_context);
+                }
+            }
+        });
+    }
+
+    /// Reports that the queue has overrun, or has failed in another way.
+    pub fn failed(&self) {
+        self.0.visit(|cq: *mut bindings::ib_cq| {
+            // SAFETY: The CQ is live, and these fields were set before its creation.
+            unsafe {
+                let mut event = bindings::ib_event {
+                    device: (*cq).device,
+                    element: bindings::ib_event__bindgen_ty_1 { cq },
+                    event: bindings::IB_EVENT_CQ_ERR,
+                };
+                if let Some(handler) = (*cq).event_handler {
+                    handler(&mut event, (*cq).cq_context);
+                }
+            }
+        });
+    }
+}
+
+c_enum! {
+    /// An asynchronous event of a queue pair.
+    pub enum QpEvent {
+        /// An error that no completion can report has moved it to the Error state.
+        Fatal = IB_EVENT_QP_FATAL,
+        /// It has received an invalid request.
+        RequestError = IB_EVENT_QP_REQ_ERR,
+        /// It has received a request that violates its access rights.
+        AccessError = IB_EVENT_QP_ACCESS_ERR,
+        /// Its first packet has arrived while it is only ready to receive.
+        Established = IB_EVENT_COMM_EST,
+        /// Its send queue has drained.
+        SendQueueDrained = IB_EVENT_SQ_DRAINED,
+        /// It has moved to its alternate path.
+        PathMigrated = IB_EVENT_PATH_MIG,
+        /// It could not move to its alternate path.
+        PathMigrationFailed = IB_EVENT_PATH_MIG_ERR,
+        /// It is in the Error state, and will take nothing more from its SRQ.
+        LastWqeReached = IB_EVENT_QP_LAST_WQE_REACHED,
+    }
+}
+
+/// Tells a queue pair's consumer what has happened.
+///
+/// It may be kept anywhere. It does nothing before the queue pair's creation has succeeded, or
+/// after its destruction has begun.
+#[derive(Clone)]
+pub struct QpHandle(pub(crate) Arc<Anchor>);
+
+impl QpHandle {
+    /// Allocates `count` slots for the identifiers of this queue pair's send requests.
+    ///
+    /// # Safety
+    ///
+    /// The caller makes the promise that [`RequestIds`] describes.
+    pub unsafe fn send_ids(&self, count: usize) -> Result<RequestIds> {
+        RequestIds::new::<SEND>(&self.0, count)
+    }
+
+    /// Allocates `count` slots for the identifiers of this queue pair's receive requests.
+    ///
+    /// # Safety
+    ///
+    /// The caller makes the promise that [`RequestIds`] describes.
+    pub unsafe fn receive_ids(&self, count: usize) -> Result<RequestIds> {
+        RequestIds::new::<RECEIVE>(&self.0, count)
+    }
+
+    /// Reports an event, in any context but from within a verb. Hold no lock that posting or
+    /// polling takes.
+    pub fn report(&self, event: QpEvent) {
+        self.0.visit(|qp: *mut bindings::ib_qp| {
+            // SAFETY: The QP is live, and these fields were set before its creation.
+            unsafe {
+                let mut event = bindings::ib_event {
+                    device: (*qp).device,
+                    element: bindings::ib_event__bindgen_ty_1 { qp },
+                    event: event as u32,
+                };
+                if let Some(handler) = (*qp).event_handler {
+                    handler(&mut event, (*qp).qp_context);
+                }
+            }
+        });
+    }
+}
+
+c_enum! {
+    /// An asynchronous event of a shared receive queue.
+    pub enum SrqEvent {
+        /// It has failed.
+        Error = IB_EVENT_SRQ_ERR,
+        /// Fewer requests are left than its limit.
+        LimitReached = IB_EVENT_SRQ_LIMIT_REACHED,
+    }
+}
+
+/// Tells a shared receive queue's consumer what has happened.
+///
+/// It may be kept anywhere. It does nothing before the queue's creation has succeeded, or after
+/// its destruction has begun.
+#[derive(Clone)]
+pub struct SrqHandle(pub(crate) Arc<Anchor>);
+
+impl SrqHandle {
+    /// Allocates `count` slots for the identifiers of this queue's requests.
+    ///
+    /// # Safety
+    ///
+    /// The caller makes the promise that [`RequestIds`] describes.
+    pub unsafe fn receive_ids(&self, count: usize) -> Result<RequestIds> {
+        RequestIds::new::<RECEIVE>(&self.0, count)
+    }
+
+    /// Reports an event, in any context but from within a verb. Hold no lock that posting or
+    /// polling takes.
+    pub fn report(&self, event: SrqEvent) {
+        self.0.visit(|srq: *mut bindings::ib_srq| {
+            // SAFETY: The SRQ is live, and these fields were set before its creation.
+            unsafe {
+                let mut event = bindings::ib_event {
+                    device: (*srq).device,
+                    element: bindings::ib_event__bindgen_ty_1 { srq },
+                    event: event as u32,
+                };
+                if let Some(handler) = (*srq).event_handler {
+                    handler(&mut event, (*srq).srq_context);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Work requests, read in place from the consumer's list.
+
+use crate::{
+    bindings,
+    wr::request_ids::{Posted, QueueKey, RequestIds},
+};
+use core::{marker::PhantomData, slice};
+use kernel::prelude::*;
+
+/// A piece of local memory: an entry of a scatter or gather list.
+///
+/// It is packed, since iSER keeps its lists at any address.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, packed)]
+#[doc(alias = "ib_sge")]
+pub struct Segment {
+    /// Where it starts, in the address space of the region.
+    pub address: u64,
+    /// Its length in bytes.
+    pub length: u32,
+    /// The region's local key.
+    pub lkey: u32,
+}
+
+/// A C request at any address: the iSER target keeps its own in a packed structure.
+#[repr(C, packed)]
+pub struct Packed<W>(pub(crate) W);
+
+/// The part of a consumer's list of requests that has not yet been accepted.
+///
+/// # Examples
+///
+/// ```
+/// use kernel::prelude::*;
+/// use rdma::{ReceiveRequests, RequestIds, Segment};
+///
+/// fn post(
+///     requests: &mut ReceiveRequests<'_>,
+///     ids: &RequestIds,
+///     mut write_entry: impl FnMut(&[Segment]) -> Result<usize>,
+/// ) -> Result {
+///     while let Some(request) = requests.peek() {
+///         let index = write_entry(request.segments())?;
+///         requests.accept(ids, index)?;
+///     }
+///     Ok(())
+/// }
+/// ```
+///
+/// # Invariants
+///
+/// `next` is null or starts a list that was posted to the work queue `queue`. Each element is valid
+/// until it is accepted, or `'a` ends. `datagrams` says whether they are sends on a datagram QP.
+pub struct Requests<'a, W, T> {
+    next: *const W,
+    queue: QueueKey,
+    datagrams: bool,
+    _borrow: PhantomData<(&'a W, *mut T)>,
+}
+
+/// The requests of one call of [`Verbs::post_send`](crate::Verbs::post_send).
+pub type SendRequests<'a, T> = Requests<'a, bindings::ib_send_wr, T>;
+/// The requests of one call of [`Verbs::post_receive`](crate::Verbs::post_receive).
+pub type ReceiveRequests<'a> = Requests<'a, bindings::ib_recv_wr, ()>;
+
+/// An element of a list of requests.
+pub trait Link: Sized {
+    /// Returns the next element or null, the consumer's identifier, and what the request asks for.
+    ///
+    /// # Safety
+    ///
+    /// A consumer is posting the request.
+    unsafe fn read(this: &Packed<Self>) -> (*const Self, u64, Posted);
+}
+
+/// Returns how many bytes a list holds. No message is so long that the limit matters.
+#[inline]
+fn total_length(segments: &[Segment]) -> u32 {
+    match segments {
+        [only] => only.length,
+        _ => segments
+            .iter()
+            .fold(0, |sum, segment| sum.saturating_add(segment.length)),
+    }
+}
+
+impl Link for bindings::ib_send_wr {
+    #[inline]
+    unsafe fn read(this: &Packed<Self>) -> (*const Self, u64, Posted) {
+        let length = match this.0.opcode {
+            bindings::IB_WR_RDMA_READ => {
+                // SAFETY: The list is as valid as the request.
+                total_length(unsafe { segments(this.0.sg_list, this.0.num_sge) })
+            }
+            _ => 0,
+        };
+        let posted = Posted::send(this.0.opcode, this.0.send_flags, length);
+        // SAFETY: Both members of the union are plain data.
+        let id = unsafe { this.0.__bindgen_anon_1.wr_id };
+        (this.0.next, id, posted)
+    }
+}
+
+impl Link for bindings::ib_recv_wr {
+    #[inline]
+    unsafe fn read(this: &Packed<Self>) -> (*const Self, u64, Posted) {
+        let posted = Posted::receive(total_length(ReceiveRequest(this).segments()));
+        // SAFETY: Both members of the union are plain data.
+        let id = unsafe { this.0.__bindgen_anon_1.wr_id };
+        (this.0.next, id, posted)
+    }
+}
+
+impl<W: Link, T> Requests<'_, W, T> {
+    /// Has `post` work through a list, and tells the consumer how far it came.
+    ///
+    /// # Safety
+    ///
+    /// `first` starts a list that a consumer is posting to `queue`, on a device of `T`. That is
+    /// the send queue of a datagram QP exactly if `datagrams`. `bad` is valid for writing.
+    #[inline]
+    pub(crate) unsafe fn post(
+        first: *const W,
+        bad: *mut *const W,
+        queue: QueueKey,
+        datagrams: bool,
+        post: impl FnOnce(&mut Requests<'_, W, T>) -> Result,
+    ) -> c_int {
+        // INVARIANT: By the caller's guarantee.
+        let mut requests = Requests {
+            next: first,
+            queue,
+            datagrams,
+            _borrow: PhantomData,
+        };
+        let result = post(&mut requests);
+        if requests.next.is_null() {
+            return 0;
+        }
+        // SAFETY: By the caller's guarantee.
+        unsafe { bad.write(requests.next) };
+        result.err().unwrap_or(EINVAL).to_errno()
+    }
+
+    #[inline]
+    fn first(&self) -> Option<&Packed<W>> {
+        // SAFETY: By the invariants; accepting the request ends the borrow.
+        unsafe { self.next.cast::<Packed<W>>().as_ref() }
+    }
+
+    /// Returns the first request, and whether it was posted to the send queue of a datagram QP.
+    #[inline]
+    pub(crate) fn first_raw(&self) -> Option<(*const W, bool)> {
+        self.first().map(|_| (self.next, self.datagrams))
+    }
+
+    /// Returns whether every request has been accepted.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.next.is_null()
+    }
+
+    /// Takes on the first request, whose identifier goes into slot `index` of `ids`.
+    ///
+    /// Do this before the adapter can see the request, and after the last look at it: from now on
+    /// it may complete, and be freed. Fails if there is no request or no such slot, or if `ids`
+    /// belongs to another work queue.
+    #[inline]
+    pub fn accept(&mut self, ids: &RequestIds, index: usize) -> Result {
+        // SAFETY: By the invariants.
+        let (next, id, posted) = unsafe { W::read(self.first().ok_or(EINVAL)?) };
+        ids.store(self.queue, index, id, posted)?;
+        self.next = next;
+        Ok(())
+    }
+
+    /// Takes on all the requests, none of which will ever complete.
+    #[inline]
+    pub fn discard_all(&mut self) {
+        self.next = core::ptr::null();
+    }
+
+    /// Lends the list to a rare path that is not inlined. Passing `self` there would keep its
+    /// fields out of registers on the common path too.
+    #[inline]
+    pub fn aside<R>(&mut self, rare: impl FnOnce(&mut Requests<'_, W, T>) -> R) -> R {
+        // INVARIANT: Only one of the two is in use at a time.
+        let mut copy = Requests { ..*self };
+        let result = rare(&mut copy);
+        self.next = copy.next;
+        result
+    }
+}
+
+impl ReceiveRequests<'_> {
+    /// Returns the first request that has not been accepted.
+    #[inline]
+    pub fn peek(&self) -> Option<ReceiveRequest<'_>> {
+        self.first().map(ReceiveRequest)
+    }
+}
+
+/// Borrows a request's list of segments. A negative count gives none.
+///
+/// # Safety
+///
+/// If `count` is positive, `list` points to that many entries, which are valid for `'a`.
+#[inline]
+pub(crate) unsafe fn segments<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Segment] {
+    // SAFETY: By the caller's guarantee; `layout.rs` asserts that the two types are alike.
+    let first = |count| unsafe { slice::from_raw_parts(list.cast(), count) };
+    // A driver's own case for a single segment merges with this one.
+    if count == 1 {
+        return first(1);
+    }
+    support::uncommon();
+    match count {
+        ..=0 => &[],
+        _ => first(count as usize),
+    }
+}
+
+/// A receive request.
+#[derive(Clone, Copy)]
+#[doc(alias = "ib_recv_wr")]
+pub struct ReceiveRequest<'a>(&'a Packed<bindings::ib_recv_wr>);
+
+impl<'a> ReceiveRequest<'a> {
+    /// Returns the scatter list.
+    #[inline]
+    pub fn segments(&self) -> &'a [Segment] {
+        // SAFETY: The list is as valid as the request.
+        unsafe { segments(self.0 .0.sg_list, self.0 .0.num_sge) }
+    }
+}
