@@ -37,8 +37,8 @@ use support::{
     work::{on_worker, Work},
 };
 
-/// How often a stopped card is looked at. One that was off the bus may come back with bus mastering
-/// on, and with addresses of buffers that have been flushed since.
+/// How often a stopped card is polled. A card that was off the bus may return with bus mastering
+/// on, while it still holds the addresses of buffers that have been freed.
 const LOOK_INTERVAL: Delta = Delta::from_millis(100);
 /// After so many failed attempts in a row, the card's state is no longer logged for each.
 const LOGGED_ATTEMPTS: u32 = 3;
@@ -78,7 +78,8 @@ struct State {
 struct Shared {
     #[pin]
     state: Mutex<State>,
-    /// Registers a changed card anew. Unlike recovery, that allocates memory and waits for clients.
+    /// Registers the device anew if the card has changed. This is not part of recovery, since it
+    /// allocates memory and waits for the kernel's clients.
     #[pin]
     replacement: Work,
     identity: Identity,
@@ -100,7 +101,7 @@ impl Shared {
         Ok(())
     }
 
-    /// Deals with the end of an epoch, if that is news.
+    /// Tells the device's users that the card has been stopped, unless they know already.
     fn wind_down(&self, state: &mut State) {
         let Some(loss) = self.card.take_loss() else {
             return;
@@ -179,7 +180,7 @@ impl Shared {
         self.end_attempt(state, result);
     }
 
-    /// Gives up the device of a card that has come back changed, and registers a new one.
+    /// Unregisters the device of a card that has come back changed, and registers a new one.
     fn replace(&self) {
         let state = &mut *self.state.lock();
         if state.outage.needs_registration && !self.card.is_held() {
@@ -260,7 +261,8 @@ impl Adapter {
         });
         let adapter = Self(Arc::pin_init(shared, GFP_KERNEL)?);
 
-        // Registration goes deep: through ib_core and its clients, and back into the driver.
+        // Registration calls through ib_core and its clients back into the driver, so it needs a
+        // worker's fresh stack.
         let shared = adapter.0.clone();
         on_worker(move || shared.register(&mut shared.state.lock()))
             .inspect_err(|_| adapter.0.card.log_state())?;
@@ -279,7 +281,7 @@ impl Adapter {
         self.0.card.set_held(true);
         let state = &mut *self.0.state.lock();
         self.0.wind_down(state);
-        // Whoever has asked for this expects the card back, however it has behaved before.
+        // A reset or a resume that was asked for is not delayed by earlier failures.
         (state.outage.needs_consent, state.outage.not_before_ms) = (false, 0);
     }
 

@@ -11,7 +11,8 @@ use rdma::Counter;
 rdma::counters! {
     /// What has happened on the card. Each port shows the same values.
     struct Counters {
-        /// `read_counters` shows the EQs' own count in its place, which is cheaper to keep.
+        /// `read_counters` reports the EQs' own count instead of this one, since they keep it
+        /// anyway.
         event_completion,
         event_path_migrated,
         event_established,

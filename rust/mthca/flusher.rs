@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The flusher, which keeps the kernel's clients from waiting for what the card will never do.
+//! The flusher, a work item that completes the requests which the card never will.
 //!
-//! A verb may not call its consumer's handlers, so one that leaves a request to be flushed asks for
-//! this work. So do an error of a CQ and the end of an epoch, and during removal the watchdog.
+//! A verb may not call its consumer's handlers, so a verb that leaves a request to be flushed
+//! queues this work. It is also queued when a CQ fails, when the card is stopped, and by the
+//! watchdog during removal.
 
 use crate::{transport::family::Family, verbs::Device};
 use kernel::{prelude::*, sync::Arc};
@@ -11,7 +12,7 @@ use kernel::{prelude::*, sync::Arc};
 /// How long removal waits for a completion that depends on no peer: that of a datagram's send, or
 /// of any request in the Error state. A connection may take as long as its peer does.
 const PATIENCE_MS: u32 = 3000;
-/// The same, once the card has been seen to lose one.
+/// The same wait, once the card has been seen to lose a completion.
 const SHORT_PATIENCE_MS: u32 = 200;
 
 /// Has the card's flusher serve `device`, until it is stopped.

@@ -20,10 +20,11 @@ pub(crate) trait Resettable: Send + Sync {
     /// Tells the device's users that the card has been stopped. Processes lose their objects.
     fn announce_loss(&self);
 
-    /// Makes sure that nothing of the host touches a stopped card, so that it may be reset.
+    /// Waits until no code of the driver touches the stopped card, so that it may be reset.
     fn let_go(&self);
 
-    /// Gives a card that has just been reset all that the kernel's clients have.
+    /// Starts a card that has just been reset, and gives it the objects of the kernel's clients
+    /// again.
     fn restart(&self, channel: Channel<'_>) -> Result;
 }
 
@@ -116,7 +117,7 @@ impl<F: Family> Resettable for Instance<F> {
         let hca = &self.device.hca;
         self.device.interrupts.disconnect();
         hca.card.quiesce();
-        // The flusher looks for these only while the card is stopped, and may not have run yet.
+        // The flusher raises these events only while the card is stopped, and may not have run yet.
         hca.raise_last_wqes();
     }
 
@@ -131,8 +132,8 @@ impl<F: Family> Drop for Instance<F> {
     fn drop(&mut self) {
         let card = self.device.hca.card.clone();
         card.live_channel().check_health();
-        // Unless it hears that the ports are down, the core spends 15 seconds on asking the subnet
-        // administrator to let it out of its multicast groups.
+        // ib_core must hear that the ports are down. Otherwise it spends 15 seconds on asking the
+        // subnet administrator to let it leave its multicast groups.
         if card.take_loss().is_some_and(|loss| loss.was_ready) {
             self.announce_loss();
         }
@@ -144,7 +145,8 @@ impl<F: Family> Drop for Instance<F> {
         self.watchdog.stop();
         card.set_closing(false);
 
-        // Nothing rescues the last commands. A sound card gets them by event, as from the C driver.
+        // The watchdog has stopped, so a lost interrupt would stall the last commands. A card that
+        // has lost one is polled; any other completes them by event, as under the C driver.
         if card.counters.lost_interrupts.get() != 0 {
             card.use_events(false);
         }

@@ -142,7 +142,7 @@ fn size_mtt() -> bool {
     let needed = |log: i32| segments_for_ram(pages, log.unsigned_abs(), kernel_share_of_regions());
     let follows_ram = NUM_MTT.get() == NOT_GIVEN;
     if LOG_MTTS_PER_SEG.get() == NOT_GIVEN {
-        // Segments grow only when their number cannot.
+        // Segments get larger only when there cannot be more of them.
         let mut sizes = LOG_SEGMENT_ENTRIES..MAX_LOG_SEGMENT_ENTRIES;
         let least = sizes.find(|&log| !follows_ram || needed(log).is_some());
         LOG_MTTS_PER_SEG.set(least.unwrap_or(MAX_LOG_SEGMENT_ENTRIES));

@@ -13,11 +13,11 @@ fn position(index: u32) -> (usize, u64) {
     ((index / BITS) as usize, 1 << (index % BITS))
 }
 
-/// Hands out numbers whose low bits index a table.
+/// Hands out object numbers whose low bits index a table.
 ///
-/// The bits above the index change with every release, so that a late event, packet or key that
-/// names a destroyed object does not match its successor. They are never all zero, so a bare index
-/// is never the number of an earlier object.
+/// The bits above the index are a generation, which changes with every release. So a late event,
+/// packet or key that names a destroyed object does not match its successor. The generation is
+/// never zero, so a bare index is never the number of an earlier object.
 pub(crate) struct NumberAllocator<S> {
     used: S,
     /// No word before this one has a free bit.
@@ -110,7 +110,7 @@ struct Level {
 }
 
 impl Level {
-    /// The word of the whole bitmap that has `block`, and its bit there.
+    /// Returns the index of the bitmap's word that holds `block`, and the block's bit in it.
     fn position(&self, block: u32) -> (usize, u64) {
         let (word, bit) = position(block);
         ((self.start as usize).wrapping_add(word), bit)

@@ -88,7 +88,7 @@ impl Path {
         self.store(&mut av, 0);
         av.set(PORT, port).set(PD, pd).set(MESSAGE_SIZE, 3u32);
         *match &self.global {
-            // Here the ports' GID tables count as one.
+            // An AV indexes the GID tables of all ports as if they were one table.
             Some(global) => {
                 let before = u32::from(port.saturating_sub(1)) * u32::from(gids);
                 av.set(SGID_INDEX, before + u32::from(global.source_index))

@@ -5,15 +5,15 @@
 //! Each reset breaks every connection, and makes the subnet manager sweep. A card that fails after
 //! every start must not do that to a fabric every few seconds.
 
-/// So many failures in a row are recovered from at once.
+/// So many failures in a row are recovered from without a pause.
 pub(crate) const BURST: u64 = 5;
-/// Beyond those, one is in this many milliseconds.
+/// After a burst, the card is reset at most once in this many milliseconds.
 pub(crate) const INTERVAL_MS: u64 = 60_000;
 
 /// One card's recent failures. Times are milliseconds on any monotonic clock.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Backoff {
-    /// When all of them will be forgotten, at one in each interval.
+    /// The time by which all failures will be forgotten. One is forgotten in each interval.
     clear_at: u64,
 }
 

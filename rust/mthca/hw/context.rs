@@ -146,8 +146,8 @@ pub(crate) fn srq(
                 .set(RECORD, record)
                 .set(LOG_SEGMENTS, log_segments)
                 .set(UAR, queue_buffer.uar)
-                // The only value that cards are known to work with. Every EQ of this driver
-                // handles every event, so it does not matter which one that is.
+                // Cards are known to work only with EQ 1 here. Every EQ of this driver handles
+                // every kind of event, so it does not matter which EQ that is.
                 .set(EQ, 1u32)
                 .set(PD, queue_buffer.pd)
         }

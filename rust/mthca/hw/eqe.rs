@@ -114,7 +114,7 @@ pub(crate) enum QpChange {
     LastWqe,
 }
 
-/// A decoded event. Its numbers are still the card's word, and may name nothing.
+/// A decoded event. Its numbers come from the card unchecked, and may name no object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Event {
     Completion {

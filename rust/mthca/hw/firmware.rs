@@ -87,7 +87,7 @@ impl Firmware {
         }
     }
 
-    /// Whether the two agree in all that has a meaning in `mode`.
+    /// Whether two replies agree in every field that has a meaning in `mode`.
     pub(crate) fn is_like(&self, other: &Self, mode: Mode) -> bool {
         let common = |it: &Self| (it.version, it.max_commands, it.doorbell, it.error_buffer);
         let mem_free = |it: &Self| (it.pages, it.clear_interrupt, it.eq_arm, it.eq_consumer);
@@ -182,7 +182,7 @@ pub(crate) enum Feature {
     AddressPortCheck = 20,
 }
 
-/// One figure for each kind of object that the firmware keeps some of for itself.
+/// For each kind of object, how many the firmware reserves for itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Reserved {
     pub(crate) qps: u32,
@@ -190,7 +190,7 @@ pub(crate) struct Reserved {
     pub(crate) cqs: u32,
     pub(crate) eqs: u32,
     pub(crate) mpts: u32,
-    /// Segments in Tavor mode, single entries on a mem-free card.
+    /// The MTT's share: in segments in Tavor mode, and in single entries on a mem-free card.
     pub(crate) mtts: u32,
     pub(crate) pds: u32,
     pub(crate) uars: u32,

@@ -184,7 +184,8 @@ pub(crate) fn detach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Re
     unlink(store, previous, index, next)
 }
 
-/// Takes the entry `index` out of its chain. Its own frame keeps that of [`detach`] under 1 KiB.
+/// Takes the entry `index` out of its chain. It is not inlined, which keeps the stack frame of
+/// [`detach`] under 1 KiB.
 #[inline(never)]
 fn unlink<S: MgmTable>(
     store: &mut S,

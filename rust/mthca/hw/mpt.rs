@@ -127,8 +127,8 @@ pub(crate) struct FastKeys {
 }
 
 impl FastKeys {
-    /// The index of the first entry of the region that `key` names, which of its entries that is,
-    /// and the key as the entry holds it.
+    /// Decodes `key`. Returns the index of its region's first MPT entry, which of the region's
+    /// entries it names, and the key in the form that the entry holds.
     pub(crate) fn locate(self, key: u32) -> (u32, usize, u32) {
         let mask = self.count.wrapping_sub(1);
         match self.mode {
@@ -137,7 +137,8 @@ impl FastKeys {
         }
     }
 
-    /// The even key after `key`. As with any number, the bits above the index are never all zero.
+    /// Returns the even key after `key`. Its generation, in the bits above the index, is never
+    /// zero.
     pub(crate) fn next(self, key: u32) -> Option<u32> {
         let index = key & self.count.wrapping_sub(1) & !1;
         let generation = (key & self.count.wrapping_neg()).wrapping_add(self.count);

@@ -107,7 +107,8 @@ pub(crate) fn segments_for_ram(pages: u64, log_entries: u32, kernel_share: u32) 
 /// Why a [`TableSizes`] cannot be met.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ProfileError {
-    /// This count leaves nothing beside what the firmware reserves, or cannot be expressed.
+    /// The count of this parameter leaves nothing beside what the firmware reserves, or does not
+    /// fit its field.
     Count(&'static str),
     /// The tables are larger than the card's context memory. The parameter `largest` takes most.
     Memory {
@@ -248,7 +249,8 @@ impl Profile {
             }
         }
 
-        // The card wants each table aligned to its size. Powers of two, largest first, are.
+        // The card needs each table aligned to its size. Their sizes are powers of two, so laying
+        // out the largest first achieves that.
         let mut order: [usize; TABLES] = core::array::from_fn(|i| i);
         order.sort_unstable_by_key(|&i| (Reverse(extents[i].bytes), i));
         let needed = extents.iter().map(|extent| extent.bytes).sum();
@@ -316,7 +318,8 @@ impl Profile {
         ] {
             mailbox.set64(offset, self[table].base);
         }
-        // The first four take the place of their table's lowest address byte.
+        // For the first four tables, log2 of the count goes in the lowest byte of the table's
+        // address.
         for (table, offset) in [
             (Table::Qp, 0x34),
             (Table::Srq, 0x4c),

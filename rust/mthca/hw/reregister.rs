@@ -27,7 +27,7 @@ enum InFlight {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Credits {
     in_flight: InFlight,
-    /// When the credit of each finished Set lapses; zero for none.
+    /// For each finished Set, the time at which its credit lapses; zero for an unused place.
     lapses: [u64; CREDITS],
 }
 
@@ -46,7 +46,7 @@ impl Credits {
                 *oldest = now.saturating_add(CREDIT_LIFETIME_MS);
             }
         }
-        // An event that a failed Set absorbed was a request in its own right.
+        // If the Set has failed, the event that it absorbed was no echo, and must be reported.
         succeeded || echoed
     }
 

@@ -16,7 +16,8 @@ use kernel::{
 };
 use rdma::{AddressVector, Lid, PortNumber, Rate};
 
-/// Converts the paths of one adapter, whose links' rates matter to that.
+/// Converts paths between the verbs' form and the card's. A static rate's code depends on the
+/// link's rate.
 pub(crate) struct Paths<'a, F: Family> {
     pub(crate) hca: &'a Hca<F>,
     pub(crate) ports: &'a Arc<Ports>,
@@ -60,7 +61,7 @@ impl<F: Family> Paths<'_, F> {
     }
 }
 
-/// Where the kernel's datagrams go. libmthca makes its own. Nothing here sleeps.
+/// An address handle of the kernel; libmthca makes those of processes. Nothing here sleeps.
 pub(crate) struct Ah<F: Family> {
     pub(super) destination: F::AvRef,
     pub(super) path: Path,

@@ -40,7 +40,7 @@ pub(crate) struct Cq<F: Family> {
     listener: Arc<CqListener<F>>,
     /// The PD that the card checks the key of a process's buffer against.
     user_pd: Option<Arc<Number<F>>>,
-    /// When the card was given a process's CQ.
+    /// For a process's CQ, the epoch in which the card was given it.
     user_epoch: Epoch,
     eq: Arc<EventQueue<F>>,
     number: Number<F>,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A CQ of either kind, as events and recovery find it.
+//! A CQ of the kernel or of a process, as events and recovery find it.
 
 use super::{kernel_cq::KernelCq, listeners::CqErrors, ucontext::Ucontext};
 use crate::{
@@ -18,7 +18,7 @@ use support::irq::without_softirqs;
 /// The buffer of a process's CQ.
 pub(super) struct UserRing {
     pub(super) entries: u32,
-    /// Only a library other than libmthca could leave these unknown.
+    /// The ring's pages. They are unknown only if the process uses a library other than libmthca.
     pages: Option<UserPages>,
 }
 
@@ -44,7 +44,7 @@ impl UserRing {
 pub(crate) struct CqListener<F: Family> {
     handle: CqHandle,
     queue: Option<Arc<KernelCq<F>>>,
-    /// Set for the CQ of a process, until that has been told of the card's loss.
+    /// The ring of a process's CQ, until [`Self::fail_process`] has filled it with errors.
     #[pin]
     pub(super) user_ring: Mutex<Option<UserRing>>,
 }

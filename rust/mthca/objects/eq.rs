@@ -31,9 +31,9 @@ use support::{
     sync::{lock_irqsave, IrqLock},
 };
 
-/// The card hears of consumed EQEs at least this often.
+/// The driver updates the card's consumer index at least once in this many EQEs.
 const REPORT_INTERVAL: u32 = 32;
-/// EQEs that an EQ needs beyond its events, for those that the card has not yet heard of.
+/// An EQ needs this many entries beyond its events, since the card's consumer index lags behind.
 pub(super) const SPARE_ENTRIES: u32 = 2 * REPORT_INTERVAL;
 
 struct Reader<F: Family> {
@@ -42,7 +42,7 @@ struct Reader<F: Family> {
     completions: u64,
     /// The CQs that report their completions here.
     cqs: ObjectTable<Arc<CqListener<F>>>,
-    /// `consumed`, if an EQE was waiting when the watchdog last looked.
+    /// The value of `consumed` at the watchdog's last check, if an EQE was waiting then.
     waiting_at: Option<u32>,
 }
 
@@ -66,7 +66,7 @@ pub(crate) struct EventQueue<F: Family> {
 pub(super) struct EqParams {
     pub(super) name: &'static str,
     pub(super) entries: u32,
-    /// The size of the table of CQs, if they are to report here.
+    /// The size of the table of CQs, or 0 if no CQ reports to this EQ.
     pub(super) cqs: u32,
     /// The card's number for the interrupt.
     pub(super) interrupt: u8,
@@ -197,7 +197,8 @@ impl<F: Family> EventQueue<F> {
             reader.consumed = reader.consumed.wrapping_add(1);
 
             if reader.consumed % REPORT_INTERVAL == 0 {
-                // A card that never stops must not keep the CPU for good.
+                // Stop after one round of the ring, so that a card which never stops cannot keep
+                // the CPU.
                 if reader.consumed.wrapping_sub(start) >= self.entries {
                     break;
                 }
@@ -232,7 +233,7 @@ impl<F: Family> EventQueue<F> {
         core::mem::replace(&mut reader.waiting_at, waiting_at) == waiting_at && waiting_at.is_some()
     }
 
-    /// Handles any event but a completion. A command's, which is the commonest, has a short way.
+    /// Handles any event but a completion. Command events are the commonest, and have a fast path.
     #[inline(never)]
     fn dispatch(&self, eqe: Eqe<'_>) {
         let Some((token, status, output)) = eqe::command(&eqe) else {
@@ -260,7 +261,8 @@ impl<F: Family> EventQueue<F> {
                 .is_some()
         };
         let delivered = match Event::decode(&eqe) {
-            // These get here only if the card has rewritten the EQE meanwhile.
+            // These kinds have been handled already, unless the card has rewritten the EQE
+            // meanwhile.
             Event::Command { .. } | Event::Completion { .. } => false,
             Event::Qp { qpn, change } => {
                 let qps = &mut hca.listeners.lock().qps;
@@ -300,7 +302,7 @@ impl<F: Family> EventQueue<F> {
                 true
             }
             Event::Overflow => {
-                // Whoever waits for a lost event would wait for good.
+                // An overrun loses events, and whoever waits for one of those would wait for good.
                 self.channel()
                     .fail(fmt!("EQ {}: overrun, events are lost", self.number()));
                 true
@@ -326,7 +328,7 @@ impl<F: Family> EventQueue<F> {
         }
     }
 
-    /// Notes an event that names nothing. Destroying a busy object causes these.
+    /// Counts an event that names no live object. That is normal when a busy object is destroyed.
     #[cold]
     fn stray(&self, eqe: Eqe<'_>) {
         let card = &self.number.hca.card;

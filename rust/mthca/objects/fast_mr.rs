@@ -51,7 +51,8 @@ use support::{
     work::{ReclaimQueue, Work},
 };
 
-/// With more, NVMe would ask for 257 pages and get 512, for each of a queue's 128 regions.
+/// The advertised size of a region. With more, NVMe would ask for 257 pages and get 512, for each
+/// of a queue's 128 regions.
 pub(crate) const MAX_PAGES: u32 = 256;
 
 /// RDS asks for 257 pages whatever a device advertises. The MTT entries of 512 still lie in one page.
@@ -78,7 +79,7 @@ pub(crate) struct Wait {
 
 /// A send queue that may be holding WQEs back.
 pub(crate) trait HeldQueue: Send + Sync {
-    /// Sends those on their way that need wait no longer.
+    /// Hands the card those WQEs that need wait no longer.
     fn release(&self);
 }
 
@@ -93,7 +94,8 @@ pub(crate) struct FastMrs<F: Family> {
     syncing: Mutex<()>,
     #[pin]
     queues: Mutex<Queues>,
-    /// Writeback waits for it, so neither it nor a holder of these locks allocates memory.
+    /// Runs SYNC_TPT. Writeback waits for that, so neither this work nor a holder of these locks
+    /// allocates memory.
     #[pin]
     worker: Work,
     pub(super) hca: Arc<Hca<F>>,
@@ -151,7 +153,8 @@ impl<F: Family> FastMrs<F> {
         self.queues().values().for_each(|queue| queue.release());
     }
 
-    /// Sleeps until `ticket` is covered, or the card has failed and so reaches no memory at all.
+    /// Sleeps until a SYNC_TPT has covered `ticket`, or the card has failed and so reaches no
+    /// memory at all.
     fn sync(&self, ticket: u64) {
         let (_syncing, mut regions) = (self.syncing.lock(), self.regions.lock());
         if regions.ended >= ticket {
@@ -295,7 +298,7 @@ pub(crate) enum AnyMr<F: Family> {
 /// A region for fast registration.
 pub(crate) struct FastMr<F: Family> {
     all: Arc<FastMrs<F>>,
-    /// One for each MPT entry. The first has the MTT segments.
+    /// An MR for each MPT entry of the region. The first owns the MTT segments.
     mrs: KVec<Mr<F>>,
     pd: u32,
     /// Where those are, for the card.
@@ -349,7 +352,7 @@ impl<F: Family> FastMr<F> {
     }
 }
 
-/// The region reaches no memory afterwards, whatever it did before a reset.
+/// After a reset the region reaches no memory, even if it was registered before.
 impl<F: Family> Resident for FastMr<F> {
     fn install(&self, channel: Channel<'_>) -> Result {
         let index = self.mrs[0].index();
@@ -365,8 +368,8 @@ impl<F: Family> Resident for FastMr<F> {
         let regions = &mut *self.all.regions.lock();
         channel.check()?;
         let region = regions.table.get_mut(index).ok_or(EINVAL)?;
-        // From here on the entries are the driver's. Cards have never been asked to give such an
-        // entry back with HW2SW_MPT.
+        // From here on the driver owns the entries. No driver has asked a card to give such an
+        // entry back, so HW2SW_MPT is not sent.
         self.mrs
             .iter()
             .for_each(|it| it.placement.set(Epoch::NEVER));

@@ -31,8 +31,8 @@ use support::{new_irq_lock, ratelimited, sync::IrqLock};
 
 /// An object of the kernel, which outlasts resets of the card.
 pub(crate) trait Resident: Send + Sync {
-    /// Gives the object to the card, unless that has it in this epoch. Both creation and recovery
-    /// call this, never at once.
+    /// Gives the object to the card, unless the card has had it since its last reset. Creation and
+    /// recovery both call this, but never at the same time.
     fn install(&self, channel: Channel<'_>) -> Result;
 }
 
@@ -41,7 +41,7 @@ pub(crate) type Enrollment = rdma::Enrollment<dyn Resident>;
 
 /// A [`Resident`] whose own destructor takes it off the card.
 pub(crate) struct Enrolled<T> {
-    // Recovery lets go of the object before it is dropped.
+    // This field comes first, so that recovery lets go of the object before that is dropped.
     _enrollment: Enrollment,
     pub(crate) object: Arc<T>,
 }
@@ -71,7 +71,7 @@ pub(crate) struct Hca<F: Family> {
     pub(super) listeners: IrqLock<Listeners>,
     #[pin]
     allocators: Mutex<KBox<Allocators>>,
-    // The card closes before `family` takes its tables away.
+    // This field comes before `family`, so that CLOSE_HCA runs before the tables are freed.
     open: Undo,
     pub(super) family: F,
 }
@@ -177,7 +177,7 @@ impl<F: Family> Hca<F> {
         }
     }
 
-    /// Raises the events that end the use of an SRQ, for kernel QPs that the card has lost.
+    /// Raises LAST_WQE_REACHED for the kernel's QPs on SRQs that the card has lost.
     pub(crate) fn raise_last_wqes(&self) {
         self.listeners.lock().raise_last_wqes(&self.card);
     }
@@ -252,8 +252,8 @@ impl<F: Family> Hca<F> {
     }
 }
 
-/// The number of an object, with memory behind its contexts. An object that a reset has killed
-/// keeps it, so that nothing stale can name a successor.
+/// The number of an object, with memory behind its contexts. An object that a reset has destroyed
+/// on the card keeps its number, so that no stale key or packet can reach a successor.
 pub(crate) struct Number<F: Family> {
     pub(super) hca: Arc<Hca<F>>,
     value: u32,

@@ -80,7 +80,8 @@ impl<F: Family> Handler for Line<F> {
                 served |= bit;
             }
         }
-        // A stopped card cannot write the EQEs that it has counted, so it would fire at once.
+        // A stopped card cannot write the EQEs that it has counted, so an EQ that was armed would
+        // interrupt again at once.
         if hca.card.is_in(self.epoch) {
             hca.family.arm_eqs(&hca.doorbells, served);
         }
@@ -92,7 +93,7 @@ impl<F: Family> Handler for Line<F> {
     }
 }
 
-/// What ties the EQs to the host for one epoch. The fields are in the order of teardown.
+/// The interrupt handlers and event masks of one epoch. The fields are in the order of teardown.
 struct Wiring<F: Family> {
     vectors: KVec<irq::Registration<Vector<F>>>,
     line: Option<irq::Registration<Line<F>>>,
@@ -170,7 +171,8 @@ impl<F: Family> Interrupts<F> {
             let (name, entries, cqs) = match position {
                 ASYNCHRONOUS => ("async", (BURST + SPARE_ENTRIES).next_power_of_two(), 0),
                 COMMANDS => ("cmd", COMMAND_ENTRIES, 0),
-                // A CQ has no second event until it is armed again.
+                // A CQ raises no second event until it is armed again, so one EQE for each CQ is
+                // enough.
                 _ => {
                     let cqs = hca.profile[Table::Cq].count;
                     let events = cqs - hca.limits.reserved.cqs + SPARE_ENTRIES;
@@ -250,7 +252,7 @@ impl<F: Family> Interrupts<F> {
             hca.family.arm_eq(&hca.doorbells, queue.number());
         }
 
-        // An EQ is born armed. Only a second interrupt shows that the driver can arm it.
+        // A new EQ is armed already, so only a second interrupt shows that the driver can arm it.
         hca.card.use_events(true);
         channel.test_interrupt()?;
         channel.test_interrupt()
@@ -296,7 +298,7 @@ impl<F: Family> Interrupts<F> {
     /// Sends the events in `mask` to a queue, and returns whether the firmware has agreed.
     ///
     /// As under the C driver, a refusal is only logged, and the test of the interrupt decides
-    /// whether the card is usable. Not even that is done if a refusal `is_expected`.
+    /// whether the card is usable. A refusal that `is_expected` is not logged either.
     fn subscribe(
         &self,
         wiring: &mut Wiring<F>,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The part of a CQ that libmthca keeps for those of a process, and that outlasts a reset.
+//! The ring and the doorbells of a kernel CQ, which outlast a reset. For a process's CQ, libmthca
+//! has these.
 
 use super::{
     hca::{Hca, Resident},
@@ -42,7 +43,7 @@ pub(super) struct KernelCq<F: Family> {
     events: Atomic<u32>,
     /// Set from an error event until the CQ has been installed again.
     has_failed: Atomic<bool>,
-    /// When the card was last given the CQ. It is held while that changes.
+    /// The epoch in which the card was last given the CQ. The lock is held while it is being given.
     #[pin]
     epoch: Mutex<Epoch>,
     description: context::Cq,
@@ -176,7 +177,8 @@ impl<F: Family> KernelCq<F> {
         core::mem::replace(&mut self.epoch.lock(), Epoch::NEVER)
     }
 
-    /// Hands the CQ over empty. The requests of any CQEs that it had count as outstanding again.
+    /// Gives the card the CQ, empty. The requests of any CQEs that nobody had polled count as
+    /// outstanding again.
     fn give_to_card(&self, channel: Channel<'_>, epoch: &mut Epoch) -> Result {
         self.mr.install(channel)?;
         if *epoch != Epoch::NEVER {

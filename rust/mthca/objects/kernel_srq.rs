@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The part of an SRQ that libmthca keeps for those of a process, and that outlasts a reset.
+//! The ring and the free list of a kernel SRQ, which outlast a reset. For a process's SRQ, libmthca
+//! has these.
 
 use super::{
     hca::{Hca, Resident},
@@ -34,12 +35,13 @@ struct FreeList {
     /// The WQE after each free one.
     next: KVVec<u32>,
     first: u32,
-    /// This one is never posted, so that the card always finds a link.
+    /// The last free WQE is never posted, so that the card always finds a link.
     last: u32,
     /// The WQE that was posted last.
     previous: u32,
     posted: u32,
-    /// When the card was given the queue. In any other epoch, receives only wait in the ring.
+    /// The epoch in which the card was given the queue. In any other, receives only wait in the
+    /// ring.
     epoch: Epoch,
 }
 
@@ -135,7 +137,8 @@ impl<F: Family> KernelSrq<F> {
         self.free.lock().epoch
     }
 
-    /// Frees the WQE at `offset`, provided that it is outstanding: `offset` is the card's word.
+    /// Frees the WQE at `offset`, provided that it is outstanding: `offset` comes from the card
+    /// unchecked.
     #[inline(never)]
     pub(super) fn retire(&self, offset: u32) -> Option<WrId<'_>> {
         let index = self.ring.index(offset);

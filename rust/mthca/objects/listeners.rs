@@ -27,7 +27,7 @@ pub(super) trait Evict: Send + Sync {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum LastWqe {
     NotDue,
-    /// The driver raises it if this epoch ends before the card has.
+    /// The driver raises the event itself if this epoch ends before the card has raised it.
     Due(Epoch),
     Raised,
 }
@@ -93,7 +93,7 @@ impl Listeners {
         })
     }
 
-    /// Notes that QP `qpn` uses its SRQ until `epoch` ends, unless it has been told otherwise.
+    /// Notes that QP `qpn` uses its SRQ, and is owed the event when `epoch` ends at the latest.
     pub(super) fn owe_last_wqe(&mut self, card: &Card, qpn: u32, epoch: Epoch) {
         let listener = self.qps.get_mut(qpn);
         if let Some(listener) = listener.filter(|it| it.last_wqe != LastWqe::Raised) {
@@ -112,7 +112,7 @@ impl Listeners {
         }
     }
 
-    /// Raises the events that the card no longer can.
+    /// Raises LAST_WQE_REACHED for each QP that is owed it, and that the card no longer has.
     pub(super) fn raise_last_wqes(&mut self, card: &Card) {
         if !core::mem::take(&mut self.has_lost_qps) && !card.is_stopped() {
             return;

@@ -134,7 +134,7 @@ impl<F: Family> Mr<F> {
 impl<F: Family> Drop for Mr<F> {
     fn drop(&mut self) {
         let hca = &self.number.hca;
-        // The modifier does without a copy of the entry.
+        // With this opcode modifier, the firmware writes no copy of the entry to a mailbox.
         let command = Opcode::Hw2SwMpt.on(self.index()).op_modifier(1);
         let channel = hca.card.channel(self.placement.get());
         channel.reclaim(command, 0, Output::Value);
@@ -167,7 +167,7 @@ impl<F: Family> Resident for PhysicalMr<F> {
 
 /// An MR that shows the buffer of a kernel queue at address zero. The queue installs it.
 pub(super) struct QueueMr<F: Family> {
-    // The card lets go before the memory is freed.
+    // This field comes first, so that the card lets go of the memory before that is freed.
     mr: Mr<F>,
     memory: Arc<Chunks>,
     pd: u32,

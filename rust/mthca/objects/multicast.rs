@@ -84,7 +84,7 @@ impl<F: Family> MgmTable for Editor<'_, F> {
     }
 
     fn read(&mut self, index: u32) -> Result<Mgm, Failure> {
-        // No sound chain leads to an entry that is not in use.
+        // Only a corrupt chain leads to an overflow entry that is not in use.
         if index >= self.buckets() && self.overflow.get(&index).is_none() {
             return Err(Refusal::Corrupt.into());
         }
@@ -114,7 +114,7 @@ impl<F: Family> MgmTable for Editor<'_, F> {
 
 /// A QP's membership of a group.
 struct Join {
-    /// The core counts a QP that joins under two LIDs twice, and the card once.
+    /// How often the QP has joined. ib_core counts a join under each LID, and the card only one.
     count: u32,
     owner: Owner,
     /// When the card was told of it.
@@ -125,7 +125,7 @@ struct Groups<F: Family> {
     /// The overflow entries that are in use.
     overflow: RBTree<u32, Number<F>>,
     joins: RBTree<([u8; 16], u32), Join>,
-    /// The epoch in which the card's table follows `joins`.
+    /// The epoch in which the card's table agrees with `joins`.
     epoch: Epoch,
 }
 

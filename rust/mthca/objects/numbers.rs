@@ -61,7 +61,8 @@ impl ObjectType {
     }
 }
 
-/// The bitmap is just over a power of two, which kmalloc would double.
+/// The bitmap's size is just over a power of two, which kmalloc would double, so it comes from
+/// vmalloc.
 type Segments = Buddy<VVec<u64>>;
 
 #[inline(never)]

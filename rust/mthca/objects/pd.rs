@@ -18,7 +18,7 @@ use kernel::{
 };
 
 enum Kind<F: Family> {
-    /// With the MR by which the card reads packet headers and address vectors.
+    /// A PD of the kernel, with the MR by which the card reads packet headers and address vectors.
     Kernel(Enrolled<PhysicalMr<F>>),
     User(Arc<Ucontext<F>>),
 }
@@ -64,7 +64,7 @@ impl<F: Family> Pd<F> {
         }
     }
 
-    /// Installs a kernel PD ahead of the roster. The EQs, which are not on that, need one.
+    /// Installs a kernel PD before the roster is replayed. The EQs need one, and come back first.
     pub(crate) fn install(&self, channel: Channel<'_>) -> Result {
         match &self.kind {
             Kind::Kernel(mr) => mr.object.install(channel),

@@ -56,9 +56,10 @@ enum Step {
 pub(super) struct Poller<F: Family> {
     cursor: Cursor<32>,
     consumed: u32,
-    /// Only these can complete here, whatever number the card reports.
+    /// The QPs that use this CQ. A CQE that names any other is a stray.
     members: RecentMap<Member<F>>,
-    /// When the card was given the CQ. In any other epoch, the CQEs and the doorbells are left alone.
+    /// The epoch in which the card was given the CQ. In any other, the CQEs and the doorbells are
+    /// left alone.
     pub(super) epoch: Epoch,
     /// Set if a member may have requests that the card will never complete, though it has the CQ.
     pub(super) may_have_flushes: bool,
@@ -147,7 +148,8 @@ impl<F: Family> Poller<F> {
         completions: &mut Completions<'_>,
         start: u32,
     ) -> Step {
-        // A card that fills the queue with nonsense must not keep the CPU for good.
+        // Stop after one round of the ring, so that a card which writes only bad CQEs cannot keep
+        // the CPU.
         if self.consumed.wrapping_sub(start) >= self.cursor.ring().layout.entries {
             return Step::Stop;
         }
@@ -204,7 +206,8 @@ impl<F: Family> Poller<F> {
         has_flushes
     }
 
-    /// Completes the requests that the card never will. Returns whether the CQEs come next.
+    /// Completes the requests that the card never will. Returns whether polling goes on with the
+    /// card's CQEs.
     #[cold]
     #[inline(never)]
     fn flush(&mut self, card: &Card, completions: &mut Completions<'_>) -> bool {
@@ -313,7 +316,8 @@ impl<F: Family> Member<F> {
         Some(())
     }
 
-    /// Fails a WQE that the card has passed over in writing `cqe`, but whose consumer waits for it.
+    /// Fails a WQE that the card has skipped in writing `cqe`, since its consumer waits for a
+    /// completion.
     fn catch_up(&mut self, cqe: Cqe<'_>, completions: &mut Completions<'_>) -> Option<Step> {
         let wq = match (is_send(&cqe), &mut self.receives) {
             (true, _) => self.sends.as_mut()?,
@@ -357,7 +361,7 @@ impl<F: Family> Member<F> {
 
 /// The WQE that a CQE with this opcode names by `offset`.
 fn entry_index(wq: &WorkQueue, code: u32, offset: u32) -> u32 {
-    // Some firmware names the last receive as the one before the first.
+    // Some firmware gives the last receive WQE an offset that lies before the first.
     match code == RECV_FAILED && (offset as i32) < 0 {
         true => wq.ring.layout.entries.wrapping_sub(1),
         false => wq.ring.index(offset),

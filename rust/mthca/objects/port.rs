@@ -39,9 +39,10 @@ struct Record {
 struct LinkState {
     /// In multiples of 2.5 Gb/s.
     rate: Atomic<u32>,
-    /// The subnet manager's service level, above its LID.
+    /// The subnet manager's LID in the low half, and its service level in the high half.
     manager: Atomic<u32>,
-    /// Set if the core has been given empty entries for a block that the agent refused.
+    /// Set if the agent has refused a block of a table, so that ib_core has been given empty
+    /// entries.
     has_gaps: Atomic<bool>,
 }
 
@@ -98,7 +99,7 @@ impl Ports {
             .ok_or(EINVAL)
     }
 
-    /// Has the tables read anew. Works in any context.
+    /// Marks the copies of the tables as stale. Works in any context.
     fn forget(&self) {
         self.generation.fetch_add(1, Full);
     }
@@ -156,7 +157,8 @@ impl Ports {
             true => self.set(channel, request, reply),
             false => agent::exchange(channel, request, reply),
         }?;
-        // Some firmware misreports this bit. A reply is to echo a Set's, and otherwise to lack it.
+        // Some firmware misreports ClientReregister. The reply to a Set must echo that bit, and any
+        // other reply must have it clear.
         if answered && mad.attribute_id() == AttributeId::PORT_INFO && succeeded(reply) {
             let mut info = reply.port_info();
             info.set_client_reregister(is_set && mad.port_info().client_reregister());
@@ -188,7 +190,8 @@ impl Ports {
         Ok(answered)
     }
 
-    /// Surrounds the `set` of a PortInfo with the reregister rule, and with a look at what changes.
+    /// Runs `set` for a Set(PortInfo), applies the reregister rule to it, and raises events for
+    /// what it changes.
     fn set_info(
         &self,
         channel: Channel<'_>,
@@ -268,7 +271,8 @@ impl Ports {
         true
     }
 
-    /// Tells the clients that the card has been stopped. To the kernel's, its cables seem pulled.
+    /// Tells the clients that the card has been stopped. To those in the kernel, it looks as if the
+    /// cables were pulled.
     pub(crate) fn announce_loss(&self) {
         self.events.fatal();
         PortNumber::all(self.count).for_each(|port| self.events.port(port, PortEvent::Error));

@@ -45,7 +45,7 @@ pub(crate) struct UserQp<'a, F: Family> {
 
 /// A QP.
 pub(crate) struct Qp<F: Family> {
-    /// A datagram QP of the kernel comes back after a reset. A connection cannot.
+    /// Set for a datagram QP of the kernel, which comes back after a reset. A connected QP cannot.
     enrollment: Option<Enrollment>,
     core: Arc<QpCore<F>>,
 }
@@ -68,7 +68,7 @@ impl<F: Family> Qp<F> {
             Some(_) if params.kind.is_datagram() => {
                 qp.enrollment = Some(hca.enroll(qp.core.clone())?);
             }
-            // The first transition makes up for this if the card is away.
+            // If the card is away now, the QP's first transition installs the MR.
             Some(kernel_qp) => {
                 let channel = hca.card.ready_channel();
                 channel.excuse(channel.check().and_then(|()| kernel_qp.mr.install(channel)))?;
@@ -174,7 +174,8 @@ impl<F: Family> Drop for Qp<F> {
     fn drop(&mut self) {
         self.enrollment = None;
         self.core.take_back();
-        // The repair of a CQ takes a QP that it cannot find here to be off the card.
+        // The QP stays in the table until it is off the card, since the repair of a CQ assumes that
+        // of any QP which it cannot find.
         let _listener = self
             .core
             .number

@@ -36,7 +36,7 @@ pub(crate) struct UserSrq<'a, F: Family> {
 pub(crate) struct Srq<F: Family> {
     enrollment: Option<Enrollment>,
     pub(super) queue: Option<Arc<KernelSrq<F>>>,
-    /// When the card was given a process's SRQ.
+    /// For a process's SRQ, the epoch in which the card was given it.
     user_epoch: Epoch,
     layout: WqLayout,
     number: Number<F>,
@@ -140,7 +140,8 @@ impl<F: Family> Srq<F> {
         if self.queue.is_none() {
             return self.channel().run(command, limit.into()).map(drop);
         }
-        // The record comes first: either recovery sees it, or this finds the SRQ installed.
+        // The limit is recorded first. Then either recovery sees it, or this call finds the SRQ
+        // installed.
         let (before, channel) = (self.record_limit(limit), self.channel());
         let armed = channel.excuse(channel.run(command, limit.into()).map(drop));
         armed.inspect_err(|_| _ = self.record_limit(before))

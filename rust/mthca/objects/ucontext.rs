@@ -39,7 +39,8 @@ struct Resources<F: Family> {
 /// A UAR, with the doorbell records and the protection domains of the process that has it.
 #[pin_data]
 pub(crate) struct Ucontext<F: Family> {
-    // The records are unmapped before another process can get the UAR.
+    // This field comes first, so that the records are unmapped before another process can get the
+    // UAR.
     #[pin]
     resources: Mutex<KBox<Resources<F>>>,
     uar: Number<F>,
@@ -80,7 +81,7 @@ impl<F: Family> Ucontext<F> {
         self.uar.get()
     }
 
-    /// Shows the card `records`, and returns the values by which contexts name them.
+    /// Maps `records` for the card, and returns the values by which contexts name them.
     pub(super) fn map_user_db<const N: usize>(
         &self,
         records: [UserDbRecord; N],
@@ -122,7 +123,8 @@ impl<F: Family> Ucontext<F> {
     }
 }
 
-/// Lets a process's CQs find the pages behind a key, which is all that libmthca says of a buffer.
+/// Lets a process's CQ find its buffer's pages by their key, which is all that libmthca tells the
+/// driver.
 pub(crate) struct CqBuffer<F: Family> {
     ucontext: Arc<Ucontext<F>>,
     key: u32,

@@ -24,7 +24,7 @@ pub(super) struct WorkQueue {
     pub(super) off_card: OffCard,
     /// Whether a healthy card completes the requests soon, whatever any peer does.
     pub(super) is_prompt: bool,
-    /// The tail's progress, and since which millisecond [`Self::is_stuck`] has seen it so.
+    /// The tail's progress, and the millisecond at which [`Self::is_stuck`] first saw that value.
     watched: Option<(u32, u32)>,
 }
 
@@ -65,7 +65,7 @@ impl WorkQueue {
         self.tail.flush(completions, || true);
     }
 
-    /// Whether prompt requests have not moved in the calls of the last `patience_ms`.
+    /// Whether requests that depend on no peer have made no progress for `patience_ms`.
     pub(super) fn is_stuck(&mut self, card: &Card, now_ms: u32, patience_ms: u32) -> bool {
         let is_due = self.is_prompt && card.is_in(self.epoch) && self.tail.has_outstanding();
         let progress = self.tail.progress();

@@ -39,7 +39,7 @@ pub(crate) const UAR_BAR: u32 = 2;
 /// The BAR with the card's own memory, unless that is hidden.
 pub(crate) const MEMORY_BAR: u32 = 4;
 
-/// Stands in [`Card::live`] and [`Card::ready`] for no epoch.
+/// The value of [`Card::live`] and [`Card::ready`] while there is no epoch.
 const STOPPED: u32 = u32::MAX;
 
 pub(crate) type Registers = Mmio<REGISTER_SPACE>;
@@ -59,7 +59,7 @@ pub(crate) use trace;
 pub(crate) struct Loss {
     /// Something was wrong with the card.
     pub(crate) is_fault: bool,
-    /// The verbs were using it, so their callers must be told.
+    /// The verbs were using the card, so their callers must be told.
     pub(crate) was_ready: bool,
 }
 
@@ -82,7 +82,7 @@ struct Lifecycle {
 /// - **ready**: it is live, and has all of the kernel's objects.
 #[pin_data(PinnedDrop)]
 pub(crate) struct Card {
-    /// The epoch while the card is live, and the same once it is ready.
+    /// The epoch while the card is live. `ready` has the same value once it is ready.
     live: Atomic<u32>,
     ready: Atomic<u32>,
     pub(crate) chip: Chip,
@@ -167,8 +167,9 @@ impl Card {
         self.channel_of(&self.ready)
     }
 
-    /// Turns bus mastering and INTx off. No EQE would explain an interrupt, and the line may be
-    /// shared. A card that was off the bus has missed this, and needs it again when it returns.
+    /// Turns bus mastering and INTx off. The card can then write no EQE for an interrupt, and its
+    /// line may be shared. A card that was off the bus has missed this, and needs it again when it
+    /// returns.
     pub(crate) fn cut_off(&self) {
         self.function.clear_master();
         mask_intx(self.function.config());
@@ -222,14 +223,14 @@ impl Card {
         }
     }
 
-    /// Notes that all which the card was given has been dropped. Unless the card has been stopped
-    /// meanwhile, it has given everything back.
+    /// Notes that a failed start has been undone. If the card is still live, it has given all
+    /// memory back, and needs no reset.
     pub(crate) fn note_undone(&self) {
         let mut lifecycle = self.lifecycle.lock();
         lifecycle.needs_reset &= self.is_stopped();
     }
 
-    /// Says how the last epoch has ended, once.
+    /// Returns how the last epoch has ended, to the first caller only.
     pub(crate) fn take_loss(&self) -> Option<Loss> {
         self.lifecycle.lock().loss.take()
     }

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Epochs, which tell what the card knows from what it knew before its last reset.
+//! Epochs, which tell the card's present objects from those that it had before its last reset.
 //!
-//! Every command goes through the [`Channel`] of one epoch, and fails at once when that is over.
-//! So a verb that began before a reset can never touch the card after it.
+//! Every command goes through the [`Channel`] of one epoch, and fails at once when that is over. So
+//! a verb that began before a reset can never touch the card after it.
 
 use super::{
     card::Card,
@@ -73,8 +73,8 @@ impl Channel<'_> {
         Ok(reply)
     }
 
-    /// Runs a command that takes something away from the card. If the firmware refuses, the card
-    /// fails: either way, it has let go on return.
+    /// Runs a command that takes something away from the card. If the firmware refuses, the card is
+    /// stopped. Either way, it can no longer reach that object's memory on return.
     pub(crate) fn reclaim(self, command: Command, value: u64, output: Output) {
         let cmd = self.command_slot();
         if cmd
@@ -120,7 +120,8 @@ pub(crate) struct Undo {
     command: Command,
     value: u64,
     placement: Placement,
-    /// Whether memory is freed that the card could still reach if it refused.
+    /// Whether the command protects memory that is freed next, so that a refusal must stop the
+    /// card.
     guards_memory: bool,
 }
 

@@ -194,7 +194,7 @@ impl<'a> CommandSlot<'a> {
         self.outbox.read_bytes(0, reply)
     }
 
-    /// Runs `command`. Fails only with the card; the firmware's verdict is the caller's to judge.
+    /// Runs `command`. Fails only if the card does; the caller must check the firmware's status.
     pub(crate) fn exchange(
         &mut self,
         command: Command,
@@ -247,7 +247,7 @@ impl<'a> Patience<'a> {
         }
     }
 
-    /// Fails unless the command is to be waited for any longer.
+    /// Fails if the card has failed, or the command has timed out.
     #[cold]
     fn keep_waiting(&mut self, waited: Delta) -> Result {
         self.channel.check_health();
@@ -374,7 +374,7 @@ impl<'a> Channel<'a> {
 
     /// Fails with `ETIMEDOUT`, and leaves the card alive, if a NOP causes no interrupt.
     pub(crate) fn test_interrupt(self) -> Result {
-        // The modifier asks for the outcome at once.
+        // With this input modifier, the firmware completes the NOP at once.
         let nop = Opcode::Nop.on(0x1f);
         let cmd = self.command_slot()?;
         let outcome = self.await_event(cmd.slot, nop, [0, 0], Some(INTERRUPT_TIMEOUT))?;

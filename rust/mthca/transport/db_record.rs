@@ -60,7 +60,8 @@ impl DbType {
 /// The records that grow from one end of the array.
 struct Side {
     ranks: NumberAllocator<Bitmap>,
-    /// They stay until the card closes. The card lets go of each before it is freed.
+    /// The pages stay until the card closes. Each mapping comes first, so that it ends before its
+    /// page is freed.
     pages: KVec<(PageMapping, Arc<Buffer>)>,
 }
 
@@ -180,7 +181,7 @@ fn page_place(base: u64, index: u32) -> u64 {
 /// A page of a process that holds its records.
 struct LentPage {
     address: u64,
-    // The card lets go before the page is unpinned.
+    // This field comes first, so that the card lets go of the page before that is unpinned.
     _mapping: PageMapping,
     _pin: UserPage,
 }

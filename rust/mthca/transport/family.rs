@@ -218,7 +218,7 @@ pub(crate) trait DataPath {
 /// Writes the bit of INTx `pin` to the 64-bit register at `register`.
 fn clear_interrupt(card: &Card, register: usize, pin: u8) {
     let half = if pin < 32 { 4 } else { 0 };
-    // A register out of bounds has failed the test of the interrupt at probe.
+    // If the register is out of bounds, the test of the interrupt has already failed the probe.
     let _ = card
         .registers
         .try_write_be32(register + half, 1 << (pin % 32));

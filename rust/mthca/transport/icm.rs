@@ -132,7 +132,7 @@ fn allocate(card: &Card, bytes: usize) -> Result<KVec<Pages>> {
 
 /// Memory for the firmware's own use.
 pub(super) struct Area {
-    // The card lets go before the pages are freed.
+    // This field comes first, so that the card lets go of the pages before they are freed.
     undo: Undo,
     pages: KVec<Pages>,
     lend: Opcode,
@@ -179,7 +179,8 @@ impl Area {
     }
 }
 
-/// The memory behind one chunk. One of its two kinds is empty.
+/// The memory behind one chunk: either pages that only the card uses, or buffers that the driver
+/// writes too.
 struct Chunk {
     /// Memory that only the card touches.
     private: KVec<Pages>,

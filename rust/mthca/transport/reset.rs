@@ -69,7 +69,8 @@ impl<'a> Snapshot<'a> {
         for offset in (IDS..HEADER_END).step_by(4).filter(|&at| at != COMMAND) {
             keep(word(offset))?;
         }
-        // Decoding resumes only once the addresses are back.
+        // The command register comes last, so that the function decodes addresses only once its
+        // BARs are back.
         keep(word(COMMAND))?;
         Ok(Self { config, registers })
     }

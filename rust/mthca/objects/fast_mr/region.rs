@@ -23,7 +23,8 @@ pub(super) struct Mapping {
 /// An MPT entry.
 pub(super) struct Entry {
     window: TableWindow,
-    /// Its first two words while it is closed, in the form in which firmware has stored them.
+    /// The entry's first two words while it is invalid, in the form in which firmware has stored
+    /// them.
     head: Block<8>,
 }
 
@@ -123,7 +124,8 @@ impl Region {
     /// Makes the registration that QP `qpn` has left pending, if there is one.
     pub(super) fn open_pending(&mut self, qpn: u32) {
         if let Some((mapping, _)) = self.pending.take_if(|(_, owner)| *owner == qpn) {
-            // `register` has checked the bounds. After a failure the key would only stay shut.
+            // `register` has checked the bounds. If this failed anyway, the key would only stay
+            // invalid.
             let pages = &self.pending_pages[..mapping.pages];
             let opened = entry(&mut self.entries, mapping.entry)
                 .and_then(|entry| entry.open(&self.mtt, &mapping, pages));

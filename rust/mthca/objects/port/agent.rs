@@ -41,7 +41,8 @@ pub(super) fn exchange(
 ) -> Result<bool> {
     let mut cmd = channel.command_slot()?;
     cmd.inbox.write_bytes(0, &request.mad.0)?;
-    // Without an origin the firmware could not say in a trap who has used a wrong key.
+    // The firmware needs the MAD's origin in order to say in a trap who has used a wrong key.
+    // Without one, keys are not checked.
     let Some(origin) = &request.origin else {
         return collect(channel, &mut cmd, own_command(request.port), reply);
     };
@@ -71,7 +72,7 @@ fn collect(
 }
 
 /// Asks the port's subnet management agent for an attribute, and returns whether the status of its
-/// `reply` is good. The C driver never reads that, so a card may not care about it.
+/// `reply` is good. The C driver never reads that status, so firmware may not set it reliably.
 #[inline(never)]
 pub(super) fn ask(
     channel: Channel<'_>,
@@ -110,7 +111,7 @@ fn report_status(
     ));
 }
 
-/// An attribute that the driver cannot do without, so it is used whatever its status.
+/// Asks for an attribute that the driver cannot do without, and uses the reply whatever its status.
 #[inline(never)]
 pub(crate) fn get(
     channel: Channel<'_>,
@@ -139,7 +140,8 @@ pub(super) fn set(
     collect(channel, &mut cmd, own_command(port), &mut mad).map(drop)
 }
 
-/// Puts a Get in the mailbox. The MAD has left the stack by the time that the command runs.
+/// Puts a Get in the mailbox. It is a function of its own, so that the MAD is off the stack while
+/// the command runs.
 #[inline(never)]
 fn write_get(cmd: &CommandSlot<'_>, attribute: AttributeId, modifier: u32) -> Result {
     let request = Mad::subnet_get(attribute, modifier);

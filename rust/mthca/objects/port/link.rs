@@ -17,11 +17,11 @@ use rdma::{PortEvent, PortModify};
 const IS_SM: u32 = 1 << 1;
 
 pub(super) struct LinkRecord {
-    /// The epoch in which the card follows this record.
+    /// The epoch in which the card agrees with this record.
     epoch: Epoch,
     /// Whether a [`Link`] exists.
     is_wanted: bool,
-    /// When the card has last accepted INIT_IB.
+    /// The epoch in which the card last accepted INIT_IB.
     opened: Epoch,
     set_capabilities: u32,
     clear_capabilities: u32,
@@ -57,7 +57,8 @@ impl Ports {
         opened.map(drop)
     }
 
-    /// Runs SET_IB with the capability mask that `change` makes of the record and the card's own.
+    /// Runs SET_IB, with the capability mask that `change` computes from the record and the card's
+    /// present mask.
     fn set_ib(
         &self,
         channel: Channel<'_>,
@@ -161,7 +162,8 @@ impl Drop for Link {
             let channel = ports
                 .card
                 .channel(core::mem::replace(&mut link.opened, Epoch::NEVER));
-            // The C driver ignores the status, so nothing shows that cards accept this. It is logged.
+            // A refusal is only logged: the C driver ignores the status, so nothing shows that
+            // cards accept this.
             let _ = channel.run(Opcode::CloseIb.on(port.0.into()), 0);
         }
         ports.forget();

@@ -22,13 +22,13 @@ const ENTRIES: usize = 128;
 #[derive(Zeroable)]
 struct TableCopy<const N: usize> {
     bytes: [u8; N],
-    /// One more than the number of the block that was read last, unless it may have changed since.
+    /// The block that was read last, plus one; or 0 if that block may have changed since.
     fresh: usize,
 }
 
 #[derive(Zeroable)]
 pub(super) struct Tables {
-    /// The value of [`Ports::generation`] before anything that is fresh was asked for.
+    /// The value of [`Ports::generation`] when the fresh blocks were read.
     generation: u32,
     info: [u8; 64],
     is_prefix_fresh: bool,
@@ -37,7 +37,7 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    /// Forgets what is fresh, if a table may have changed since.
+    /// Marks every block as stale, if a table may have changed since it was read.
     fn expire(&mut self, ports: &Ports) {
         let generation = ports.generation.load(Acquire);
         if self.generation != generation {
@@ -48,7 +48,8 @@ impl Tables {
 }
 
 impl Ports {
-    /// Reads the port's PortInfo. Its counters and states change unannounced, so it is never fresh.
+    /// Reads the port's PortInfo. Its counters and states change without an event, so it is read
+    /// each time.
     pub(super) fn fetch_info(
         &self,
         channel: Channel<'_>,

@@ -31,17 +31,19 @@ const USER_SCHEDULE_QUEUE: u32 = 2;
 /// What the driver must remember from one transition to the next.
 pub(super) struct Shadow {
     pub(super) state: State,
-    /// The card takes the rights and the depth together, and a transition may give only one.
+    /// The card takes the access rights and the responder's depth together, but a transition may
+    /// give only one of them.
     pub(super) access: AccessFlags,
     pub(super) responder_depth: u8,
-    /// These four are all that a datagram QP has, for recovery to give it again.
+    /// This field and the next three are all the attributes of a datagram QP. Recovery gives them
+    /// to the card again.
     pub(super) port: PortNumber,
     pub(super) pkey_index: u16,
     pub(super) qkey: Qkey,
     send_psn: u32,
     /// The epoch in which the QP's commands go to the card.
     pub(super) epoch: Epoch,
-    /// Set if a kernel QP is in the Error state without the card's knowledge.
+    /// Set if a kernel QP is in the Error state, but the card does not have it.
     pub(super) is_lost: bool,
     /// QP0 keeps its port's link up while it can receive.
     pub(super) link: Option<Link>,
@@ -192,7 +194,7 @@ impl QpConfig {
             .set(CHANGES, change::PKEY_INDEX | change::QKEY | port_change);
     }
 
-    /// Writes the attributes that `modify` gives, unless one is beyond the card.
+    /// Writes the attributes that `modify` gives. Fails if one exceeds the card's limits.
     pub(super) fn apply<F: Family>(
         &self,
         context: &mut Mailbox,

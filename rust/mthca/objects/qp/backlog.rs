@@ -35,7 +35,7 @@ pub(super) struct Backlog<F: Family> {
     mrs: Arc<FastMrs<F>>,
     pd: u32,
     qpn: u32,
-    /// One for each WQE of the ring. Those that are in use start at `first`.
+    /// A slot for each WQE of the ring. Those that are in use start at `first`.
     slots: KVVec<Option<Held>>,
     first: u32,
     /// How many WQEs the card has been told of.
@@ -85,7 +85,7 @@ impl<F: Family> Backlog<F> {
                 let registration = request.registration().ok_or(EINVAL)?;
                 Some(self.mrs.register(self.pd, self.qpn, &registration)?)
             }
-            // The mark is made at once, so it cannot wait for earlier reads.
+            // The key is invalidated as the request is posted, so it cannot honour a fence.
             Some(Opcode::LocalInvalidate) if !fenced => {
                 let key = request.invalidated_key().ok_or(EINVAL)?;
                 Some(self.mrs.invalidate(self.pd, key)?)
@@ -127,7 +127,7 @@ impl<F: Family> Backlog<F> {
 
     /// Hands the card every WQE up to the first that must go on waiting.
     pub(super) fn release(&mut self, ring: &SendRing<F>) {
-        // Off the card every WQE is flushed, whether it is held or not.
+        // While the card does not have the queue, every WQE is flushed, whether it is held or not.
         if !self.mrs.hca.card.is_in(ring.epoch) {
             return;
         }
@@ -149,7 +149,7 @@ impl<F: Family> Backlog<F> {
         }
     }
 
-    /// Forgets the held WQEs and their registrations. Their invalidations stand.
+    /// Forgets the held WQEs and their registrations. Keys that they have invalidated stay invalid.
     pub(super) fn forget(&mut self, ring: &SendRing<F>) {
         for held in self.slots.iter_mut().filter_map(Option::take) {
             self.mrs.cancel(self.qpn, held.wait);

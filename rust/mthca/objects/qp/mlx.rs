@@ -70,11 +70,12 @@ pub(super) struct Mlx<'a> {
     pub(super) device: &'a rdma::Device,
 }
 
-/// Decides whether a MAD that cannot be sent is flushed, after which the MAD layer tries again.
+/// Decides whether a MAD that the card cannot send is accepted and flushed, or refused.
 ///
-/// That layer waits for the answer to a request even if it was flushed, which would hold up the
-/// removal of a stopped card. But NFS never lets go of a device on which its DREQ was refused. The
-/// CM makes an address handle for each message, so during removal each handle is good for one try.
+/// After a flush the MAD layer waits for an answer and then tries again, which would hold up the
+/// removal of a stopped card. But refusing every MAD would not do either: NFS never lets go of a
+/// device on which its DREQ was refused. So during removal only the first send with each address
+/// handle is accepted. The CM makes a handle for each message.
 pub(super) fn admit_off_card<F: Family, T: Verbs<Ah = Ah<F>>>(
     card: &Card,
     requests: &SendRequests<'_, T>,
@@ -87,7 +88,8 @@ pub(super) fn admit_off_card<F: Family, T: Verbs<Ah = Ah<F>>>(
 }
 
 impl Mlx<'_> {
-    /// [`SendRing::post`], kept out of the way of the queues that are in a hurry.
+    /// [`SendRing::post`] for QP0 and QP1. It is cold, which keeps it out of the other queues' data
+    /// path.
     #[cold]
     #[inline(never)]
     pub(super) fn post<F: Family, T: Verbs<Ah = Ah<F>>>(

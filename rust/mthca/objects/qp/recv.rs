@@ -24,7 +24,8 @@ pub(super) struct RecvQueue<F: Family> {
     pub(super) record: F::DbRecord,
     /// The QP takes its receives from an SRQ, so the card never looks here, and `head` has no room.
     pub(super) unused: bool,
-    /// When the card was given the queue. In any other epoch, receives only wait in the ring.
+    /// The epoch in which the card was given the queue. In any other, receives only wait in the
+    /// ring.
     pub(super) epoch: Epoch,
 }
 
@@ -51,8 +52,8 @@ impl<F: Family> RecvQueue<F> {
         self.epoch = Epoch::NEVER;
     }
 
-    /// Posts the receives that wait in the ring to a card that has just been given the queue. That
-    /// starts at the first entry, so they move there.
+    /// Posts the receives that wait in the ring to a card that has just been given the queue. The
+    /// card starts at the first entry, so they are moved there.
     pub(super) fn restart(&mut self, qp: &Number<F>, tail: &mut WqTail, epoch: Epoch) {
         let (oldest, mut left) = self.head.restart_keeping(tail);
         let ring = self.cursor.ring();
@@ -107,7 +108,7 @@ impl<F: Family> RecvQueue<F> {
     fn write_wqe(&mut self, requests: &mut ReceiveRequests<'_>) -> Result<u32> {
         let data = requests.peek().ok_or(EINVAL)?.segments();
         let cursor = &mut self.cursor;
-        // Most lists have one SGE, and get code of their own in which their end is a constant.
+        // Most lists have one SGE, and get code of their own in which their size is a constant.
         let size = if data.len() == 1 || !F::ENDS_SCATTER_LISTS {
             write_scatter_list::<F>(cursor, data)?
         } else {
@@ -133,7 +134,7 @@ impl<F: Family> RecvQueue<F> {
             let offset = self.offset();
             let size = self.write_wqe(requests)?;
 
-            // A request that is refused here is met again as the first of the next batch.
+            // A request that is refused here starts the next batch, which then reports the error.
             let mut count = 1;
             while !requests.is_empty() {
                 if count == most || self.write_wqe(requests).is_err() {

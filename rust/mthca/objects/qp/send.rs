@@ -43,7 +43,7 @@ impl WqeInfo {
         let (size, fenced) = (self.size as u32, u32::from(fenced));
         let start = F::open_send(wqe, first_of_batch);
         previous.write(NDA_OP, offset | self.opcode);
-        // A size that is not zero makes the link valid.
+        // A size other than zero makes the link valid, so the card must see everything else first.
         dma_wmb();
         previous.write(EE_NDS, start | (fenced * NEXT_FENCE) | size);
         [offset, size, self.opcode | (fenced * DOORBELL_FENCE)]
@@ -60,7 +60,8 @@ pub(super) struct SendRing<F: Family> {
     pub(super) cursor: Cursor<MIN_WQE>,
     pub(super) head: WqHead,
     pub(super) record: F::DbRecord,
-    /// When the card was given the queue. In any other epoch, sends are flushed without a WQE.
+    /// The epoch in which the card was given the queue. In any other, sends are flushed without a
+    /// WQE.
     pub(super) epoch: Epoch,
 }
 
@@ -114,7 +115,7 @@ impl<F: Family> SendRing<F> {
             }
             let [offset, size, operation] = self.append(requests, writer, true)?;
 
-            // A WQE that is refused here is met again as the first of the next batch.
+            // A request that is refused here starts the next batch, which then reports the error.
             let mut count = 1;
             while !requests.is_empty() {
                 if count == most || self.append(requests, writer, false).is_err() {
@@ -218,7 +219,7 @@ fn write_atomic<T: Verbs>(
     operation: Opcode,
     atomic: Atomic,
 ) -> Result<(u32, usize)> {
-    // One SGE takes the eight bytes; more would not fit every stride.
+    // One SGE is enough for the eight bytes of the result, and more would not fit every WQE size.
     if request.segments().len() > 1 {
         return Err(EINVAL);
     }
@@ -283,8 +284,9 @@ impl Connected {
                 remote(opcode::WRITE_WITH_IMMEDIATE)
             }
             _ if !self.reliable => Err(EINVAL),
-            // The card has no such packet. NVMe's target asks for one whatever a device can do, and
-            // its host, like those of NFS and iSER, invalidates the key itself after a plain send.
+            // The card cannot send with invalidate, so this leaves as a plain send. The NVMe target
+            // asks for it whatever a device can do. Its host, like the NFS and iSER clients, then
+            // invalidates the key itself.
             Opcode::SendWithInvalidate => Ok((opcode::SEND, 1)),
             Opcode::Register | Opcode::LocalInvalidate => Err(EINVAL),
             Opcode::Read => remote(opcode::READ),

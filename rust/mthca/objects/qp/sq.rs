@@ -54,7 +54,8 @@ impl<F: Family> SendQueue<F> {
         self.ring.epoch = epoch;
     }
 
-    /// Takes on the sends of a queue that the card does not have. None opens or closes a key.
+    /// Accepts the sends of a queue that the card does not have, in order to flush them. None of
+    /// them registers or invalidates a key.
     #[cold]
     #[inline(never)]
     fn post_off_card<T: Verbs<Ah = Ah<F>>>(

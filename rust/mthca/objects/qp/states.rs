@@ -102,7 +102,7 @@ impl<F: Family> QpCore<F> {
             return Ok(());
         };
 
-        // No WQE that is held back may reach the card between its reset and ours.
+        // No WQE that is held back may reach the card between its reset of the QP and the driver's.
         let fast_mrs = kernel_qp.fast_mrs.as_ref().filter(|_| to == State::Reset);
         let paused = fast_mrs.map(|it| it.queues());
         let starts = shadow.state == State::Reset && to != State::Reset;
@@ -115,7 +115,7 @@ impl<F: Family> QpCore<F> {
         match result {
             Ok(()) if starts => kernel_qp.attach(&self.number, &self.config, channel.epoch),
             Ok(()) => {}
-            // The card has refused, or will not have a QP on a CQ that has failed.
+            // The firmware has refused, or the QP's CQ has failed.
             Err(error)
                 if channel.is_live() && !shadow.is_lost && !(starts && to == State::Error) =>
             {
@@ -161,7 +161,8 @@ impl<F: Family> QpCore<F> {
         .map(drop)
     }
 
-    /// Decides on a transition of a kernel QP that the card does not have. Every QP can wind down.
+    /// Decides on a transition of a kernel QP that the card does not have. Moves to Error and to
+    /// Reset always succeed.
     #[cold]
     #[inline(never)]
     fn modify_off_card(
@@ -175,7 +176,8 @@ impl<F: Family> QpCore<F> {
         match to {
             State::Error | State::Reset => shadow.is_lost = to == State::Error,
             _ if shadow.is_lost || self.config.is_connected() => return Err(EIO),
-            // Recovery must not meet an attribute that is beyond the card.
+            // The attributes are checked now, so that recovery never meets one that the card would
+            // refuse.
             _ => (self.config).apply(&mut Mailbox::default(), paths, shadow, change, opcode)?,
         }
         Ok(())
@@ -199,7 +201,8 @@ impl<F: Family> QpCore<F> {
         };
         match to {
             State::Reset => hca.listeners.lock().forget_last_wqe(qpn),
-            // Before RTR, IPoIB frees its context on a failure, even if an event has queued that.
+            // No event is owed before RTR: on a failure there, IPoIB frees its context even if the
+            // event has queued it.
             State::Init => {}
             _ if to == State::Error || self.config.is_connected() => {
                 hca.listeners.lock().owe_last_wqe(&hca.card, qpn, epoch);
@@ -223,7 +226,8 @@ impl<F: Family> QpCore<F> {
         if self.config.kind != QpType::Smi || !shadow.state.is_live() {
             shadow.link = None;
         } else if shadow.link.is_none() {
-            // An error would cost the other port its MAD layer too. The next transition retries.
+            // A failure is ignored, since it would stop the MAD layer on the other port too. The
+            // next transition tries again.
             shadow.link = Link::open(paths.ports, port).ok();
         }
         Ok(())
@@ -261,7 +265,7 @@ impl<F: Family> QpCore<F> {
         let mut cmd = channel.command_slot()?;
         let mut context = cmd.staging();
         cmd.query(Opcode::QueryQp.on(self.number.get()), &mut context.0)?;
-        // The card leaves a state by itself only for one of error, never for Reset.
+        // By itself the card moves a QP only to a state of error, never to Reset.
         let reported =
             State::decode(context.get(qp::STATE)).filter(|(state, _)| *state != State::Reset);
         (shadow.state, attributes.draining) =

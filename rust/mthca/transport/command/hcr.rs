@@ -49,14 +49,15 @@ impl CommandDoorbell {
 
     #[inline(never)]
     fn write(&self, words: [u32; 7]) -> Result {
-        // An eighth word, which is zero, sets the command off.
+        // Writing an eighth word, which is zero, starts the command.
         let words = Iterator::chain(words.into_iter(), [0]);
         (self.offsets.iter().zip(words))
             .try_for_each(|(&offset, word)| self.page.try_write_be32(offset.into(), word))
     }
 }
 
-/// Each of these holds the HCR's lock, for which a reset waits, from its check of the epoch on.
+/// Each of these functions holds the HCR's lock from its check of the epoch on, and a reset waits
+/// for that lock.
 impl Channel<'_> {
     /// Waits until the firmware has released the HCR, and returns its control word.
     fn await_hcr(self, command: Command) -> Result<u32> {

@@ -283,7 +283,7 @@ impl DataPath for MemFree {
     fn disarm_cq(_: &Doorbells, _: u32, _: u32) {}
 
     fn set_cq_ci(_: &Doorbells, record: &DbRecord, _: u32, _: u32, total: u32) {
-        // The entries are marked as the card's before it can fill them again.
+        // The entries must be marked as the card's before it learns that it may fill them again.
         dma_wmb();
         record.cell.get().write(0, total);
     }

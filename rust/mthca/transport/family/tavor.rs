@@ -65,7 +65,7 @@ struct Udav {
 }
 
 impl Udav {
-    /// Two QPs may do this at once, which does no harm.
+    /// Writes the entry to the card. Two QPs may do this at once, which does no harm.
     #[inline(never)]
     fn write(&self, epoch: Epoch) -> Result {
         let offset = self.index as usize * AV_SIZE;
@@ -83,7 +83,7 @@ impl Drop for Udav {
     }
 }
 
-/// An address vector where the card can fetch it: in one of the two places.
+/// An address vector where the card can fetch it: in the card's memory or in the host's.
 pub(crate) struct AvRef {
     lkey: u32,
     address: u64,
