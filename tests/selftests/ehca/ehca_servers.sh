@@ -72,9 +72,22 @@ cheap_channel() {
 	((calls < 1024))
 }
 
+# The manual's namespace, on a file, has blocks of 4 KiB, and fio also writes 512 bytes.
+use_small_blocks() {
+	modprobe loop
+	cd /sys/kernel/config/nvmet/subsystems/disk/namespaces/1
+	echo 0 | tee enable buffered_io
+	losetup --find --show /srv/nvme.img >device_path
+	echo 1 >enable
+}
+
 # verified PROTOCOL: with the commands of Documentation/storage.rst.
 verified() {
 	storage_up
+	if [[ $1 == nvme ]]; then
+		offer nvme
+		on node2 use_small_blocks
+	fi
 	connect "$1"
 	expect_eq "errors and KiB" "$(write_and_verify "$(location "$1")" 8)" '0;64 0;4096 0;8192'
 }
