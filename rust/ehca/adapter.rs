@@ -128,7 +128,8 @@ impl Running {
             Interrupt::request(&device, EqKind::Ordinary, "ehca_eq")?,
             Interrupt::request(&device, EqKind::Notification, "ehca_neq")?,
         ];
-        // The notification queue stays silent if its first entry came before its handler.
+        // Firmware raises no interrupt for the notification queue if its first entry came before
+        // the handler.
         device
             .hca
             .neq

@@ -69,7 +69,8 @@ pub(crate) struct Device<F: Family> {
     pub(crate) ports: Arc<Ports>,
     pub(crate) hca: Arc<Hca<F>>,
     node: NodeInfo,
-    /// The firmware has no way to change its own, so its replies are edited.
+    /// The node description. Firmware has no command to change it, so the driver edits it into the
+    /// firmware's replies.
     description: Pin<KBox<Mutex<NodeDescription>>>,
 }
 
@@ -83,7 +84,8 @@ impl<F: Family> Device<F> {
         device.install(channel).map(|()| device)
     }
 
-    // Its large frame is on the stack neither while the firmware starts nor during registration.
+    // This is not inlined, so that its large frame is on the stack neither while the firmware
+    // starts nor during registration.
     #[inline(never)]
     fn build(channel: Channel<'_>, hca: Arc<Hca<F>>) -> Result<Arc<Self>> {
         let ports = Ports::new(&hca.card, &hca.limits)?;
@@ -142,7 +144,8 @@ impl<F: Family> Device<F> {
         KBox::into_inner(builder).register(self.hca.card.device(), self.clone())
     }
 
-    /// Each step of the builder leaves a copy of it in this frame, so registration is apart.
+    /// Describes the device. Each step of the builder leaves a copy of it in this frame, which is
+    /// gone when registration runs.
     ///
     /// # Safety
     ///

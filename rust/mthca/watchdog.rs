@@ -14,18 +14,19 @@ use support::work::Work;
 const INTERVAL: Delta = Delta::from_millis(500);
 /// How often it does so during removal.
 const CLOSING_INTERVAL: Delta = Delta::from_millis(100);
-/// How often it does so for [`POLLING_TIME`] after a lost interrupt. If they have stopped for good,
-/// each command takes two checks, and removal may need thousands of commands.
+/// How often the watchdog checks for [`POLLING_TIME`] after a lost interrupt. If interrupts have
+/// stopped for good, each command takes two checks, and removal may need thousands of commands.
 const POLLING_INTERVAL: Delta = Delta::from_millis(1);
 const POLLING_TIME: Delta = Delta::from_secs(10);
-/// It reads the card's registers at every this many checks.
+/// The watchdog reads the card's registers once in this many checks.
 const CHECKS_PER_HEALTH_CHECK: u32 = 4;
 
-/// It sends no command, since it is what rescues those whose interrupt is lost.
+/// The watchdog sends no command itself, since it is what rescues a command whose interrupt is
+/// lost.
 struct Watchdog<F: Family> {
     device: Arc<Device<F>>,
     checks: u32,
-    /// When it last found an event whose interrupt had not come.
+    /// When the watchdog last found an event whose interrupt had not come.
     last_stall: Option<Instant<Monotonic>>,
 }
 

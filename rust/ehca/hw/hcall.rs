@@ -52,7 +52,7 @@ macro_rules! statuses {
     };
 }
 
-// The driver acts on the first group, and only names the second.
+// The driver acts on the first group of statuses, and only names those of the second in its log.
 statuses! {
     SUCCESS = 0, BUSY = 1, CONSTRAINED = 4, PAGE_REGISTERED = 15, HARDWARE = -1, FUNCTION = -2,
     NO_MEM = -9, RESOURCE = -16, MCG_FULL = -38, ALIAS_EXIST = -39, NOT_ENOUGH_RESOURCES = -44,
@@ -216,7 +216,7 @@ impl Call {
     pub(crate) fn registers(&self, adapter: Handle) -> Registers {
         let mut registers = [0; 9];
         if self.opcode == Opcode::Eoi {
-            // It goes to the interrupt controller, which knows no adapter.
+            // H_EOI goes to the interrupt controller, so it takes no adapter handle.
             registers[..8].copy_from_slice(&self.inputs);
         } else {
             registers[0] = adapter.0;
@@ -268,8 +268,8 @@ impl Call {
             | SERVICE.place64(qp.service as u32)
             | SIGNALING.place64(SIGNAL_PER_REQUEST)
             | kind::QP;
-        // A ring holds one entry more than can be outstanding. What the service adds goes even to
-        // a queue that does not exist.
+        // A ring holds one entry more than can be outstanding. The service's extra WQEs and SGEs
+        // are added even for a queue that does not exist.
         let entries = |requests: u16| u32::from(requests.saturating_add(1));
         let sges = |queue: QueueSize| u32::from(queue.sges) + qp.service.hidden_sges();
         let sends = qp.send.requests.saturating_add(qp.service.spare_sends());

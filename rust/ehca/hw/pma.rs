@@ -8,12 +8,13 @@
 use super::port_cache::PortCache;
 use mad::{AttributeId, Class, Fields, Mad, Method, Pkey, PortNumber, Status};
 
-/// How long an answer serves, and so the least time between two queries.
+/// How long an answer is reused, and so the least time between two queries.
 const LIFETIME_MS: i64 = 1000;
 /// How long after a query readers wait for an agent that answered the one before. Only a missing
 /// answer shows that an agent has fallen silent, so this is short enough for nobody to notice.
 const PATIENCE_MS: i64 = 100;
-/// How long a query stays open. An answer that no reader has waited for serves the next.
+/// How long a query stays open. An answer that comes after its reader has left is kept for the next
+/// reader.
 pub(crate) const TIMEOUT_MS: i64 = 2000;
 
 /// Where the attribute starts in a MAD.
@@ -104,7 +105,8 @@ impl Cache {
         (self.open && !self.silent && left > 0).then_some(left)
     }
 
-    /// Notes that the port has changed, so that the agent's silence so far says nothing.
+    /// Notes that the port has changed, so that readers wait again for an agent that has been
+    /// silent.
     pub(crate) fn forgive(&mut self) {
         self.silent = false;
     }

@@ -27,7 +27,8 @@ pub(crate) struct Arrival {
 pub(crate) enum Verdict {
     /// It is for some other agent.
     Pass,
-    /// The driver has no answer. The core then offers it to the agents, as it does one that passes.
+    /// The driver has no answer. ib_core then offers the MAD to its agents, as it does for
+    /// [`Self::Pass`].
     Fail,
     /// The reply names firmware's agent.
     Redirect,
@@ -52,7 +53,8 @@ pub(crate) fn answer(
     if request.class() != Class::PERFORMANCE {
         return Verdict::Pass;
     }
-    // Before the version: two ports that answered each other's answers would never stop.
+    // This check comes before that of the version. Two ports that answered each other's responses
+    // would never stop.
     if request.method() == Method::GET_RESP {
         return Verdict::Fail;
     }

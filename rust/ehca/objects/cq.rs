@@ -175,7 +175,7 @@ impl Cq {
         let Poller { ring, members } = &mut *poller;
 
         let mut consumed = 0;
-        // The bound holds even if the adapter writes nothing but entries to discard.
+        // The loop is bounded, so that an adapter which writes only bad CQEs cannot keep the CPU.
         while !completions.is_full() && consumed < ring.entries() {
             let Some(cqe) = ring.consume(cqe::TOGGLE_AT).map(Cqe) else {
                 break;
@@ -184,7 +184,8 @@ impl Cq {
             let member = members.get(&cqe.qp_token());
             let id = RequestId::decode(cqe.request_id());
             if member.zip(id).is_some_and(|(it, id)| !it.reports(id)) {
-                // Its request cannot be reported here, so it must stay outstanding.
+                // The CQE's request belongs to another CQ, so it cannot be reported here and stays
+                // outstanding.
                 hca.firmware.counters.stray_completions.bump();
                 continue;
             }

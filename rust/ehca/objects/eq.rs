@@ -118,7 +118,7 @@ impl EventQueue {
         }
         self.resource.firmware.counters.lost_interrupts.bump();
         if self.kind == EqKind::Ordinary {
-            // The failure is logged, and the next tick comes regardless.
+            // A failure is logged, and the next tick tries again.
             let _ = self.resource.call(Call::end_interrupt(self.source));
         }
         self.drain(&mut ring, handle);
@@ -130,7 +130,8 @@ impl EventQueue {
                 handle(u64::from_be_bytes(eqe));
             }
             if self.kind == EqKind::Notification {
-                // As above. An entry written before this call raises no interrupt.
+                // A failure is logged here too. An entry that was written before this call raises
+                // no interrupt.
                 let _ = self.resource.call(Call::reset_events(self.handle()));
             }
             if !ring.is_ready(eqe::TOGGLE_AT) {

@@ -29,8 +29,8 @@ const MAX_PORTS: u32 = 2;
 const MAX_OBJECTS: u32 = 65535;
 /// The size of a work queue has 16 bits, and includes an unused entry and one of the driver's.
 const MAX_REQUESTS: u32 = u16::MAX as u32 - 2;
-/// Makes a connected QP's WQE 512 bytes. Storage servers ask for all the segments that are offered,
-/// and with firmware's 252 each of their thousands of WQEs would fill a page.
+/// With this many SGEs, a connected QP's WQE takes 512 bytes. Storage servers ask for all the SGEs
+/// that are offered, and with firmware's 252 each of their thousands of WQEs would fill a page.
 const MAX_SEGMENTS: u32 = 28;
 /// Keeps a CQ within 256 MiB, whatever firmware offers.
 const MAX_CQ_ENTRIES: u32 = 1 << 22;
@@ -47,7 +47,7 @@ pub(crate) struct Hca {
     pub(crate) hardware_level: u8,
     pub(crate) events: Events,
     last_pd: Atomic<u32>,
-    /// What `eq` is sized for. To firmware an SRQ is a QP.
+    /// The number of QPs that `eq` is sized for. To firmware an SRQ is a QP.
     pub(super) max_qps: u32,
     pub(super) max_cqs: u32,
 }
@@ -71,7 +71,8 @@ impl Hca {
             EqKind::Ordinary,
             eqe::eq_entries(max_cqs, max_qps),
         )?;
-        // Before the ports are read, so that no change goes unnoticed.
+        // The notification queue is made before the ports are read, so that no change goes
+        // unnoticed.
         let neq = EventQueue::new(&firmware, EqKind::Notification, eqe::NEQ_ENTRIES)?;
 
         let events = Events::new()?;

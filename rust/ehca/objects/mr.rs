@@ -24,7 +24,7 @@ pub(crate) const INTERNAL_PD: u32 = 1;
 
 /// The region that covers all memory, each byte at its DMA address.
 pub(crate) struct MaxMr {
-    // The region goes before the memory map may change.
+    // This field comes first, so that the region is freed before the memory map may change.
     region: Resource,
     pages: PageSizeCode,
     /// The 16 GiB huge pages below the region's end. Their addresses lead to other memory.

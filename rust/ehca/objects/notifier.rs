@@ -24,7 +24,7 @@ pub(crate) struct Notifier {
     // requests a flush, at least one sees what the other has done.
     armed: Atomic<bool>,
     flush_due: Atomic<bool>,
-    /// Locked so that the consumer's handler never runs twice at once.
+    /// The lock keeps the consumer's handler from running twice at once.
     #[pin]
     consumer: Mutex<CqHandle>,
     #[pin]

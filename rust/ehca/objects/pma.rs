@@ -60,7 +60,8 @@ impl PmaClient {
                     qpn,
                     pkey_index,
                 };
-                // The reply is not needed yet, and a second MAD would be a burden on the stack.
+                // The query is built in the reply's buffer, since a second MAD would take too much
+                // stack.
                 pma::write_query(reply, request.port);
                 let timeout = Delta::from_millis(pma::TIMEOUT_MS);
                 if request.query(reply, &to, timeout, this.clone()).is_err() {

@@ -82,8 +82,8 @@ pub(crate) struct Port {
     snapshot: IrqLock<Snapshot>,
     #[pin]
     gate: Mutex<Gate>,
-    /// Notices that the clients have not heard of, for want of fresh attributes. Oldest first, and
-    /// at most one of each kind.
+    /// Notices that wait until the port's attributes can be read again. The oldest comes first, and
+    /// there is at most one of each kind.
     #[pin]
     backlog: Mutex<[Option<PortEventType>; NOTICE_KINDS]>,
 }
@@ -209,7 +209,7 @@ impl Port {
         if (change.set_capabilities | change.clear_capabilities) & !CHANGEABLE_CAPABILITIES != 0 {
             return Err(EINVAL);
         }
-        // It holds the control block, so no other change comes between reading and writing.
+        // The query holds the control block, so no other change comes between reading and writing.
         let query = self.query()?;
         let change = PortChange {
             capabilities: change.apply(query.head.capability_mask()),
@@ -229,7 +229,8 @@ impl Port {
 
     /// Has `define` give the port its QP1, without which it cannot become active.
     pub(crate) fn define_qp1(&self, define: impl FnOnce(PortNumber) -> Result<Outputs>) -> Result {
-        // Held across the call, which the notice that the port is available may overtake.
+        // The gate is held across the call, since the notice that the port is available may come
+        // before the call returns.
         let mut gate = self.gate();
         let agent = define(self.number)?.pma_qp();
         gate.has_qp1 = true;
@@ -263,7 +264,7 @@ impl Port {
         }
     }
 
-    /// Handles firmware's word about the port.
+    /// Handles a notice from firmware about the port.
     pub(crate) fn notice(&self, notice: PortEventType) {
         match notice {
             PortEventType::Available => &self.counters.port_available_events,

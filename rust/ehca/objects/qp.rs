@@ -33,7 +33,8 @@ use rdma::{Gid, Lid, QpCapacity, QpEvent, Qpn};
 #[pin_data]
 pub(crate) struct Qp {
     pub(super) queues: Arc<Queues>,
-    // Freed once the queues' register page is unmapped, and before what it refers to below.
+    // This field is freed after the queues' register page is unmapped, and before the objects below
+    // that it refers to.
     resource: Resource,
     _srq: Option<Arc<Srq>>,
     send_cq: Arc<Cq>,

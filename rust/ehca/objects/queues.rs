@@ -38,7 +38,8 @@ impl Queues {
         PortNumber(self.port.load(Relaxed) as u8)
     }
 
-    /// Has the QP's state looked into, after a sign of trouble. Works in any context.
+    /// Has a work item ask firmware for the QP's state, after a sign of trouble. Works in any
+    /// context.
     pub(super) fn suspect(&self) {
         self.error_work.queue();
     }

@@ -20,7 +20,7 @@ const SPAN: u32 = 1 << 24;
 
 struct Numbers {
     taken: RBTree<u32, ()>,
-    /// Tokens go round, so that a late event does not meet a new object.
+    /// The next token. Tokens are used in turn, so that a late event does not reach a new object.
     next: u32,
 }
 
@@ -151,7 +151,7 @@ impl<T> Drop for Token<T> {
 
 /// An object that events can find. Dropping it waits for those that have.
 pub(crate) struct Published<T> {
-    // The object goes first: until firmware has freed it, it counts towards the limit.
+    // This field comes first: the object counts towards the limit until firmware has freed it.
     object: Arc<T>,
     token: Token<T>,
 }

@@ -21,11 +21,11 @@ use rdma::{Completions, RequestIds, Segment, WqHead, WqTail, WrId};
 pub(crate) enum Mode {
     /// They are refused.
     Closed,
-    /// They are written, but the adapter would lose a doorbell now.
+    /// Requests are written, but get no doorbell, since the adapter would lose it now.
     Held,
     /// They go to the adapter.
     Open,
-    /// The adapter has stopped, and they complete as flushed.
+    /// The adapter has stopped, and requests complete as flushed.
     Flushing,
 }
 
@@ -39,7 +39,7 @@ pub(crate) struct WorkQueue {
     mode: Mode,
     /// The last request for which the adapter still owes a CQE, though it has stopped.
     last_owed: Option<u64>,
-    /// That of the CQ on which the requests complete.
+    /// The notifier of the CQ on which the requests complete.
     notifier: Arc<Notifier>,
 }
 

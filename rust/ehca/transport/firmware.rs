@@ -63,10 +63,12 @@ pub(crate) struct Firmware {
     suspect: Atomic<bool>,
     dead: Atomic<bool>,
     pub(super) access: Arc<Access>,
-    /// Locked across each call that adds or removes one.
+    /// What the driver holds in firmware. The lock is held across each call that adds or removes
+    /// something.
     #[pin]
     pub(super) holdings: Mutex<RBTree<Holding, ()>>,
-    /// Allocated once, so that no query, and no recovery, can fail for want of memory.
+    /// The control block. It is allocated once, so that no query and no recovery can fail for want
+    /// of memory.
     #[pin]
     block: Mutex<Buffer>,
     #[pin]
@@ -222,7 +224,7 @@ impl Firmware {
     ///
     /// One failed call does not show that. It does if firmware cannot even describe the adapter.
     pub(crate) fn is_dead(&self) -> bool {
-        // Held throughout, so that no caller overtakes the one that is asking.
+        // The block is held throughout, so that no caller overtakes the one that is asking.
         let block = self.block();
         if !self.dead.load(Relaxed)
             && self.suspect.xchg(false, Relaxed)

@@ -61,7 +61,7 @@ impl Firmware {
     }
 
     fn give_back(&self, holding: Holding) -> Result {
-        // One more try costs little, next to what a failure leaks.
+        // A failure leaks the resource, so the call is tried once more.
         self.try_give_back(holding)
             .or_else(|_| self.try_give_back(holding))
     }

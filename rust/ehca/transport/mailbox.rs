@@ -117,7 +117,7 @@ pub(crate) unsafe fn open(pdev: &pci::Device<Core<'_>>) -> Result<KBox<dyn Hyper
     function.set_master();
 
     let block = Buffer::new(function.device(), size_of::<(u64, Registers)>())?;
-    // This goes deep into the interrupt core, and the task's stack is half used.
+    // Allocating vectors needs much stack, and half of this task's is in use, so a worker does it.
     let shared = function.clone();
     let vectors =
         work::on_worker(move || Vectors::new(&shared, VectorKind::MsiX, VECTORS, VECTORS))?;

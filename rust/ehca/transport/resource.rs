@@ -84,7 +84,7 @@ impl Resource {
     ) -> Result<Ring> {
         let needed = (wanted as usize * entry_size).div_ceil(PAGE_SIZE).max(1);
         let count = granted.pages as usize;
-        // Firmware rounds up, but nonsense must not exhaust memory.
+        // Firmware rounds the size up, but an absurd answer must not exhaust memory.
         if count < needed || count > 4 * needed + 16 {
             return Err(self.implausible(fmt!("{count} pages for {wanted} entries")));
         }

@@ -17,7 +17,7 @@ pub(super) fn created(number: u32) -> [u32; 2] {
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
 pub(super) struct RegisterRegion {
-    /// Once asked for a DMA attribute that the kernel no longer has.
+    /// This flag once asked for a DMA attribute that the kernel no longer has.
     attributes: u32,
     reserved: u32,
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which MADs are the firmware's business.
+//! Which MADs go to the firmware, and which to the kernel's agents.
 
 use super::Device;
 use crate::{objects::port::agent::succeeded, transport::family::Family};

@@ -34,7 +34,7 @@ const MAD_PATIENCE: Delta = Delta::from_secs(3);
 ///
 /// The MAD layer and IPoIB set their QPs up whatever the state of the link, and do not try again.
 struct Deferred {
-    /// The state that the consumer believes in.
+    /// The state that the consumer has last been told the QP is in.
     state: State,
     updates: KVec<Update>,
 }
@@ -83,7 +83,8 @@ impl Qp {
         let mut gate = port.map(|port| port.gate());
         let mut control = this.control.lock();
 
-        // Some consumers ask only once for a stop, and wait for the flush whatever the answer is.
+        // Some consumers ask only once for the Error state, and wait for the flush even if that
+        // fails.
         let insist = |control: &mut Control| {
             if change.state == Some(QpState::Error) {
                 this.abort(control);
@@ -178,7 +179,8 @@ impl Qp {
             Ok(()) if transition.asks_positions(self.queues.srq.is_some()) => {
                 self.await_cqes(control)
             }
-            // Consumers cannot let go of a QP that they cannot stop, and it has stopped.
+            // The QP of a dead adapter has stopped, and its consumer cannot let go of it unless
+            // this succeeds.
             Err(_) if stops && self.resource.firmware.is_dead() => {}
             result => result?,
         }
@@ -253,7 +255,8 @@ impl Qp {
             (control.was_armed, control.reported_last) = (false, false);
             control.aborted = false;
         } else if control.stopped && self.queues.srq.is_some() {
-            // The consumer may hold locks that its handler takes.
+            // The event is reported from a work item, since the consumer may hold locks that its
+            // handler takes.
             self.queues.error_work.queue();
         }
     }
