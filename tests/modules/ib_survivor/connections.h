@@ -27,9 +27,8 @@ static int post_sends(struct trial *trial)
 static int requests_have_failed(struct trial *trial)
 {
 	struct work **works = trial->send_count ? trial->sends : trial->receives;
-	int status = outcome(works[0]);
 
-	EXPECT(status > IB_WC_SUCCESS && status != IB_WC_WR_FLUSH_ERR);
+	EXPECT_EQ(outcome(works[0]), IB_WC_FATAL_ERR);
 	for (int i = 1; i < trial->send_count + trial->receive_count; i++) {
 		EXPECT_EQ(outcome(works[i]), IB_WC_WR_FLUSH_ERR);
 		EXPECT_EQ(works[i]->order, works[0]->order + i);

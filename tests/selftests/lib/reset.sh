@@ -42,7 +42,7 @@ go_to_sleep() {
 
 	echo 1 | tee /sys/module/{suspend,hibernate}/parameters/pm_test_delay &>/dev/null || :
 	echo "$2" >/sys/power/pm_test
-	echo "$1" >/sys/power/state || status=$?
+	echo "$1" >/sys/power/state || status=1
 	echo none >/sys/power/pm_test
 	((status == 0)) || fail "the kernel has refused to sleep: $(dmesg -t | tail -n 8)"
 }
@@ -73,7 +73,11 @@ disturb() {
 	sysfs) on "$NODE" reset_function ;;
 	suspend) sleep_and_wake freeze none ;;
 	suspend-devices) sleep_and_wake freeze devices ;;
-	hibernation) sleep_and_wake disk devices ;;
+	hibernation)
+		on "$NODE" modprobe virtio_awake
+		defer on "$NODE" rmmod virtio_awake
+		sleep_and_wake disk devices
+		;;
 	*) fail "there is no such way to disturb a card: $1" ;;
 	esac
 }

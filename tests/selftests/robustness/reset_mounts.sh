@@ -144,6 +144,5 @@ check "Suspend under a busy ext4 on NVMe" under_ext4 nvme recovers suspend
 check "Suspend of a busy NFS client" under_nfs recovers suspend
 check "Suspend of a busy NFS server" under_nfsd recovers suspend
 check "A recovery with memory full, and dirty pages of an SRP disk" under_ext4 srp patient_srp short_of_memory
-# It comes last, because QEMU's 9p shares do not survive it.
 check "Hibernation under a busy ext4 on SRP" under_ext4 srp recovers hibernation
 run_checks storage_up

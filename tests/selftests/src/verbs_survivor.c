@@ -59,7 +59,8 @@ static void expect_dead_objects(void)
 	EXPECT(ibv_modify_qp(requester.qp, &attributes, IBV_QP_STATE), EIO);
 	EXPECT(ibv_query_qp(requester.qp, &attributes, IBV_QP_STATE, &init), EIO);
 	EXPECT(ibv_query_srq(responder.qp->srq, &(struct ibv_srq_attr){}), EIO);
-	EXPECT(ibv_resize_cq(requester.cq, 500), EIO);
+	/* libmthca first registers the new buffer, and reports any failure of that as ENOMEM. */
+	EXPECT(ibv_resize_cq(requester.cq, 500), ENOMEM);
 	EXPECT(ibv_alloc_pd(adapter.context) ? 0 : errno, EIO);
 	EXPECT(ibv_reg_mr(adapter.pd, &init, sizeof(init), 0) ? 0 : errno, EIO);
 	EXPECT(ibv_create_cq(adapter.context, 1, NULL, NULL, 0) ? 0 : errno, EIO);
