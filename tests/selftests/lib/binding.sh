@@ -55,12 +55,22 @@ bus_is_free() {
 # release unbind|rmmod [COMMAND...]: afterwards the driver must hold nothing of the bus or of the
 # adapter.
 release() {
-	local objects=objects
-
-	[[ $MODULE == ib_mthca ]] || objects=resources
 	on "$NODE" let_go "$1" "$MODULE" "${@:2}" 3>&- &
 	wait_for process_ended $!
 	wait $! || fail "$1 fails"
+	holds_nothing
+}
+
+# unbind_within SECONDS: the same, with a promised time.
+unbind_within() {
+	within "$1" unbind on "$NODE" let_go unbind "$MODULE"
+	holds_nothing
+}
+
+holds_nothing() {
+	local objects=objects
+
+	[[ $MODULE == ib_mthca ]] || objects=resources
 	on "$NODE" bus_is_free
 	expect_eq "what the adapter still has" "$(lab stat "$NODE" $objects)" 0
 }

@@ -112,7 +112,7 @@ clients_load() {
 
 unbound_while_held() {
 	hold_away
-	within 5 unbind release unbind
+	unbind_within 5
 	on "$NODE" set_parameter catas_reset_disable 0
 	rebind
 	use_ipoib datagram

@@ -17,34 +17,39 @@ case_check() {
 	check "$2" verdict "$1"
 }
 
-# each_case STEP: a case that fails leaves its complaint for its own check, and drops out.
+# each_case STEP CASE...: one that fails leaves its complaint for its own check, and drops out.
 each_case() {
-	local name
+	local home=/run/ib-selftests/complaints name
 
-	for name in "${CASES[@]}"; do
-		[[ ! -e $WORK/$name ]] || continue
-		(on "$NODE" survivor "$1" "$name") 2>"$WORK/complaint" || mv "$WORK/complaint" "$WORK/$name"
+	[[ $1 != before ]] || rm -rf $home
+	mkdir -p $home
+	for name in "${@:2}"; do
+		[[ -s $home/$name ]] || (survivor "$1" "$name") 2>"$home/$name" || :
 	done
+}
+
+# last_step CASE
+last_step() {
+	[[ ! -s /run/ib-selftests/complaints/$1 ]] || fail "$(<"/run/ib-selftests/complaints/$1")"
+	survivor after "$1"
 }
 
 set_up() {
 	require_lab
 	require_rust "$NODE" "the C driver keeps no object across a reset"
-	on "$NODE" has_fast_registration || touch "$WORK/keys"
 	forget_failures
 	on "$NODE" modprobe ib_survivor
 	on "$NODE" sh -c "echo ${IB_TEST_SEED:-1} >/sys/module/ib_survivor/parameters/seed"
-	each_case before
+	on "$NODE" each_case before "${CASES[@]}"
 	hold_away
-	within 5 "every verb while the card is away" each_case away
+	within 5 "every verb while the card is away" on "$NODE" each_case away "${CASES[@]}"
 	let_return
 	wait_active
 }
 
 verdict() {
 	[[ $1 != keys ]] || on "$NODE" has_fast_registration || skip "needs fast_registration=1"
-	[[ ! -e $WORK/$1 ]] || fail "$(<"$WORK/$1")"
-	on "$NODE" survivor after "$1"
+	on "$NODE" last_step "$1"
 }
 
 # The first reset has rotated the rings, and the next ones start from there.

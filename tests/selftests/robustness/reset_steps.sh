@@ -105,7 +105,7 @@ unbinds() {
 		lab inject "$NODE" slow-command "$position" 1500
 		on "$NODE" reset_function
 		(PATIENCE=$((2 * SLACK)) wait_for exceeds $((before + position - 1)) commands) || break
-		within 7 unbind release unbind 3>/dev/null
+		unbind_within 7 3>/dev/null
 		tried=$((tried + 1))
 	done
 	note "unbind: $tried commands"

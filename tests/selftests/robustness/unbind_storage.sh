@@ -85,12 +85,12 @@ monitored() {
 	spawn "$OTHER" sh -c "while :; do perfquery $(on "$NODE" lid) 1; sleep 1; done"
 	on "$OTHER" wait_for grep -q PortXmitData /run/ib-selftests/sh.out
 	lab inject "$NODE" cq-overrun newest
-	within 5 unbind release unbind
+	unbind_within 5
 }
 
 idle() {
 	connect
-	within 5 unbind release unbind
+	unbind_within 5
 }
 
 check "Unbind while a write to an SRP disk takes $SLOW_SECONDS s" slow_disk
