@@ -68,6 +68,7 @@ listen_for_nvme() {
 stop_listening() {
 	rm /sys/kernel/config/nvmet/ports/9/subsystems/listener
 	rmdir /sys/kernel/config/nvmet/{ports/9,subsystems/listener}
+	rmmod nvmet_rdma
 }
 
 set_up() {

@@ -17,7 +17,7 @@ start_writer() {
 	rm -f /run/ib-selftests/{enough,lines}
 	detach bash -ec 'until [[ -e /run/ib-selftests/enough ]]; do
 			echo $((++n)) >>/mnt/log
-			((n % 200)) || { sync /mnt/log; sleep 0.05; }
+			((n % 20)) || { sync /mnt/log; sleep 0.05; }
 		done
 		sync /mnt/log; echo $n >/run/ib-selftests/lines'
 }
@@ -29,7 +29,7 @@ log_size() {
 # writes_go_on NODE: they go on for longer than between two of the writer's syncs.
 writes_go_on() {
 	on "$1" wait_for test -s /mnt/log
-	on "$1" wait_a_while has_written_or_ended $(($(on "$1" log_size) + 3000)) "$WRITER"
+	on "$1" wait_a_while has_written_or_ended $(($(on "$1" log_size) + 250)) "$WRITER"
 	! on "$1" process_ended "$WRITER" || fail "a write has failed: $(on "$1" cat /run/ib-selftests/bash.out)"
 }
 
