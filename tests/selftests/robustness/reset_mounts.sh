@@ -95,7 +95,7 @@ under_nfs() {
 	while_writing "$NODE" "$@"
 }
 
-# Dirties the disk's pages without syncing them, and then takes all memory but what those hold.
+# Takes all but 48 MiB of memory, and dirties a third of those with the disk's pages.
 fill_memory() {
 	local spare
 
@@ -103,13 +103,18 @@ fill_memory() {
 	mount --mkdir -t tmpfs -o size=100% hog /run/hog
 	echo 3 >/proc/sys/vm/drop_caches
 	spare=$(awk '/^MemAvailable/ { print $2 }' /proc/meminfo)
-	fallocate -l $((spare - 24 * 1024))K /run/hog/file
+	fallocate -l $((spare - 48 * 1024))K /run/hog/file
+	sysctl -q vm.dirty_ratio=90 vm.dirty_background_ratio=80
 	cp /run/ib-selftests/data /mnt/dirty
+}
+
+unwritten_kib() {
+	awk '/^(Dirty|Writeback):/ { n += $2 } END { print n }' /proc/meminfo
 }
 
 # Reading more than fits keeps the kernel reclaiming, among pages that only the card can clean.
 keep_reclaiming() {
-	detach sh -c 'while :; do cat /usr/bin/* /usr/sbin/* >/dev/null 2>&1; sleep 0.1; done'
+	detach sh -c 'while :; do cat /usr/bin/* /usr/sbin/* /usr/lib/*/*.so* >/dev/null 2>&1; sleep 0.1; done'
 }
 
 pages_scanned() {
@@ -120,12 +125,14 @@ short_of_memory() {
 	local reader scanned
 
 	defer on "$NODE" umount /run/hog
-	scanned=$(on "$NODE" pages_scanned)
-	hold_away
+	defer on "$NODE" sysctl -q vm.dirty_ratio=20 vm.dirty_background_ratio=10
 	on "$NODE" fill_memory
+	hold_away
+	scanned=$(on "$NODE" pages_scanned)
 	reader=$(on "$NODE" keep_reclaiming)
 	defer on "$NODE" kill -KILL -- "-$reader"
 	on "$NODE" wait_for exceeds $((scanned + 1000)) pages_scanned
+	on "$NODE" exceeds 1024 unwritten_kib
 	let_return
 	on "$NODE" kill -KILL -- "-$reader"
 	on "$NODE" sync /mnt/dirty
