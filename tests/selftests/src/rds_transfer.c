@@ -44,9 +44,13 @@ static struct sockaddr_in endpoint(const char *address, int port)
 static int bound_socket(const char *address, int port)
 {
 	struct sockaddr_in local = endpoint(address, port);
+	struct timeval patience = { .tv_sec = PATIENCE_MS / 1000 };
 	int fd = socket(AF_RDS, SOCK_SEQPACKET, 0);
 
 	MUST(fd >= 0);
+	/* poll() would also return for news of congestion. A server waits for ever. */
+	if (!port)
+		MUST(!setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)));
 	MUST(!bind(fd, (struct sockaddr *)&local, sizeof(local)));
 	return fd;
 }
@@ -84,8 +88,8 @@ static struct request receive_with(int fd, struct sockaddr_in *from, int type, v
 
 static void await_reply(int fd)
 {
-	wait_readable(fd, "reply");
-	MUST(recv(fd, &(struct request){}, sizeof(struct request), 0) >= 0);
+	if (recv(fd, &(struct request){}, sizeof(struct request), 0) < 0)
+		err(1, "no reply within %d s", PATIENCE_MS / 1000);
 }
 
 /* The peer's kernel answers a message to port 0. */
@@ -186,7 +190,6 @@ static void atomic(const char *local, const char *peer, const char *kind, bool c
 	ping(local, peer);
 	fd = bound_socket(local, 0);
 	MUST(send_with(fd, endpoint(peer, PORT + 1), (struct request){}, type, &operation, sizeof(operation)));
-	wait_readable(fd, "outcome of the atomic");
 	receive_with(fd, &(struct sockaddr_in){}, RDS_CMSG_RDMA_STATUS, &outcome, sizeof(outcome));
 	if (closes)
 		close(fd);

@@ -3,7 +3,8 @@
  * Reads 4 KiB at a time from each file in turn, as multipath's round robin or a striped volume does:
  * read_in_turn COUNT FILE...
  *
- * Prints the median time of a read in microseconds.
+ * Prints the lower quartile of the reads' times, in microseconds. A busy host delays many a read, and
+ * a timer delays them all.
  */
 
 #include <fcntl.h>
@@ -46,6 +47,6 @@ int main(int argc, char **argv)
 		times[i] = microseconds() - start;
 	}
 	qsort(times, count, sizeof(*times), compare);
-	printf("%ld\n", times[count / 2]);
+	printf("%ld\n", times[count / 4]);
 	return 0;
 }

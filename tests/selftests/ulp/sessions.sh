@@ -75,7 +75,7 @@ more_iser_sessions() {
 
 	session=$(basename /sys/class/iscsi_session/session*)
 	for ((number = 1; number < $1; number++)); do
-		iscsiadm -m session -r "${session#session}" -o new
+		iscsiadm -m session -r "${session#session}" -o new >/dev/null
 	done
 }
 
@@ -97,10 +97,12 @@ open_sessions() {
 	on "$NODE" wait_for prints $SESSIONS disk_count
 }
 
-# lone_reads FILE...: prints the median time of a read, in microseconds.
+# lone_reads FILE...: prints the time of a read, in microseconds.
 lone_reads() {
 	local syncs keys
 
+	# A session's new regions cost one command before their first use.
+	on "$NODE" read_in_turn $((2 * SESSIONS)) "$@" >/dev/null
 	syncs=$(lab stat "$NODE" commands.SYNC_TPT)
 	keys=$(lab stat "$NODE" direct-keys)
 	on "$NODE" read_in_turn $READS "$@"
@@ -114,7 +116,7 @@ lone_reads() {
 expect_no_wait() {
 	local time
 
-	note "$1: median microseconds of a read over 1, 2, ... sessions: ${*:2}"
+	note "$1: microseconds of a read over 1, 2, ... sessions: ${*:2}"
 	for time in "${@:3}"; do
 		((time <= 4 * $2)) || fail "a read takes $time us, but $2 us over one session"
 	done
