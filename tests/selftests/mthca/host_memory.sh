@@ -79,4 +79,5 @@ works_or_explains() {
 check "twice the RAM can be registered in buffers of 257 MiB" registers_twice_the_ram
 check "probe needs no block above 32 KiB" works_in_32_kib
 check "with none above 16 KiB, probe works or says what it lacked" works_or_explains 2
+check "with none above 8 KiB, probe works or says what it lacked" works_or_explains 1
 run_checks set_up

@@ -172,8 +172,8 @@ static void srqs_run_out(void)
 		last = srq ?: last;
 	} while (srq && ++count <= adapter.limits.max_srq);
 	EXPECT(srq ? 0 : errno, ENOMEM);
-	/* Kernel clients may hold a few. */
-	EXPECT(count > adapter.limits.max_srq - 16, true);
+	/* Kernel clients may hold a few, and the Rust driver keeps 64 of the 1,024 for them. */
+	EXPECT(count > adapter.limits.max_srq - 64 - 16, true);
 	EXPECT(ibv_destroy_srq(last), 0);
 	new_srq(&adapter, 1, 1);
 }

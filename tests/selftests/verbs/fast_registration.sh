@@ -76,6 +76,12 @@ keep_reading() {
 	detach sh -c 'while dd if="$0" of=/dev/null bs=64K iflag=direct; do :; done' "$(srp_disk)"
 }
 
+# stop_reading PROCESS: a read that waits for SRP to connect again keeps the disk open until then.
+stop_reading() {
+	kill -KILL -- "-$1"
+	wait_for expect_failure pgrep -g "$1" -r D,R,S
+}
+
 # under_reads FAULT [ARG...]: SRP has invalidated a region, and that fault has met its SYNC_TPT.
 under_reads() {
 	connect
@@ -97,10 +103,11 @@ failed_sync_is_fatal() {
 	before=$(on "$NODE" registration)
 	on "$NODE" dmesg -C
 	under_reads fail-command
-	defer on "$NODE" kill -KILL -- "-$READER"
+	defer on "$NODE" stop_reading "$READER"
 	comes_back "$before"
 	expect_match "the kernel's log" "$(on "$NODE" dmesg)" 'fatal error: the firmware refused SYNC_TPT'
 	wait_active
+	on "$NODE" wait_for exceeds "$(on "$NODE" disk_reads)" disk_reads
 	run_case promise
 }
 
