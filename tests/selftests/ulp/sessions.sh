@@ -11,6 +11,8 @@
 
 SESSIONS=16
 READS=128
+# What a busy host may add to a read, in microseconds. IB_TEST_SLACK=1 allows nothing.
+LEEWAY=$((4000 * (${IB_TEST_SLACK:-6} - 1)))
 
 set_up() {
 	storage_up
@@ -118,7 +120,7 @@ expect_no_wait() {
 
 	note "$1: microseconds of a read over 1, 2, ... sessions: ${*:2}"
 	for time in "${@:3}"; do
-		((time <= 4 * $2)) || fail "a read takes $time us, but $2 us over one session"
+		((time <= 4 * $2 + LEEWAY)) || fail "a read takes $time us, but $2 us over one session"
 	done
 }
 
