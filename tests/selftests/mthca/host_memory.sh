@@ -29,9 +29,12 @@ registers_twice_the_ram() {
 	registered=$(verbs_repeat $BUFFER_MIB $wanted)
 	note "$registered MiB registered"
 	expect_eq "translations of a region" "$(card_stat newest-region-pages)" $((BUFFER_MIB * 256))
-	# In Tavor mode the card's memory sets the ceiling.
-	is_mem_free || wanted=${IB_TEST_CEILING_GIB:-16}
-	((registered >= wanted * 1024))
+	if is_mem_free; then
+		((registered >= wanted * 1024))
+	else
+		# The card's 128 MiB hold translations for 64 such buffers, and some are the kernel's.
+		((registered >= 59 * BUFFER_MIB))
+	fi
 }
 
 # probe_in_pieces ORDER: tries to bind the card while no free block is larger.
@@ -76,7 +79,7 @@ works_or_explains() {
 	fi
 }
 
-check "twice the RAM can be registered in buffers of 257 MiB" registers_twice_the_ram
+check "twice the RAM can be registered in buffers of 257 MiB, or what a card's own memory allows" registers_twice_the_ram
 check "probe needs no block above 32 KiB" works_in_32_kib
 check "with none above 16 KiB, probe works or says what it lacked" works_or_explains 2
 check "with none above 8 KiB, probe works or says what it lacked" works_or_explains 1
