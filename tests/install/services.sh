@@ -13,6 +13,8 @@ IB_TEST_ONLY=${1-}
 . /root/ib-rust/tests/install/lib.sh
 # shellcheck source=tests/selftests/lib/nodes.sh
 . "$CHECKOUT/tests/selftests/lib/nodes.sh"
+# shellcheck source=tests/install/bonds.sh
+. "$CHECKOUT/tests/install/bonds.sh"
 export DEBIAN_FRONTEND=noninteractive PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 
 LOADS_DRIVER=1
@@ -27,6 +29,7 @@ mapfile -t CARDS < <(realpath /sys/bus/pci/drivers/ib_mthca/0*)
 mapfile -t GUIDS < <(ibstat -p)
 mapfile -t LINKS < <(basename -a /sys/bus/pci/drivers/ib_mthca/0*/net/*)
 AUTO=${LINKS[0]} NETWORKD=${LINKS[1]} HOTPLUG=${LINKS[2]}
+FAR_END=$HOTPLUG
 MANAGER=opensm@${GUIDS[0]}.service
 LOG=/var/log/opensm.${GUIDS[0]}.log
 ADDRESSES=$(printf '%s\n' "$AUTO 10.0.1.1/24" "$AUTO 10.0.2.1/24" "$AUTO.8001 10.0.3.1/24" \
@@ -43,12 +46,19 @@ configure_network() {
 		  address 10.0.2.1/24
 		iface $AUTO.8001 inet static
 		  address 10.0.3.1/24
+	EOT
+	systemctl restart networking
+	configure_others
+}
+
+configure_others() {
+	cat >/etc/network/interfaces.d/hotplug <<-EOT
 		allow-hotplug $HOTPLUG
 		iface $HOTPLUG inet static
 		  address 10.0.5.1/24
 	EOT
 	printf '%s\n' '[Match]' "Name=$NETWORKD" '[Network]' Address=10.0.4.1/24 >/etc/systemd/network/ipoib.network
-	systemctl restart networking systemd-networkd "ifup@$HOTPLUG"
+	systemctl restart systemd-networkd "ifup@$HOTPLUG"
 }
 
 addresses() {
@@ -72,7 +82,7 @@ flooded_since() {
 ping_across() {
 	local address
 
-	address=$(ip -o -6 address show dev "$HOTPLUG" scope link | awk '{ print $4 }')
+	address=$(ip -o -6 address show dev "$FAR_END" scope link | awk '{ print $4 }')
 	ping -c 1 -W 2 "${address%/*}%$AUTO"
 }
 
@@ -122,6 +132,17 @@ fatal_error() {
 	before=$(stat -c %i "$card"/infiniband/*)
 	lab inject "node1.$1" catastrophic
 	wait_for registered_since "$card" "$before"
+}
+
+# unbind_card CARD
+unbind_card() {
+	echo "${CARDS[$1 - 1]##*/}" >/sys/bus/pci/drivers/ib_mthca/unbind
+	udevadm settle
+}
+
+# bind_card CARD
+bind_card() {
+	echo "${CARDS[$1 - 1]##*/}" >/sys/bus/pci/drivers/ib_mthca/bind
 }
 
 set_up() {
@@ -198,28 +219,19 @@ bare_rmmod() {
 	comes_back c reload
 }
 
-unbind_card() {
-	echo "${CARDS[0]##*/}" >/sys/bus/pci/drivers/ib_mthca/unbind
-	udevadm settle
-	wait_for prints 0 manager_pid
-}
-
-bind_card() {
-	echo "${CARDS[0]##*/}" >/sys/bus/pci/drivers/ib_mthca/bind
-}
-
 waiting_jobs() {
 	systemctl list-jobs --no-legend 'opensm*' 'ib-rust*' | wc -l
 }
 
 stopped_meanwhile() {
 	defer diagnose
-	unbind_card
+	unbind_card 1
+	wait_for prints 0 manager_pid
 	expect_eq "jobs that wait for the port" "$(waiting_jobs)" 2
 	systemctl stop opensm
 	ifdown --ignore-errors "$AUTO:1"
 	wait_for prints 0 waiting_jobs
-	bind_card
+	bind_card 1
 	udevadm settle
 	wait_for prints "$AUTO 10.0.1.1/24"$'\n'"$AUTO.8001 10.0.3.1/24" eval "addresses | grep '^${AUTO}[ .]'"
 	expect_failure pidof opensm
@@ -273,6 +285,8 @@ check "under C: a verbs program prevents rmmod, and OpenSM does not" bare_rmmod
 check "ib-rust-use rust: OpenSM and the addresses come back" comes_back rust ib-rust-use rust
 check "what the admin stops while the card is away stays stopped" stopped_meanwhile
 check "an OpenSM started by hand prevents a swap, and is ended with its port" started_by_hand
+check "a bond with bond-slaves comes back after a swap, and takes back a slave" bond_comes_back bond-slaves
+check "a bond with bond-master does the same" bond_comes_back bond-master
 check "removal leaves no rule behind" removal
 check "by hand: an rmmod that fails leaves the node in service" comes_back rust busy_module
 check "by hand: a module that does not load leaves the node in service" comes_back c bad_parameter
