@@ -79,4 +79,7 @@ bond_comes_back() {
 	comes_back rust bind_card 2
 	bond_is_whole
 	expect_eq "the bond's index" "$(</sys/class/net/bond0/ifindex)" "$index"
+
+	stays_in_service 2
+	bond_is_whole
 }

@@ -118,20 +118,39 @@ comes_back() {
 	expect_eq "daemons of the interface" "$(pgrep -cxf '/usr/bin/sleep 86400')" 1
 }
 
-# sysfs never uses an inode number twice.
-registered_since() {
-	local now
-
-	now=$(stat -c %i "$1"/infiniband/*) && [[ $now != "$2" ]]
+recoveries() {
+	dmesg | grep -c 'has recovered' || :
 }
 
-# fatal_error CARD: returns once that card, 1 or 2, is registered again.
+# fatal_error CARD: returns once that card, 1 or 2, has recovered.
 fatal_error() {
-	local card=${CARDS[$1 - 1]} before
+	local before
 
-	before=$(stat -c %i "$card"/infiniband/*)
+	before=$(recoveries)
 	lab inject "node1.$1" catastrophic
-	wait_for registered_since "$card" "$before"
+	wait_for exceeds "$before" recoveries
+}
+
+# Prints what changes when a device is registered anew or a hot-plug helper acts. sysfs never
+# uses an inode number twice, and the kernel gives a new interface a new index.
+identities() {
+	stat -c '%n %i' /sys/class/infiniband/* /sys/class/infiniband_mad/umad*
+	grep . /sys/class/net/*/ifindex
+	echo "OpenSM $(pidof opensm), the interface's daemon $(</run/client.pid)"
+	echo "helpers $(journalctl -q -o cat _PID=1 | grep -cE '^Start.*(Configure .* again|Wait for InfiniBand port)')"
+}
+
+# stays_in_service CARD: through a fatal error, with an address that no helper knows of.
+stays_in_service() {
+	local before ADDRESSES=$ADDRESSES
+
+	ip address add 10.0.9.1/24 dev "$AUTO"
+	defer ip address del 10.0.9.1/24 dev "$AUTO"
+	ADDRESSES=$(sort <<<"$ADDRESSES"$'\n'"$AUTO 10.0.9.1/24")
+	before=$(identities)
+	comes_back rust fatal_error "$1"
+	udevadm settle
+	expect_eq "devices, interfaces and processes" "$(identities)" "$before"
 }
 
 # unbind_card CARD
@@ -143,6 +162,11 @@ unbind_card() {
 # bind_card CARD
 bind_card() {
 	echo "${CARDS[$1 - 1]##*/}" >/sys/bus/pci/drivers/ib_mthca/bind
+}
+
+rebind_card() {
+	unbind_card "$1"
+	bind_card "$1"
 }
 
 set_up() {
@@ -161,28 +185,40 @@ other_card() {
 	local pid
 
 	pid=$(manager_pid)
-	comes_back rust fatal_error 2
+	comes_back rust rebind_card 2
 	expect_eq "OpenSM's PID" "$(manager_pid)" "$pid"
 }
 
-# Shows that the other checks owe their results to the rules.
+mask_rules() {
+	ln -s /dev/null $MASK
+	defer udevadm control --reload
+	defer rm -f $MASK
+	udevadm control --reload
+}
+
+needs_no_rules() {
+	mask_rules
+	stays_in_service 1
+}
+
+# Shows that the checks which remove a device owe their results to the rules.
 without_rules() {
 	local pid log
 
 	pid=$(manager_pid) log=$(log_kib)
-	ln -s /dev/null $MASK
-	defer rm -f $MASK
-	udevadm control --reload
-	fatal_error 1
+	mask_rules
+	unbind_card 1
 	wait_for flooded_since "$log"
 	kill -STOP "$pid"
+	bind_card 1
 	wait_for test -e "/sys/class/net/$AUTO"
 	udevadm settle
 	expect_eq "OpenSM's PID" "$(manager_pid)" "$pid"
 	expect_failure grep 10.0.1.1 <(addresses)
 	rm $MASK
 	udevadm control --reload
-	comes_back rust fatal_error 1
+	comes_back rust rebind_card 1
+	expect_match "what a helper leaves" "$(identities)" 'helpers [1-9]'
 }
 
 # hold NODE: a process keeps that device node open until the check ends.
@@ -205,6 +241,11 @@ refusal() {
 	expect_eq "the driver" "$(mthca_language)" rust
 	expect_eq "OpenSM's PID" "$(manager_pid)" "$pid"
 	ib-rust-use rust
+}
+
+forced() {
+	hold /dev/infiniband/uverbs0
+	comes_back rust "$CHECKOUT/scripts/swap" --force
 }
 
 reload() {
@@ -241,11 +282,17 @@ stopped_meanwhile() {
 }
 
 started_by_hand() {
+	local pid
+
 	systemctl stop "$MANAGER"
 	opensm -B --guid "${GUIDS[0]}" --log_file "$LOG"
 	wait_for eval 'sminfo | grep MASTER'
 	refuses "in use; stop opensm \(PID" ib-rust-use c
+	pid=$(pidof opensm)
 	fatal_error 1
+	wait_for eval 'sminfo | grep MASTER'
+	expect_eq "OpenSM's PID" "$(pidof opensm)" "$pid"
+	rebind_card 1
 	wait_for eval '! pidof opensm'
 	udevadm settle
 	expect_match "the kernel's log" "$(dmesg | grep ib-rust:)" "ended opensm"
@@ -276,20 +323,24 @@ bad_parameter() {
 	expect_match swap "$output" "so the installed ib_mthca runs"
 }
 
-check "without the rules, OpenSM floods its log and the address is lost" without_rules
-check "a fatal error: OpenSM and the addresses come back" comes_back rust fatal_error 1
-check "a fatal error on another card leaves OpenSM alone" other_card
+check "a fatal error: OpenSM, the interfaces and their addresses stay, and no helper runs" stays_in_service 1
+check "a fatal error on the other card: the same" stays_in_service 2
+check "a fatal error without the rules: the same" needs_no_rules
+check "an unbind without the rules: OpenSM floods its log and the address is lost" without_rules
+check "an unbind of another card leaves OpenSM alone" other_card
 check "ib-rust-use names the processes that hold a card, and changes nothing" refusal
+check "swap --force takes the card from a process" forced
 check "ib-rust-use c: OpenSM and the addresses come back" comes_back c ib-rust-use c
 check "under C: a verbs program prevents rmmod, and OpenSM does not" bare_rmmod
 check "ib-rust-use rust: OpenSM and the addresses come back" comes_back rust ib-rust-use rust
 check "what the admin stops while the card is away stays stopped" stopped_meanwhile
-check "an OpenSM started by hand prevents a swap, and is ended with its port" started_by_hand
+check "an OpenSM started by hand prevents a swap, outlives a fatal error, and is ended with its port" started_by_hand
 check "a bond with bond-slaves comes back after a swap, and takes back a slave" bond_comes_back bond-slaves
 check "a bond with bond-master does the same" bond_comes_back bond-master
 check "removal leaves no rule behind" removal
 check "by hand: an rmmod that fails leaves the node in service" comes_back rust busy_module
 check "by hand: a module that does not load leaves the node in service" comes_back c bad_parameter
 check "by hand: the README's steps" comes_back rust by_hand
-check "by hand: a fatal error" comes_back rust fatal_error 1
+check "by hand: a fatal error" stays_in_service 1
+check "by hand: an unbind and a bind" comes_back rust rebind_card 1
 run_checks set_up
