@@ -44,6 +44,7 @@ make_bond() {
 	defer remove_bond
 	ifup bond0 bond0:1
 	[[ $1 == bond-slaves ]] || ifup "$NETWORKD" "$HOTPLUG"
+	# shellcheck disable=SC2034 # ping_across reads it.
 	FAR_END=bond0
 	ADDRESSES=$({ grep "^${AUTO}[ .]" <<<"$ADDRESSES" && printf 'bond0 10.0.%d.1/24\n' 6 7; } | sort)
 	bond_is_whole

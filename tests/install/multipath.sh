@@ -61,6 +61,7 @@ nothing_is_lost() {
 }
 
 multipath_survives() {
+	# shellcheck disable=SC2034 # `manual` reads it.
 	PAGE=$CHECKOUT/Documentation/install.rst
 	fabric_up
 	on "$OTHER" start_target "$(on "$NODE" port_guid 1)" "$(on "$NODE" port_guid 2)"
