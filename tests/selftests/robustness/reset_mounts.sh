@@ -17,7 +17,7 @@ start_writer() {
 	rm -f /run/ib-selftests/{enough,lines}
 	detach bash -ec 'until [[ -e /run/ib-selftests/enough ]]; do
 			echo $((++n)) >>/mnt/log
-			((n % 200)) || { sync /mnt/log; sleep 0.05; }
+			((n % 20)) || { sync /mnt/log; sleep 0.05; }
 		done
 		sync /mnt/log; echo $n >/run/ib-selftests/lines'
 }
@@ -29,7 +29,7 @@ log_size() {
 # writes_go_on NODE: they go on for longer than between two of the writer's syncs.
 writes_go_on() {
 	on "$1" wait_for test -s /mnt/log
-	on "$1" wait_a_while has_written_or_ended $(($(on "$1" log_size) + 3000)) "$WRITER"
+	on "$1" wait_a_while has_written_or_ended $(($(on "$1" log_size) + 250)) "$WRITER"
 	! on "$1" process_ended "$WRITER" || fail "a write has failed: $(on "$1" cat /run/ib-selftests/bash.out)"
 }
 
@@ -95,7 +95,7 @@ under_nfs() {
 	while_writing "$NODE" "$@"
 }
 
-# Dirties the disk's pages without syncing them, and then takes all memory but what those hold.
+# Takes all but 48 MiB of memory, and dirties a third of those with the disk's pages.
 fill_memory() {
 	local spare
 
@@ -103,13 +103,18 @@ fill_memory() {
 	mount --mkdir -t tmpfs -o size=100% hog /run/hog
 	echo 3 >/proc/sys/vm/drop_caches
 	spare=$(awk '/^MemAvailable/ { print $2 }' /proc/meminfo)
-	fallocate -l $((spare - 24 * 1024))K /run/hog/file
+	fallocate -l $((spare - 48 * 1024))K /run/hog/file
+	sysctl -q vm.dirty_ratio=90 vm.dirty_background_ratio=80
 	cp /run/ib-selftests/data /mnt/dirty
+}
+
+unwritten_kib() {
+	awk '/^(Dirty|Writeback):/ { n += $2 } END { print n }' /proc/meminfo
 }
 
 # Reading more than fits keeps the kernel reclaiming, among pages that only the card can clean.
 keep_reclaiming() {
-	detach sh -c 'while :; do cat /usr/bin/* /usr/sbin/* >/dev/null 2>&1; sleep 0.1; done'
+	detach sh -c 'while :; do cat /usr/bin/* /usr/sbin/* /usr/lib/*/*.so* >/dev/null 2>&1; sleep 0.1; done'
 }
 
 pages_scanned() {
@@ -120,12 +125,14 @@ short_of_memory() {
 	local reader scanned
 
 	defer on "$NODE" umount /run/hog
-	scanned=$(on "$NODE" pages_scanned)
-	hold_away
+	defer on "$NODE" sysctl -q vm.dirty_ratio=20 vm.dirty_background_ratio=10
 	on "$NODE" fill_memory
+	hold_away
+	scanned=$(on "$NODE" pages_scanned)
 	reader=$(on "$NODE" keep_reclaiming)
 	defer on "$NODE" kill -KILL -- "-$reader"
 	on "$NODE" wait_for exceeds $((scanned + 1000)) pages_scanned
+	on "$NODE" exceeds 1024 unwritten_kib
 	let_return
 	on "$NODE" kill -KILL -- "-$reader"
 	on "$NODE" sync /mnt/dirty
@@ -144,6 +151,5 @@ check "Suspend under a busy ext4 on NVMe" under_ext4 nvme recovers suspend
 check "Suspend of a busy NFS client" under_nfs recovers suspend
 check "Suspend of a busy NFS server" under_nfsd recovers suspend
 check "A recovery with memory full, and dirty pages of an SRP disk" under_ext4 srp patient_srp short_of_memory
-# It comes last, because QEMU's 9p shares do not survive it.
 check "Hibernation under a busy ext4 on SRP" under_ext4 srp recovers hibernation
 run_checks storage_up
