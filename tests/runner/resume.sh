@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Tests `scripts/test --resume`, in a stand-in checkout whose suites only note that they have run.
+# Tests the harness and `scripts/test --resume`, in a stand-in checkout whose suites only note that they have run.
 
 # shellcheck source=tests/install/lib.sh
 . "${0%/*}/../install/lib.sh"
@@ -106,6 +106,23 @@ longest_first() {
 	expect_eq order "$(xargs <build/ran)" 'b a'
 }
 
+only_skips() {
+	enter a
+	cat >build/a.sh <<-'END'
+		echo 'ok 1 set-up, with the expected drivers'
+		echo 'ok 2 a check # SKIP for some reason'
+		exit
+	END
+	runs 1 a
+}
+
+mistyped_command() {
+	expect_failure false
+	expect_match complaint "$(expect_failure no_such_command 2>&1 || :)" 'could not be run'
+}
+
+check "a suite whose checks all skip has failed" only_skips
+check "expect_failure refuses a command that does not exist" mistyped_command
 check "a suite that has passed is skipped, and one that has failed is not" passes_are_kept
 check "a change reruns the suites that depend on it, and no others" changes
 check "a pass is not kept if the code has changed meanwhile" change_meanwhile

@@ -122,11 +122,15 @@ expect_match() {
 	[[ $2 =~ $3 ]] || fail "$1: nothing matches '$3' in: $2"
 }
 
-# expect_failure COMMAND [ARG...]
+# expect_failure COMMAND [ARG...]: the command must run, and fail.
 expect_failure() {
-	if "$@"; then
-		fail "succeeded, but should not: $*"
-	fi
+	local status=0
+
+	"$@" || status=$?
+	case $status in
+	0) fail "succeeded, but should not: $*" ;;
+	126 | 127) fail "could not be run: $*" ;;
+	esac
 }
 
 # prints TEXT COMMAND [ARG...]: a condition for wait_for.
