@@ -19,7 +19,7 @@ kbuild_args = $(foreach name,ARCH CLIPPY CROSS_COMPILE EHCA_MAILBOX LLVM RUSTC V
 	$(if $($(name)),$(name)=$($(name)))) \
 	$(or $(foreach goal,$(ONLY),$(if $(suffix $(goal)),$(goal),$(goal).ko)),modules)
 
-.PHONY: modules lab-modules run test soak debug-sample lint setup clean help
+.PHONY: modules lab-modules run test soak debug-sample lint rust-analyzer setup clean help
 
 modules: ## Build the drivers in build/, for Debian's stock kernel or for KDIR
 	@$(with_lib) [[ -n $$KDIR ]] || named_kernel "$${DEBIAN_KERNEL-}"; \
@@ -43,6 +43,9 @@ debug-sample: ## Run a sample of the fault tests on the debug kernel
 
 lint: ## Run the linters alone
 	@scripts/lint
+
+rust-analyzer: ## Write rust-project.json, which gives an editor the kernel's crates and ours
+	@scripts/rust-api project
 
 setup: ## Fill the cache without running anything
 	@scripts/setup
