@@ -5,7 +5,7 @@
 //! For most of the kernel's consumers a request's identifier is a pointer, through which the core
 //! makes a call when the request completes. So a driver never sees the number. It goes from the
 //! request into the work queue's [`RequestIds`], and from there, once, into a completion on that
-//! queue's own CQ. What the request asked for goes with it, to hold the completion against.
+//! queue's own CQ. What the request asked for goes with it, so that the completion can be checked.
 
 use crate::{
     bindings,
