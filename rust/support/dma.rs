@@ -22,6 +22,6 @@ use crate::bindings;
 use kernel::device::Device;
 
 /// The C structure behind `dev`, which is a transparent wrapper around it.
-fn raw_device(dev: &Device) -> *mut bindings::device {
+pub(crate) fn raw_device(dev: &Device) -> *mut bindings::device {
     core::ptr::from_ref(dev).cast_mut().cast()
 }

@@ -1,11 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Log messages that a device or a remote node can cause at will.
+//! Log messages that must not flood the console: those that a device or a remote node can cause at
+//! will, and long dumps.
 
+use crate::{bindings, dma::raw_device};
 use kernel::{
+    device::Device,
+    fmt,
+    prelude::*,
     sync::atomic::{Atomic, Relaxed},
     time::{ClockSource, Monotonic, NSEC_PER_SEC},
 };
+
+/// Logs at `KERN_DEBUG`, which `dmesg` shows but by default no console does. The kernel crate's
+/// `dev_dbg!` would print nothing in a kernel without debug assertions.
+pub fn off_console(dev: &Device, message: fmt::Arguments<'_>) {
+    let (level, message) = (bindings::KERN_DEBUG.as_ptr(), &raw const message);
+    // SAFETY: The level and the format are C strings, the device is valid, and `%pA` takes a pointer
+    // to `fmt::Arguments`.
+    unsafe { bindings::_dev_printk(level.cast(), raw_device(dev), c"%pA".as_char_ptr(), message) };
+}
 
 /// Admits a burst of ten messages every five seconds, as C's `printk_ratelimited()` does.
 pub struct RateLimit {

@@ -57,6 +57,9 @@ pub(crate) type Staging = Block<0x200>;
 
 /// How often a waiting command looks whether the card is still alive.
 const HEALTH_INTERVAL: Delta = Delta::from_millis(500);
+/// The most that a command of a card's start may take, as under the C driver. No traffic can keep
+/// the firmware busy then.
+const START_TIMEOUT: Delta = Delta::from_secs(60);
 /// A command is logged as late after `cmd_timeout` divided by this.
 const LATE_SHARE: i64 = 5;
 /// How long the interrupt for a NOP may take.
@@ -252,7 +255,10 @@ impl<'a> Patience<'a> {
     fn keep_waiting(&mut self, waited: Delta) -> Result {
         self.channel.check_health();
         self.channel.check()?;
-        let limit = self.limit.unwrap_or_else(params::command_timeout);
+        let mut limit = self.limit.unwrap_or_else(params::command_timeout);
+        if !self.channel.card.commands.started.load(Relaxed) {
+            limit = limit.min(START_TIMEOUT);
+        }
         if waited >= limit {
             return Err(ETIMEDOUT);
         }

@@ -11,7 +11,7 @@ use super::{
 use crate::hw::{command::Opcode, firmware::Reply};
 use kernel::{fmt, prelude::*};
 use mad::Words;
-use support::pci::Function;
+use support::{log::off_console, pci::Function};
 
 /// Takes one line of text.
 pub(super) type Sink<'a> = &'a mut dyn FnMut(fmt::Arguments<'_>) -> fmt::Result;
@@ -62,11 +62,12 @@ fn dump_header(function: &Function, line: Sink<'_>) -> fmt::Result {
     dump(line, "PCI header", usize::from(HEADER_END) / 4, &word)
 }
 
-/// Logs each line that `write` produces.
+/// Logs each line that `write` produces. A serial console would take seconds over them, which
+/// recovery cannot spare.
 fn log(function: &Function, write: &dyn Fn(Sink<'_>) -> fmt::Result) {
     // This sink never fails.
     let _ = write(&mut |text| {
-        dev_info!(function.device(), "  {}\n", text);
+        off_console(function.device(), fmt!("  {}\n", text));
         Ok(())
     });
 }
