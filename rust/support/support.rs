@@ -20,7 +20,6 @@ pub mod param;
 #[cfg(CONFIG_PCI)]
 pub mod pci;
 pub mod ram;
-pub mod recent;
 pub mod reclaim;
 pub mod sync;
 pub mod table;

@@ -5,6 +5,7 @@
 use super::{
     hca::Hca,
     kernel_srq::KernelSrq,
+    recent::RecentMap,
     wc::{describe_receive, describe_send, status},
     work_queue::WorkQueue,
 };
@@ -20,7 +21,7 @@ use crate::{
 use kernel::{rbtree::RBTreeNode, sync::Arc};
 use mad::Words;
 use rdma::{CompletionStatus, Completions, QpHandle};
-use support::{ratelimited, recent::RecentMap};
+use support::ratelimited;
 
 /// Where a QP's receives come from, if they complete on this CQ.
 pub(super) enum RecvSource<F: Family> {

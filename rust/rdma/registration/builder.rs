@@ -160,7 +160,9 @@ impl<T: Provider> Builder<T> {
         self
     }
 
-    /// Gives the device the agents that [`MadRequest::query`](crate::MadRequest::query) needs.
+    /// Gives the device the agents that [`MadRequest::query`](crate::MadRequest::query) and
+    /// [`MadOutcome::Forward`](crate::MadOutcome::Forward) need.
+    ///
     /// Registration then fails if the MAD layer has not been able to start on each InfiniBand port.
     pub fn mad_agents(mut self) -> Self
     where
@@ -168,15 +170,6 @@ impl<T: Provider> Builder<T> {
     {
         self.agents = true;
         self.mad_processing()
-    }
-
-    /// Sets up what [`MadOutcome::Forward`](crate::MadOutcome::Forward) needs, which is
-    /// [`Self::mad_agents`].
-    pub fn forward_traps(self) -> Self
-    where
-        T: MadProcessing,
-    {
-        self.mad_agents()
     }
 
     /// Offers multicast groups.

@@ -94,8 +94,7 @@ pub enum MadOutcome {
     Reply,
     /// It is a trap from the device's own firmware, to be sent on to the subnet manager.
     ///
-    /// Without the agents of [`Builder::forward_traps`](crate::Builder::forward_traps) it is
-    /// dropped.
+    /// Without the agents of [`Builder::mad_agents`](crate::Builder::mad_agents) it is dropped.
     Forward {
         /// The subnet manager's LID. While that is 0, the trap is dropped.
         lid: Lid,

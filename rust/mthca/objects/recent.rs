@@ -14,7 +14,7 @@ const NOTHING: u64 = u64::MAX;
 /// # Invariants
 ///
 /// `recent` is either `NOTHING`, or a key of `tree` and a pointer to that key's value.
-pub struct RecentMap<V> {
+pub(super) struct RecentMap<V> {
     recent: (u64, NonNull<V>),
     tree: RBTree<u32, V>,
 }
@@ -34,7 +34,7 @@ impl<V> Default for RecentMap<V> {
 impl<V> RecentMap<V> {
     /// The value for `key`.
     #[inline]
-    pub fn get_mut(&mut self, key: u32) -> Option<&mut V> {
+    pub(super) fn get_mut(&mut self, key: u32) -> Option<&mut V> {
         let mut value = match self.recent {
             (recent, value) if recent == key.into() => value,
             _ => self.search(key)?,
@@ -58,27 +58,27 @@ impl<V> RecentMap<V> {
     }
 
     /// Adds `node`, and returns the one that it replaces.
-    pub fn insert(&mut self, node: RBTreeNode<u32, V>) -> Option<RBTreeNode<u32, V>> {
+    pub(super) fn insert(&mut self, node: RBTreeNode<u32, V>) -> Option<RBTreeNode<u32, V>> {
         self.tree().insert(node)
     }
 
     /// Takes the node for `key` out.
-    pub fn remove(&mut self, key: u32) -> Option<RBTreeNode<u32, V>> {
+    pub(super) fn remove(&mut self, key: u32) -> Option<RBTreeNode<u32, V>> {
         self.tree().remove_node(&key)
     }
 
     /// The least key that is not below `key`.
-    pub fn key_from(&self, key: u32) -> Option<u32> {
+    pub(super) fn key_from(&self, key: u32) -> Option<u32> {
         self.tree.cursor_lower_bound(&key).map(|it| *it.current().0)
     }
 
     /// Every key with its value, in order.
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&u32, &mut V)> {
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (&u32, &mut V)> {
         self.tree().iter_mut()
     }
 
     /// Every value, in the order of the keys.
-    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.tree().values_mut()
     }
 }
