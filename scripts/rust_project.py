@@ -22,7 +22,10 @@ def add_crates(crates: list[dict[str, Any]], modules: Path) -> None:
     kernel = next(crate for crate in crates if crate["display_name"] == "kernel")
     folders = [SOURCE / "rust" / name for name in [*LIBRARIES, "mthca", "ehca"]]
     for folder in folders + sorted((SOURCE / "tests/modules").iterdir()):
-        root, generated = folder / f"{folder.name}.rs", modules / folder.relative_to(SOURCE)
+        root, generated = (
+            folder / f"{folder.name}.rs",
+            modules / folder.relative_to(SOURCE),
+        )
         if not root.exists():
             continue
         dependencies = [
@@ -43,7 +46,10 @@ def add_crates(crates: list[dict[str, Any]], modules: Path) -> None:
                 "deps": dependencies,
                 "cfg": [*kernel["cfg"], "ehca_mailbox"],
                 "env": environment,
-                "source": {"include_dirs": [str(folder), str(generated)], "exclude_dirs": []},
+                "source": {
+                    "include_dirs": [str(folder), str(generated)],
+                    "exclude_dirs": [],
+                },
             }
         )
 

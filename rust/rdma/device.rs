@@ -55,7 +55,7 @@ pub(crate) struct State {
 ///
 /// # Invariants
 ///
-/// `provider` and `state` are valid until [`Inventory::retire`] has returned. After that, a reference
+/// `provider` and `state` are valid until the inventory has been retired. After that, a reference
 /// to a `Device` exists only in a late verb, which uses nothing but `inventory`.
 #[repr(C)]
 pub struct Device {

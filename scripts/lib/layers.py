@@ -9,7 +9,16 @@ import sys
 from pathlib import Path
 
 # A folder may import only those before it.
-LAYERS = ["bindings", "workarounds", "wr", "device", "verbs", "transport", "registration", "layout"]
+LAYERS = [
+    "bindings",
+    "workarounds",
+    "wr",
+    "device",
+    "verbs",
+    "transport",
+    "registration",
+    "layout",
+]
 # A trait and the types in its signatures refer to one another, so some circles remain.
 LARGEST_CIRCLE = 5
 
@@ -38,7 +47,9 @@ def paths(code: str) -> list[Module]:
 
 def imports(crate: Path) -> dict[Module, set[Module]]:
     """Maps each module to those that it imports. The empty module is the crate's root."""
-    files = {it.relative_to(crate).with_suffix("").parts: it for it in crate.rglob("*.rs")}
+    files = {
+        it.relative_to(crate).with_suffix("").parts: it for it in crate.rglob("*.rs")
+    }
     graph: dict[Module, set[Module]] = {}
     for module, file in files.items():
         if module in [(crate.name,), ("macros",)]:
@@ -70,12 +81,20 @@ def complaints(graph: dict[Module, set[Module]]) -> set[str]:
             continue
         for target in targets:
             if not target:
-                found.add(f"{name} imports from the crate's root; name the item's own module")
+                found.add(
+                    f"{name} imports from the crate's root; name the item's own module"
+                )
             elif target[0] not in LAYERS[: LAYERS.index(module[0]) + 1]:
-                found.add(f"{name} imports {'::'.join(target)}, which is in a higher layer")
-        circle = sorted(it for it in reachable(graph, module) if module in reachable(graph, it))
+                found.add(
+                    f"{name} imports {'::'.join(target)}, which is in a higher layer"
+                )
+        circle = sorted(
+            it for it in reachable(graph, module) if module in reachable(graph, it)
+        )
         if len(circle) > LARGEST_CIRCLE:
-            found.add("these import one another: " + ", ".join("::".join(it) for it in circle))
+            found.add(
+                "these import one another: " + ", ".join("::".join(it) for it in circle)
+            )
     return found
 
 
