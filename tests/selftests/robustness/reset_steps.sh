@@ -4,7 +4,8 @@
 # A second fault, or an unbind, at each firmware command of the recovery of IB_TEST_NODE's card.
 #
 # The card has IPoIB and a kernel client's objects of every kind. IB_TEST_SAMPLE=N tries only N
-# commands for each fault, evenly spread from a start that IB_TEST_SEED decides.
+# commands for each fault, evenly spread from a start that IB_TEST_SEED decides. IB_TEST_STEPS
+# names commands in their place, or says "kinds" for the first of each kind that recovery sends.
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
@@ -12,6 +13,9 @@
 . "$SELFTESTS/lib/reset.sh"
 
 CASES=(ud-wrapped srq-unpolled multicast port rc-srq)
+KINDS=(SYS_EN QUERY_{FW,DDR,DEV_LIM,ADAPTER} ENABLE_LAM MAP_{FA,ICM_AUX,ICM,EQ} RUN_FW SET_ICM_SIZE MOD_STAT_CFG
+	INIT_{HCA,IB} WRITE_{MTT,MGM} SW2HW_{MPT,EQ,CQ,SRQ} NOP CONF_SPECIAL_QP {RST2INIT,INIT2RTR,RTR2RTS}_QPEE
+	MGID_HASH READ_MGM SET_IB MAD_IFC SYNC_TPT)
 
 # The subnet manager stays away during the sweeps, so that every command is the recovery's own.
 with_subnet() {
@@ -30,8 +34,26 @@ all_is_whole() {
 	pings
 }
 
+# commands [NAME]: how many the card has had, of all kinds or of that one.
 commands() {
-	lab stat "$NODE" commands
+	lab stat "$NODE" "commands${1:+.$1}"
+}
+
+count_kinds() {
+	local name
+
+	for name in "${KINDS[@]}"; do
+		echo "$name $(commands "$name")"
+	done
+}
+
+# Prints the steps to try, each as a position or as a command's name.
+steps() {
+	case ${IB_TEST_STEPS-} in
+	'') positions "$(<"$WORK/steps")" ;;
+	kinds) cat "$WORK/kinds" ;;
+	*) echo "$IB_TEST_STEPS" ;;
+	esac
 }
 
 set_up() {
@@ -42,13 +64,18 @@ set_up() {
 	require_rust "$NODE" "the C driver has no such recovery"
 	forget_failures
 	with_subnet populate
+	[[ ${IB_TEST_STEPS-} != kinds ]] || count_kinds >"$WORK/counts"
 	before=$(commands)
 	recovers sysfs
 	echo $(($(commands) - before)) >"$WORK/steps"
+	if [[ ${IB_TEST_STEPS-} == kinds ]]; then
+		count_kinds | grep -vxFf "$WORK/counts" | cut -d' ' -f1 >"$WORK/kinds"
+		note "recovery sends $(xargs <"$WORK/kinds")"
+	fi
 	with_subnet all_is_whole
 }
 
-# second_fault POSITION FAULT [ARG...]: returns once the card is back. The last few commands may be
+# second_fault STEP FAULT: returns once the card is back. The last few commands may be
 # ib_core's queries after the recovery. Then the fault strikes a working card, or is left over.
 second_fault() {
 	local before
@@ -79,7 +106,7 @@ faults() {
 	forget_failures
 	with_subnet populate
 	defer lab inject "$NODE" clear
-	for position in $(positions "$(<"$WORK/steps")"); do
+	for position in $(steps); do
 		echo "$1 at command $position of $(<"$WORK/steps")"
 		second_fault "$position" "$1"
 	done
@@ -92,19 +119,24 @@ faults() {
 
 # Without a subnet manager ib_survivor cannot start, so IPoIB and the MAD layer have the objects.
 unbinds() {
-	local position before tried=0
+	local position name before tried=0
 
 	defer rebind
 	defer lab inject "$NODE" clear
 	sm_stop
-	for position in $(positions "$(<"$WORK/steps")"); do
+	for position in $(steps); do
 		echo "unbind at command $position of $(<"$WORK/steps")"
 		on "$NODE" take_back "$MODULE"
 		on "$NODE" ip link set "$(on "$NODE" ipoib_interface)" up
-		before=$(commands)
+		name=${position##[0-9]*}
+		before=$(commands "$name")
+		[[ $name ]] || before=$((before + position - 1))
 		lab inject "$NODE" slow-command "$position" 1500
 		on "$NODE" reset_function
-		(PATIENCE=$((2 * SLACK)) wait_for exceeds $((before + position - 1)) commands) || break
+		(PATIENCE=$((2 * SLACK)) wait_for exceeds "$before" commands "$name") || {
+			lab inject "$NODE" clear
+			continue
+		}
 		unbind_within 7 3>/dev/null
 		tried=$((tried + 1))
 	done
