@@ -55,7 +55,7 @@ sleep_and_wake() {
 }
 
 leave_a_command_unanswered() {
-	defer on "$NODE" set_parameter cmd_timeout 60
+	defer on "$NODE" set_parameter cmd_timeout "$(on "$NODE" cat /sys/module/ib_mthca/parameters/cmd_timeout)"
 	on "$NODE" set_parameter cmd_timeout 4
 	lab inject "$NODE" stuck-command MAD_IFC
 	on "$NODE" port_attribute state || :

@@ -54,8 +54,8 @@ short_timeout() {
 	TIMEOUT=60
 	[[ -e $PARAMETERS/cmd_timeout ]] || return 0
 	TIMEOUT=4
-	echo $TIMEOUT >$PARAMETERS/cmd_timeout
-	defer bash -c "echo 60 >$PARAMETERS/cmd_timeout"
+	defer set_parameter cmd_timeout "$(<$PARAMETERS/cmd_timeout)"
+	set_parameter cmd_timeout $TIMEOUT
 }
 
 # card_has_recovered CARD

@@ -130,6 +130,16 @@ unbound_while_absent() {
 	use_ipoib datagram
 }
 
+unbound_during_a_hung_start() {
+	lab inject "$NODE" crash-at-command QUERY_FW
+	on "$NODE" reset_function
+	wait_for prints 0 lab stat "$NODE" faults-pending
+	within 5 unbind on "$NODE" let_go unbind "$MODULE"
+	on "$NODE" bus_is_free
+	rebind
+	use_ipoib datagram
+}
+
 has_srqs() {
 	verbs_burst 1
 }
@@ -155,5 +165,6 @@ scenario "Queries and processes while the card is away" verbs_do_not_wait
 scenario "Clients are unloaded and loaded while the card is away" clients_load
 scenario "Unbind while the card is held stopped" unbound_while_held
 scenario "Unbind while the card is off the bus" unbound_while_absent
+scenario "Unbind while recovery waits for firmware that has crashed" unbound_during_a_hung_start
 scenario "The card returns with other limits" other_limits
 run_checks set_up

@@ -106,6 +106,9 @@ faults() {
 	forget_failures
 	with_subnet populate
 	defer lab inject "$NODE" clear
+	# Until INIT_HCA the error buffer means nothing, and only a timeout shows a crash.
+	defer on "$NODE" set_parameter cmd_timeout "$(on "$NODE" cat /sys/module/ib_mthca/parameters/cmd_timeout)"
+	on "$NODE" set_parameter cmd_timeout 8
 	for position in $(steps); do
 		echo "$1 at command $position of $(<"$WORK/steps")"
 		second_fault "$position" "$1"

@@ -26,7 +26,7 @@ start_fio() {
 	: >"$report"
 	detach fio --name="$1" --filename="$(location "$1")" --size=16m --randseed="$2" --thread \
 		--ioengine=libaio --direct=1 --iodepth=4 --serialize_overlap=1 --rw=randwrite --bsrange=4k-64k \
-		--fallocate=truncate --thinktime=200ms --thinktime_blocks=4 --time_based --runtime=2h \
+		--fallocate=truncate --thinktime=400ms --thinktime_blocks=4 --time_based --runtime=2h \
 		--verify=crc32c --verify_backlog=16 --verify_fatal=1 --verify_state_save=0 \
 		--minimal --clat_percentiles=0 --status-interval=1 --output="$report"
 }
