@@ -11,6 +11,14 @@ set_parameter() {
 	echo "$2" >"/sys/module/ib_mthca/parameters/$1"
 }
 
+# Empties the log, and keeps debugging messages off the console, as a real machine does. The lab's
+# console is slow, and the driver's dump of its state would add to each outage.
+fresh_log() {
+	echo 0 >/sys/module/printk/parameters/ignore_loglevel
+	dmesg --console-level 7
+	dmesg --clear
+}
+
 # Prints how many recoveries this node has logged since the last `dmesg -C`.
 recoveries() {
 	dmesg -t | grep -c 'has recovered' || :
@@ -99,7 +107,7 @@ recovers() {
 	local way=${1:-catastrophic} before
 
 	before=$(on "$NODE" "${@:2}" registration)
-	on "$NODE" dmesg -C
+	on "$NODE" fresh_log
 	disturb "$way"
 	# The C driver does nothing about sleep, and a card that keeps its power simply goes on.
 	[[ ${DRIVER[$NODE]} == c && $way == @(suspend*|hibernation) ]] || comes_back "$before" "${@:2}"
@@ -118,7 +126,7 @@ hold_away() {
 	defer on "$NODE" set_parameter catas_reset_disable 0
 	on "$NODE" set_parameter catas_reset_disable 1
 	on "$NODE" events_clear
-	on "$NODE" dmesg -C
+	on "$NODE" fresh_log
 	lab inject "$NODE" catastrophic-event
 	on "$NODE" wait_for prints 1 event_count DEVICE_FATAL
 }

@@ -91,16 +91,15 @@ verbs_do_not_wait() {
 
 # Each of these makes its objects when it is loaded, and would never try again.
 load_clients() {
-	modprobe -a ib_umad ib_ipoib rdma_cm ib_srpt
+	modprobe -a ib_umad ib_ipoib ib_srpt
 	ip address add "$1/24" dev "$(ipoib_interface)"
 	ip link set "$(ipoib_interface)" up
 }
 
 clients_load() {
 	[[ $NODE != node1 ]] || skip "OpenSM holds ib_umad on this node"
-	on "$NODE" modprobe rdma_cm
 	hold_away
-	within 5 unloading on "$NODE" modprobe -r rdma_cm ib_ipoib ib_umad
+	within 5 unloading on "$NODE" modprobe -r ib_ipoib ib_umad
 	defer on "$NODE" rmmod ib_srpt
 	within 5 loading on "$NODE" load_clients "$(address "$NODE")"
 	let_return
@@ -140,6 +139,19 @@ unbound_during_a_hung_start() {
 	use_ipoib datagram
 }
 
+# The error buffer means nothing before INIT_HCA, so only the start's own timeout of 60 s helps.
+hung_start_is_repeated() {
+	local before limit
+
+	before=$(on "$NODE" registration)
+	on "$NODE" dmesg -C
+	lab inject "$NODE" crash-at-command QUERY_FW
+	on "$NODE" reset_function
+	limit=$((62 + 15 * SLACK))
+	SLACK=1 within $limit "the second attempt" on "$NODE" wait_a_while is_back "$before"
+	expect_eq "faults left" "$(lab stat "$NODE" faults-pending)" 0
+}
+
 has_srqs() {
 	verbs_burst 1
 }
@@ -166,5 +178,6 @@ scenario "Clients are unloaded and loaded while the card is away" clients_load
 scenario "Unbind while the card is held stopped" unbound_while_held
 scenario "Unbind while the card is off the bus" unbound_while_absent
 scenario "Unbind while recovery waits for firmware that has crashed" unbound_during_a_hung_start
+scenario "Firmware that crashes early in recovery is given up after a minute" hung_start_is_repeated
 scenario "The card returns with other limits" other_limits
 run_checks set_up
