@@ -139,7 +139,8 @@ impl ReceiveQueue {
         let segments: Vec<_> = segments
             .take_while(|segment| segment.key != END_OF_LIST)
             .collect();
-        if segments.iter().any(|it| it.length == LONGEST_SEGMENT) {
+        // iPXE has such segments behind its buffer, where no datagram reaches them.
+        if !card.board.is_lenient && segments.iter().any(|it| it.length == LONGEST_SEGMENT) {
             card.blame(uar, format!("a receive {EMPTY_SEGMENT}"));
         }
         Ok(Some(ReceiveRequest {
