@@ -1,7 +1,7 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Reads over NVMe, iSER and NFS from a server whose card stands in for a modern one: it sends with
+# Writes and reads over NVMe, iSER and NFS from a server whose card stands in for a modern one: it sends with
 # invalidate whenever its server asks for that.
 #
 # Options: --driver rust --param ib_mthca.fast_registration=1 --node mt25204 --node mt25208 --share tests/selftests --share Documentation --package fio --package nvme-cli --package nfs-kernel-server --package open-iscsi --package targetcli-fb --package dbus --package e2fsprogs
@@ -23,22 +23,24 @@ has_ended() {
 }
 
 # The client would try again for ever, so the stand-in stops at the first such reply.
-reads() {
+carries_data() {
 	local before file
 
 	connect "$1"
 	file=$(location "$1")
+	head -c 4M /dev/urandom >"$WORK/data"
 	before=$(lab stat node1 sends-with-invalidate)
 	lab inject node2 immediate-invalidates on
-	write_and_verify "$file" 4 >"$WORK/result" 3>&- &
+	{ dd if="$WORK/data" of="$file" bs=256K oflag=direct &&
+		dd if="$file" of="$WORK/copy" bs=64K count=64 iflag=direct; } 3>&- &
 	PATIENCE=600 wait_for has_ended $! "$before"
 	lab inject node2 immediate-invalidates off
 	wait $! || :
 	(($(lab stat node1 sends-with-invalidate) == before)) || fail "$1: the server has sent with invalidate"
-	expect_eq "errors and KiB" "$(<"$WORK/result")" '0;64 0;4096 0;4096'
+	cmp "$WORK/data" "$WORK/copy"
 }
 
 for protocol in nvme iser nfs; do
-	check "$protocol works against a modern server" reads $protocol
+	check "$protocol works against a modern server" carries_data $protocol
 done
 run_checks set_up
