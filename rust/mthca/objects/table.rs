@@ -6,7 +6,8 @@ use crate::transport::filled;
 use kernel::prelude::*;
 use support::sync::IrqLock;
 
-const LEAF: usize = 256;
+/// The entries in a leaf, which then fits in one page.
+const LEAF: usize = 64;
 
 struct Leaf<T> {
     entries: [Option<(u32, T)>; LEAF],

@@ -113,8 +113,8 @@ impl PageMapping {
 }
 
 /// Allocates `bytes` in pieces that are as large as they come.
-fn allocate(card: &Card, bytes: usize) -> Result<KVec<Pages>> {
-    let mut mappings = KVec::new();
+fn allocate(card: &Card, bytes: usize) -> Result<KVVec<Pages>> {
+    let mut mappings = KVVec::new();
     let mut missing = bytes.div_ceil(PAGE_SIZE);
     let mut order = LOG_CHUNK.saturating_sub(PAGE_SHIFT as u32);
     while missing > 0 {
@@ -134,7 +134,7 @@ fn allocate(card: &Card, bytes: usize) -> Result<KVec<Pages>> {
 pub(super) struct Area {
     // The card lets go before the pages are freed.
     undo: Undo,
-    pages: KVec<Pages>,
+    pages: KVVec<Pages>,
     lend: Opcode,
 }
 
@@ -182,7 +182,7 @@ impl Area {
 /// The memory behind one chunk. One of its two kinds is empty.
 struct Chunk {
     /// Memory that only the card touches.
-    private: KVec<Pages>,
+    private: KVVec<Pages>,
     /// Memory that the driver writes too.
     shared: Option<Arc<Chunks>>,
     users: u32,
@@ -196,7 +196,7 @@ impl Chunk {
         let (private, shared) = if table == Table::Mtt || fast_mpt {
             let whole = Chunks::new(card.device(), bytes, bytes);
             let memory = whole.or_else(|_| Chunks::new(card.device(), bytes, PAGE_SIZE))?;
-            (KVec::new(), Some(Arc::new(memory, GFP_KERNEL)?))
+            (KVVec::new(), Some(Arc::new(memory, GFP_KERNEL)?))
         } else {
             (allocate(card, bytes)?, None)
         };

@@ -65,10 +65,11 @@ impl<const N: usize> Words for Entry<'_, N> {
     }
 }
 
-/// Allocates the memory for `bytes` of queues: in one piece if that is easy, else page by page.
+/// Allocates the memory for `bytes` of queues: up to two pages in one piece, else page by page.
+/// Where memory is fragmented, a request for a larger piece could wake the OOM killer.
 pub(crate) fn allocate(dev: &Device<Bound>, bytes: u32) -> Result<Arc<Chunks>> {
     let bytes = (bytes as usize).max(PAGE_SIZE);
-    let piece = if bytes <= 4 * PAGE_SIZE {
+    let piece = if bytes <= 2 * PAGE_SIZE {
         bytes.next_power_of_two()
     } else {
         PAGE_SIZE

@@ -19,17 +19,19 @@ use crate::{
         ring::{Cursor, MIN_WQE},
     },
 };
-use kernel::{prelude::*, sync::atomic::Relaxed};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::atomic::Relaxed};
 use mad::join;
 use rdma::{PortNumber, Qkey, QpModify, QpType, SendFlag, SendRequest, SendRequests, Verbs};
-use support::dma::Buffer;
+use support::dma::Chunks;
 
 /// The bytes of a packet's invariant CRC, which the card fills in.
 const ICRC: u32 = 4;
+/// The distance between two headers, by which none crosses the end of a page.
+const STRIDE: usize = MAX_HEADER.next_power_of_two();
 
 /// The packet headers of QP0 or QP1: one for each WQE of the send queue.
 pub(super) struct Headers {
-    buffer: Buffer,
+    buffer: Chunks,
     lkey: u32,
     port: PortNumber,
     is_qp0: bool,
@@ -54,7 +56,11 @@ impl Headers {
         lkey: u32,
     ) -> Result<Self> {
         Ok(Self {
-            buffer: Buffer::new(hca.card.device(), entries.max(1) as usize * MAX_HEADER)?,
+            buffer: Chunks::new(
+                hca.card.device(),
+                entries.max(1) as usize * STRIDE,
+                PAGE_SIZE,
+            )?,
             lkey,
             port,
             is_qp0: kind == QpType::Smi,
@@ -134,9 +140,9 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
             payload,
         }
         .header();
-        let offset = cursor.index() as usize * MAX_HEADER;
-        headers.buffer.window().write_bytes(offset, &header.0)?;
-        let address = headers.buffer.dma_address() + offset as u64;
+        let offset = cursor.index() as usize * STRIDE;
+        (headers.buffer.window(offset, STRIDE)?).write_bytes(0, &header.0)?;
+        let address = headers.buffer.dma_address(offset)?;
         let header = rdma::Segment {
             address,
             length: length as u32,
