@@ -69,6 +69,8 @@ uses_srqs() {
 connect_all() {
 	local protocol srqs
 
+	# With an SRQ, ib_srpt warns at the end of a connection that it has no cache of receive buffers.
+	! uses_srqs || expect_warnings_from ib_srpt "$OTHER"
 	for protocol in "${PROTOCOLS[@]}"; do
 		srqs=$(lab stat "$OTHER" srqs)
 		connect "$protocol"
