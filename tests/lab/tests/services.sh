@@ -62,14 +62,29 @@ s.ThreadingTCPServer(("127.0.0.1", 7), Echo).serve_forever()'
 	wait_for sh -c 'ss -ltn | grep ":7 "'
 }
 
+# export_to_daemon INITIATOR_GUID: the daemon's unit puts the target's GUID in the initiator's name.
+export_to_daemon() {
+	local disk=/sys/kernel/config/target/core/fileio_9/selftest portal acl
+
+	# multipathd knows a disk by its serial number.
+	modprobe target_core_file
+	mkdir -p $disk
+	echo 0123456789abcdef >$disk/wwn/vpd_unit_serial
+	export_disk "$1"
+	portal=/sys/kernel/config/target/srpt/0x$(hex_gid)/tpgt_1
+	acl=$portal/acls/$(port_guid)${1#0x}
+	mkdir -p "$acl/lun_0"
+	ln -s "$portal/lun/lun_0" "$acl/lun_0/disk"
+}
+
+# srp_under_multipath COMMANDS: those that start srp_daemon.
 srp_under_multipath() {
-	on node2 export_disk "$(port_guid)"
+	on node2 export_to_daemon "$(port_guid)"
 	systemctl is-active multipathd
 	printf 'defaults {\n\tfind_multipaths no\n\tuser_friendly_names yes\n}\n' >/etc/multipath.conf
 	systemctl reload multipathd
-	echo a >/etc/srp_daemon.conf
-	systemctl start srp_daemon
-	PATIENCE=180 wait_for test -b /dev/mapper/mpatha
+	bash -ec "$1"
+	(PATIENCE=120 wait_for test -b /dev/mapper/mpatha) || fail "$(journalctl -n 30 -o cat)"
 	head -c 4M /dev/urandom >"$WORK/data"
 	dd if="$WORK/data" of=/dev/mapper/mpatha bs=256K oflag=direct status=none
 	expect_eq "SHA-256 of the target's file" "$(on node2 disk_sum)" "$(sha256sum <"$WORK/data")"
@@ -165,7 +180,8 @@ if [[ ${1-} != slow ]]; then
 	open_session "scripts/lab shell --systemd --topology ${SITE@Q} --forward $PORT:node1:7"
 else
 	check "sshd answers through --forward, also after an orderly reboot" reboots
-	check "srp_daemon finds a target, and multipathd maps its disk" inside srp_under_multipath
+	check "srp_daemon finds a target, and multipathd maps its disk" inside srp_under_multipath \
+		"$(manual_block lab start-srp-daemon)"
 	check "a disk without a system is refused" wrong_disk
 	open_session "scripts/lab shell --systemd --topology ${SITE@Q} --node mt25204 --node mt25204 \
 		--package multipath-tools --package openssh-server --forward $PORT:node2:22 --output ${BUILD@Q}/services"
@@ -173,5 +189,6 @@ else
 fi
 # shellcheck source=tests/selftests/lib/srp.sh
 . "$SRC/tests/selftests/lib/srp.sh"
-run_checks set_up_session booted healthy answers wrong_names serve_echo srp_under_multipath export_disk hex_gid disk_sum
+run_checks set_up_session booted healthy answers wrong_names serve_echo srp_under_multipath \
+	export_to_daemon export_disk hex_gid disk_sum
 close_session $?
