@@ -15,6 +15,8 @@ booted() {
 	expect_eq "what udev has named" "$(echo /sys/class/{infiniband,net}/ib*)" '/sys/class/infiniband/ibp1s0 /sys/class/net/ibp1s0'
 	expect_eq "rdma-ndd's description" "$(</sys/class/infiniband/ibp1s0/node_desc)" "$(hostname) ibp1s0"
 	expect_eq "memory lock limit" "$(ulimit -l)" unlimited
+	expect_match "the kernel's messages in the journal" "$(journalctl -k)" 'renamed from ib0'
+	expect_eq "systemd's library path in a service" "${LD_LIBRARY_PATH-}" ''
 	expect_failure pgrep 'opensm|srp_daemon'
 }
 

@@ -60,8 +60,8 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
         words.push("lab_systemd=1 systemd.getty_auto=no systemd.show_status=no".to_owned());
         words.push(match options.root_of(node) {
             Some(_) => "lab_root=/dev/vdd".to_owned(),
-            // Without "bpf", since systemd's program for it costs an emulated CPU much time.
-            None => "lsm=landlock,lockdown,yama,apparmor".to_owned(),
+            // Each of these would cost an emulated CPU time for every process that systemd starts.
+            None => "lsm=landlock,lockdown,yama,apparmor audit=0 init_on_alloc=0".to_owned(),
         });
     }
     words.extend_from_slice(&options.append);
