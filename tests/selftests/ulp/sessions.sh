@@ -101,17 +101,20 @@ open_sessions() {
 
 # lone_reads FILE...: prints the time of a read, in microseconds.
 lone_reads() {
-	local syncs keys
+	local syncs keys created
 
 	# A session's new regions cost one command before their first use.
 	on "$NODE" read_in_turn $((2 * SESSIONS)) "$@" >/dev/null
+	created=$(lab stat "$NODE" commands.SW2HW_MPT)
 	syncs=$(lab stat "$NODE" commands.SYNC_TPT)
 	keys=$(lab stat "$NODE" direct-keys)
 	on "$NODE" read_in_turn $READS "$@"
 	syncs=$(($(lab stat "$NODE" commands.SYNC_TPT) - syncs))
 	keys=$(($(lab stat "$NODE" direct-keys) - keys))
+	created=$(($(lab stat "$NODE" commands.SW2HW_MPT) - created))
 	((keys >= READS)) || fail "$READS reads have used only $keys regions"
-	((syncs <= keys)) || fail "$keys regions have cost $syncs SYNC_TPT commands"
+	# NFS may create a few more meanwhile, which costs each connection that command again.
+	((syncs <= keys + (created ? SESSIONS : 0))) || fail "$keys regions have cost $syncs SYNC_TPT commands"
 }
 
 # expect_no_wait PROTOCOL TIME...: a wait for other reads would not end before its timer.
