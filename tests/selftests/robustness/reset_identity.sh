@@ -196,9 +196,10 @@ replies() {
 
 # The driver notices event 0x08 at once, so the whole gap counts.
 outage() {
-	local gap
+	local gap limit=5
 
-	[[ $NODE != node1 ]] || skip "the subnet manager is on the same node"
+	# A subnet manager on the same node may notice only at its next sweep.
+	[[ $NODE != node1 ]] || limit=15
 	spawn "$OTHER" ping -D -i 0.1 "$(address "$NODE")"
 	on "$OTHER" wait_for exceeds 3 replies
 	recovers catastrophic-event
@@ -206,11 +207,11 @@ outage() {
 	on "$OTHER" wait_for exceeds $(($(on "$OTHER" replies) + 3)) replies
 	gap=$(on "$OTHER" longest_gap)
 	note "IPoIB's outage: $((gap / 100)).$((gap / 10 % 10)) s"
-	((gap <= 500 * SLACK)) || fail "IPoIB has been silent for more than $((5 * SLACK)) s"
+	((gap <= 100 * limit * SLACK)) || fail "IPoIB has been silent for more than $((limit * SLACK)) s"
 }
 
 # The first five count as failures, which is as many as the driver recovers from without delay.
-check "IPoIB answers within 5 s of a fatal error" outage
+check "IPoIB answers within 5 s of a fatal error, or 15 s under its own subnet manager" outage
 check "Addresses, bonds and listeners after a catastrophic error" is_unchanged_by catastrophic
 check "Addresses, bonds and listeners after a command's timeout" is_unchanged_by timeout
 check "Addresses, bonds and listeners after an EQ overrun" is_unchanged_by eq-overrun
