@@ -17,6 +17,7 @@ booted() {
 	expect_eq "memory lock limit" "$(ulimit -l)" unlimited
 	expect_match "the kernel's messages in the journal" "$(journalctl -k)" 'renamed from ib0'
 	expect_eq "systemd's library path in a service" "${LD_LIBRARY_PATH-}" ''
+	wait_for systemctl is-active sys-subsystem-rdma-devices-ibp1s0:1-umad.device
 	expect_failure pgrep 'opensm|srp_daemon'
 }
 
