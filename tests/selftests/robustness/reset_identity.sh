@@ -12,6 +12,9 @@
 . "$SELFTESTS/lib/srp.sh"
 
 GROUP=239.1.2.3
+# The debug kernel cannot join a group by hand, so there the group of all hosts stands in.
+ALL_HOSTS=224.0.0.1
+[[ -e /proc/sys/net/ipv4/igmp_qrv ]] || GROUP=$ALL_HOSTS
 # Each of these interfaces has a network of its own. The first port's own has 192.0.2.
 declare -A NETWORK=([second]=198.51.100 [idle]=198.18.0 [bond]=203.0.113 [stream]=198.18.1)
 
@@ -81,7 +84,7 @@ set_up() {
 	for node in "$NODE" "$OTHER"; do
 		on "$node" add_interfaces "${node#node}" "${NETWORK[@]@k}"
 	done
-	on "$NODE" ip address add $GROUP/32 dev "$(on "$NODE" ipoib_interface)" autojoin
+	[[ $GROUP == "$ALL_HOSTS" ]] || on "$NODE" ip address add $GROUP/32 dev "$(on "$NODE" ipoib_interface)" autojoin
 	on "$NODE" sh -c "echo described by hand >/sys/class/infiniband/$(on "$NODE" adapter)/node_desc"
 	on "$NODE" listen_for_nvme "$(address "$NODE")"
 	on "$NODE" export_disk "$(on "$OTHER" port_guid)"
@@ -91,7 +94,7 @@ set_up() {
 tear_down() {
 	on "$NODE" withdraw_disk
 	on "$NODE" stop_listening
-	on "$NODE" ip address delete $GROUP/32 dev "$(on "$NODE" ipoib_interface)"
+	[[ $GROUP == "$ALL_HOSTS" ]] || on "$NODE" ip address delete $GROUP/32 dev "$(on "$NODE" ipoib_interface)"
 	on "$NODE" remove_interfaces
 	on "$OTHER" remove_interfaces
 }
