@@ -68,6 +68,8 @@ works_in_32_kib() {
 works_or_explains() {
 	local lack='ib_mthca[^:]*:[0-9a-f:.]* [^'$'\n'']*(cannot allocate|no memory|out of memory)'
 
+	# IPoIB itself needs 16 KiB in one piece for each port, under any driver.
+	(($1 > 1)) || modprobe -r ib_ipoib
 	probe_in_pieces "$1"
 	if is_bound; then
 		works
