@@ -4,6 +4,9 @@
 # How much of the kernel's stack a driver's probe takes, by the kernel's stack tracer.
 #
 # IB_TEST_NODE (default node1) names the node. Its driver probes each of its adapters.
+#
+# The tracer sees every task. Boot with randomize_kstack_offset=off, or an mmap() of modprobe's own
+# may exceed the limit.
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
