@@ -111,7 +111,7 @@ answer() {
 
 # group_answers GROUP ADDRESS
 group_answers() {
-	[[ $(ping -c 1 -W 2 -I "$(ipoib_interface)" "$1") == *"from $2:"* ]]
+	[[ $(ping -L -c 1 -W 2 -I "$(ipoib_interface)" "$1") == *"from $2:"* ]]
 }
 
 all_answer() {
