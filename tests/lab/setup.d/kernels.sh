@@ -13,12 +13,16 @@
 # scripts/setup.d/kernels.sha256 has the sums of what each row fetches.
 kernel_catalogue() {
 	cat <<-END
-		stock stock    $TESTED_VERSION  amd64     4 4 Debian's, and the default
-		rt    debian   $TESTED_VERSION  rt-amd64  3 3 Debian's, with PREEMPT_RT
-		debug debug    $TESTED_VERSION  debug    25 1 small, with lockdep, KASAN and fault injection
-		7.2   debian   7.2.12-1~bpo13+1 amd64     3 4 Debian's
-		7.1   prepared 7.1.13-1~bpo13+1 small     2 2 only builds modules, and does not boot
-		7.0   small    7.0.13-1~bpo13+1 small    10 2 small, since Debian's binaries are gone
+		stock     stock    $TESTED_VERSION  amd64      4 4 Debian's, and the default
+		rt        debian   $TESTED_VERSION  rt-amd64   3 3 Debian's, with PREEMPT_RT
+		debug     debug    $TESTED_VERSION  debug     25 1 small, with lockdep, KASAN and fault injection
+		cfi       small    $TESTED_VERSION  cfi       10 1 small, built by clang with control-flow integrity
+		7.2       debian   7.2.12-1~bpo13+1 amd64      3 4 Debian's
+		7.1       prepared 7.1.13-1~bpo13+1 small      2 2 only builds modules, and does not boot
+		7.0       small    7.0.13-1~bpo13+1 small     10 2 small, since Debian's binaries are gone
+		arm64     debian   $TESTED_VERSION  arm64      6 6 Debian's, with pages of 4 KiB
+		arm64-16k debian   $TESTED_VERSION  arm64-16k  6 6 Debian's, with pages of 16 KiB
+		arm64-64k small    $TESTED_VERSION  arm64-64k 13 4 small, with pages of 64 KiB
 	END
 }
 
@@ -41,6 +45,11 @@ kernel_names() {
 	kernel_catalogue | cut -d' ' -f1 | xargs
 }
 
+# Prints Debian's name for it. A kernel that the user has built is one for x86-64.
+kernel_architecture() {
+	if [[ $(kernel_field "$1" flavour) == arm64* ]]; then echo arm64; else echo amd64; fi
+}
+
 kernel_boots() {
 	declare -F "image_$(kernel_field "$1" kind)" >/dev/null
 }
@@ -51,7 +60,7 @@ is_debian_kernel() {
 }
 
 list_kernels() {
-	local name version minutes gigabytes text state format='%-6s %-7s %-13s %-6s %s\n'
+	local name version minutes gigabytes text state format='%-9s %-7s %-13s %-6s %s\n'
 
 	# shellcheck disable=SC2059
 	printf "$format" NAME LINUX SET-UP CACHED WHAT

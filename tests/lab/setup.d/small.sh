@@ -3,12 +3,17 @@
 #
 # Kernels that the lab builds itself, from `tinyconfig` and a few options.
 
+shares_stock_source() {
+	[[ $(kernel_field "$1" version) == "$TESTED_VERSION" ]]
+}
+
 # kernel_make NAME ARGUMENT...
 kernel_make() {
 	local source=/cache/kernels/$1/source tools=()
 
-	# The debug kernel shares the stock one's source, and KASAN with Rust needs LLVM.
-	[[ $1 != debug ]] || source=/cache/linux tools=(LLVM=1)
+	# KASAN with Rust needs LLVM, as CFI does, and LLVM builds for every architecture.
+	! shares_stock_source "$1" || source=/cache/linux tools=(LLVM=1)
+	[[ $(kernel_architecture "$1") == amd64 ]] || tools+=(ARCH=arm64)
 	in_tree make -C "$source" O="/cache/kernels/$1/build" "${tools[@]}" \
 		LOCALVERSION="-$(kernel_field "$1" flavour)" "${@:2}"
 }
@@ -27,23 +32,24 @@ configure_kernel() {
 
 # build_kernel NAME: builds a configured kernel, and gives its folder the usual shape.
 build_kernel() {
-	local out=$CACHE/kernels/$1
+	local out=$CACHE/kernels/$1 image=arch/x86/boot/bzImage
 
-	kernel_make "$1" -j"$(nproc)" bzImage modules
+	[[ $(kernel_architecture "$1") == amd64 ]] || image=arch/arm64/boot/Image
+	kernel_make "$1" -j"$(nproc)" "${image##*/}" modules
 	rm -rf "$out/install" "$out/modules"
 	kernel_make "$1" INSTALL_MOD_PATH="/cache/kernels/$1/install" modules_install
 	cp "$out/build/include/config/kernel.release" "$out/release"
-	cp "$out/build/arch/x86/boot/bzImage" "$out/vmlinuz"
+	cp "$out/build/$image" "$out/vmlinuz"
 	mv "$out/install/lib/modules/$(<"$out/release")" "$out/modules"
 	rm -rf "$out/install" "$out/modules/build"
 }
 
-# small_options NAME: without comments, so that a change to one rebuilds nothing.
+# small_options NAME: the last setting of each option. A change to a comment rebuilds nothing.
 small_options() {
 	local folder=$SRC/tests/lab/config
 
-	sed '/^# The checks/,$d' "$folder/debug.config" | cat - "$folder/$(kernel_field "$1" flavour).config" |
-		grep -E '^(# )?CONFIG_'
+	sed '/^# The checks/,$d' "$folder/debug.config" | cat - "$folder"/{small,"$(kernel_field "$1" flavour)"}.config |
+		tac | awk 'match($0, /^(# )?CONFIG_/) { split(substr($0, RLENGTH + 1), name, /[= ]/); if (!seen[name[1]]++) print }' | tac
 }
 
 # What was built from another version goes too: the new files may be older than its objects.
@@ -62,10 +68,15 @@ prepare_small_kernel() {
 tree_prepared() {
 	local version
 
-	version=$(kernel_field "$1" version)
-	step "$1-source" "$version" "the source of Linux $version (under a minute)" fetch_small_kernel "$1" "$version"
+	if shares_stock_source "$1"; then
+		setup_kernel
+		version=$(<"$CACHE/kernels/stock/version")
+	else
+		version=$(kernel_field "$1" version)
+		step "$1-source" "$version" "the source of Linux $version (under a minute)" fetch_small_kernel "$1" "$version"
+	fi
 	step "$1-prepared" "$(digest "$version" "$(small_options "$1")")" \
-		"Rust metadata for Linux $1 (about 2 minutes)" prepare_small_kernel "$1"
+		"Rust metadata for the kernel $1 (about 2 minutes)" prepare_small_kernel "$1"
 }
 
 tree_small() {
@@ -73,5 +84,5 @@ tree_small() {
 }
 
 image_small() {
-	step "$1-kernel" "$(<"$CACHE/stamps/$1-prepared")" "a small Linux $1 (about 8 minutes, once)" build_kernel "$1"
+	step "$1-kernel" "$(<"$CACHE/stamps/$1-prepared")" "the small kernel $1 (about 8 minutes, once)" build_kernel "$1"
 }
