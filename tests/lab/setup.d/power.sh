@@ -96,20 +96,3 @@ pack_power_guest() {
 	find "$root" -type f -printf '%P\n' |
 		in_power_tree cpio --quiet -o -H newc -D /build/power-guest >"$1/power.cpio"
 }
-
-# Only what compiling a module needs: no arm64 kernel is linked.
-prepare_arm64() {
-	local tree=$CACHE/kernels/arm64/build
-	local make=(in_power_tree make -C /cache/linux O=/cache/kernels/arm64/build ARCH=arm64 LLVM=1 -j"$(nproc)")
-
-	mkdir -p "$tree"
-	"${make[@]}" tinyconfig
-	printf 'CONFIG_%s=y\n' MODULES RUST PCI PCI_MSI NET INET SYSFS DEBUG_FS PRINTK BUG INFINIBAND \
-		INFINIBAND_USER_ACCESS >>"$tree/.config"
-	"${make[@]}" olddefconfig modules_prepare
-}
-
-setup_arm64() {
-	setup_power
-	step arm64-metadata "$(<"$CACHE/kernels/stock/version")" "Rust metadata for arm64 (about 3 minutes)" prepare_arm64
-}
