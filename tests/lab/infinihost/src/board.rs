@@ -47,6 +47,7 @@ pub const OPTIONS: &[Help] = help! {
     "bar0" "BYTES" "another size for BAR0";
     "no-bar2" "" "no doorbell BAR";
     "huge-bar4" "" "Tavor mode: 4 GiB of memory, which puts BARs above 4 GiB";
+    "big-endian-host" "" "INIT_HCA must say that the host is big-endian; else it must not";
     "no-msix" "" "no MSI-X capability";
     "lose-interrupts" "msix|intx|all" "as the fault, from power-on";
     "lose-doorbells" "" "as the fault, from power-on";
@@ -110,6 +111,7 @@ pub struct Board {
     register_bar_size: u64,
     has_doorbell_bar: bool,
     has_msix: bool,
+    pub has_big_endian_host: bool,
     link: Link,
 }
 
@@ -155,6 +157,7 @@ impl Board {
             register_bar_size: 1 << 20,
             has_doorbell_bar: true,
             has_msix: true,
+            has_big_endian_host: false,
             link: match model {
                 Model::Mt23108 => Link::SDR_4X,
                 _ => Link::DDR_4X,
@@ -202,6 +205,7 @@ impl Board {
                 }
             }
             ("no-bar2", "") => self.has_doorbell_bar = false,
+            ("big-endian-host", "") => self.has_big_endian_host = true,
             ("no-msix", "") => self.has_msix = false,
             ("lose-interrupts", which) => self.lost_interrupts = which.parse()?,
             ("lose-doorbells", "") => self.loses_doorbells = true,

@@ -37,6 +37,8 @@ pub const COUNTERS: &[Help] = help! {
     "icm-pages" "" "4 KiB pages of ICM now mapped";
     "icm-pages.mgm" "" "those in the multicast table";
     "icm-pages.rdb" "" "those in the table of responder buffers";
+    "srq-table-unmapped" "" "1 if INIT_HCA found no ICM for an SRQ table that is smaller than a page of the host";
+    "uar-size" "" "bytes in a UAR, as INIT_HCA has set it";
     "map-icm-gaps" "" "MAP_ICM commands that were not for one consecutive range";
     "firmware-pages" "" "pages now lent through MAP_FA and MAP_ICM_AUX";
     "eqs" "" "EQs that the card now owns";
@@ -123,6 +125,8 @@ impl Card {
             "icm-pages" => self.bus.icm.len() as u64,
             "icm-pages.mgm" => self.pages_of_table(chip.layout.groups.base),
             "icm-pages.rdb" => self.pages_of_table(chip.layout.responder_buffers),
+            "srq-table-unmapped" => chip.layout.srqs.is_unmapped.into(),
+            "uar-size" => chip.layout.uar_size(),
             "map-icm-gaps" => counters.map_icm_gaps,
             "checksums-made" => counters.checksums_made,
             "bad-checksums" => counters.bad_checksums,

@@ -9,7 +9,7 @@ use std::time::Instant;
 use fabric::Context;
 
 use crate::block::Block;
-use crate::bus::{Conduct, PAGE};
+use crate::bus::Conduct;
 use crate::card::Card;
 
 const COMMAND: u64 = 0x80680;
@@ -69,7 +69,7 @@ impl Card {
                 let cause = format!("read of {} bytes at BAR{bar} + {offset:#x}", data.len());
                 match bar {
                     0 => self.bus.complain(cause),
-                    _ => self.blame((offset / PAGE) as u32, cause),
+                    _ => self.blame(self.chip.layout.find_uar(offset).0, cause),
                 }
             }
         }
@@ -147,9 +147,10 @@ impl Card {
         if self.faults.loses_doorbells {
             return self.bus.misbehave(Conduct::Misleading);
         }
-        let (uar, mem_free) = ((offset / PAGE) as u32, self.board.is_mem_free());
+        let (uar, register) = self.chip.layout.find_uar(offset);
+        let mem_free = self.board.is_mem_free();
         if mem_free && u64::from(uar) == COMMAND_UAR && data.0.len() == 4 {
-            return self.write_command_doorbell(cx, offset % PAGE, data.u32(0));
+            return self.write_command_doorbell(cx, register, data.u32(0));
         }
         // A 32-bit host writes a doorbell in two halves.
         if self.board.is_lenient && data.0.len() == 4 {
@@ -167,7 +168,7 @@ impl Card {
         if !self.is_working() {
             self.bus.misbehave(Conduct::Misleading);
             // Without bus mastering the card cannot reach a queue, but an EQ can still be armed.
-            if self.firmware.crashed || offset % PAGE != EQ_DOORBELL {
+            if self.firmware.crashed || register != EQ_DOORBELL {
                 return;
             }
         }
@@ -176,7 +177,7 @@ impl Card {
             high: data.u32(0),
             low: data.u32(4),
         };
-        let (name, result) = match offset % PAGE {
+        let (name, result) = match register {
             SEND_DOORBELL => ("send", self.ring_send(cx, doorbell)),
             RECEIVE_DOORBELL if !mem_free => ("receive", self.ring_receive(cx, doorbell)),
             CQ_DOORBELL => ("CQ", self.ring_cq(doorbell)),

@@ -33,6 +33,8 @@ pub struct Table {
     pub entries: u32,
     pub entry_size: u64,
     pub reserved: u32,
+    /// The table has no ICM, so its contexts exist only in the model's own copies.
+    pub is_unmapped: bool,
 }
 
 impl Table {
@@ -61,6 +63,8 @@ pub struct Layout {
     pub groups: Table,
     /// Mem-free: one entry of doorbell records for each UAR.
     pub doorbell_records: Table,
+    /// A UAR is one page of the host, which has 4 KiB times two to this power.
+    pub uar_order: u8,
     pub group_hash_size: u16,
     /// The first address in the translation table that firmware does not keep for itself.
     pub translations: u64,
@@ -132,7 +136,11 @@ impl Card {
             Status::BadResourceState,
             "the entry of {name} {number:#x} is in use"
         );
-        let context = context.part(0, context.0.len().min(table.entry_size as usize));
+        let length = match table.is_unmapped {
+            true => 0,
+            false => context.0.len().min(table.entry_size as usize),
+        };
+        let context = context.part(0, length);
         let before = self.bus.read_context(name, address, context.0.len())?;
         // The C driver lends the EQ table a page that it has not cleared, and iPXE clears none.
         let may_be_dirty = self.board.is_lenient || table.base == self.chip.layout.eqs.base;

@@ -6,6 +6,7 @@ use crate::board::DOORBELL_BAR_SIZE;
 use crate::bus::{Aborted, PAGE};
 use crate::card::Card;
 use crate::firmware::{Refusal, ensure};
+use crate::tables::Layout;
 
 /// Firmware keeps UAR 0. The next is the kernel's, but the C driver skips it.
 const KERNEL_UAR: u64 = 1;
@@ -28,10 +29,45 @@ pub struct Record {
     pub owner: u32,
 }
 
+impl Layout {
+    /// The distance between two UARs in BAR2. It is 4 KiB until INIT_HCA says otherwise.
+    pub fn uar_size(&self) -> u64 {
+        PAGE << self.uar_order
+    }
+
+    /// The UAR that an offset in BAR2 belongs to, and the offset in that UAR.
+    pub fn find_uar(&self, offset: u64) -> (u32, u64) {
+        ((offset / self.uar_size()) as u32, offset % self.uar_size())
+    }
+
+    fn uars_in_bar(&self) -> u64 {
+        (DOORBELL_BAR_SIZE / PAGE) >> self.uar_order.min(63)
+    }
+
+    /// Checks what INIT_HCA says of UARs.
+    pub fn check_uars(&self) -> Result<(), Refusal> {
+        let (room, contexts) = (self.uars_in_bar(), self.doorbell_records.entries);
+        ensure!(
+            room > KERNEL_UAR,
+            "with pages of 2^{} bytes, BAR2 has no UAR for the kernel",
+            PAGE.ilog2() + u32::from(self.uar_order)
+        );
+        ensure!(
+            u64::from(contexts) <= room,
+            "{contexts} UAR contexts, but BAR2 holds {room} UARs of {:#x} bytes",
+            self.uar_size()
+        );
+        Ok(())
+    }
+}
+
 impl Card {
     /// Checks a UAR that a context names.
     pub fn check_uar(&mut self, uar: u32) -> Result<(), Refusal> {
-        let usable = KERNEL_UAR + self.board.by_rules(1, 0)..DOORBELL_BAR_SIZE / PAGE;
+        let layout = &self.chip.layout;
+        let contexts = layout.doorbell_records.entries.into();
+        let count = self.board.by_mode(layout.uars_in_bar(), contexts);
+        let usable = KERNEL_UAR + self.board.by_rules(1, 0)..count;
         ensure!(
             usable.contains(&uar.into()),
             "UAR {uar} is reserved or out of range"

@@ -72,6 +72,11 @@ pub trait Host {
     /// Writes a range that has just passed [`Host::check`].
     fn write(&mut self, key: u32, address: u64, data: &[u8]) -> Result<(), Denied>;
 
+    /// Whether the operands and results of atomics are big-endian in memory.
+    fn is_big_endian(&self) -> bool {
+        false
+    }
+
     /// A send queue entry has ended. They end in the order of posting.
     fn send_done(&mut self, completion: SendCompletion);
 

@@ -120,3 +120,11 @@ impl Remote {
         }
     }
 }
+
+/// Converts an atomic's operand from little-endian order to that of the host's memory, or back.
+pub(crate) fn in_host_order(host: &impl Host, mut word: [u8; 8]) -> [u8; 8] {
+    if host.is_big_endian() {
+        word.reverse();
+    }
+    word
+}

@@ -356,7 +356,9 @@ impl Requester {
             .find(|entry| entry.end > self.acked)
             .ok_or(Status::BadResponse)?;
         let (offset, length) = entry.span(self.acked, qp.mtu());
-        let found = packet.atomic_ack.map(u64::to_le_bytes);
+        let found = packet
+            .atomic_ack
+            .map(|found| memory::in_host_order(host, found.to_le_bytes()));
         let data = match (&entry.request.operation, &found) {
             (Operation::Read(_), None) if packet.payload.len() == length as usize => {
                 &packet.payload[..]

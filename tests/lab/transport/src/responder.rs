@@ -325,7 +325,6 @@ impl Responder {
         Ok(count)
     }
 
-    /// Memory holds the operand in little-endian order, that of the guests whose adapters have atomics.
     fn atomic(
         &mut self,
         qp: &Shared,
@@ -341,13 +340,14 @@ impl Responder {
         memory::check(host, at, ATOMIC_LEN, Access::RemoteAtomic)?;
         let mut word = [0; ATOMIC_LEN as usize];
         host.read(at.key, at.address, &mut word)?;
-        let found = u64::from_le_bytes(word);
+        let found = u64::from_le_bytes(memory::in_host_order(host, word));
         let update = match packet.bth.operation {
             Operation::FetchAdd => Some(found.wrapping_add(operands.swap_add)),
             _ => (found == operands.compare).then_some(operands.swap_add),
         };
         if let Some(value) = update {
-            host.write(at.key, at.address, &value.to_le_bytes())?;
+            let word = memory::in_host_order(host, value.to_le_bytes());
+            host.write(at.key, at.address, &word)?;
         }
 
         if self.atomics.len() == REMEMBERED_ATOMICS {

@@ -20,8 +20,10 @@ pub const MAX_ICM_SIZE: u64 = 1 << 36;
 /// Where hidden memory lies on the card's side of the bus. Assumed: far from all host memory.
 const HIDDEN_MEMORY: u64 = 1 << 62;
 
-/// Checking the port of address vectors is on, and the host is little-endian.
+/// Checking the port of address vectors is on.
 const INIT_FLAGS: u32 = 1;
+/// The operands of atomics lie in memory with their most significant byte first.
+const BIG_ENDIAN_HOST: u32 = 1 << 1;
 /// Checksum offload is on, and the card sums the pseudo-header in both directions.
 const CHECKSUM_FLAGS: u32 = 7 << 3;
 const BASE: u32 = !0xff;
@@ -40,7 +42,7 @@ const INIT_HCA: &Defined = &[
     (0x0c0, !0), (0x0c4, BASE), (0x0d0, 0x1f), (0x0d4, 0xffff), (0x0d8, 0x1f), // Multicast.
     (0x0f0, !0), (0x0f4, BASE), (0x0f8, 0x00ff_001f),                          // Regions.
     (0x100, !0), (0x104, BASE),                                                // Translations.
-    (0x128, 0x000f_0f00), (0x130, !0), (0x134, BASE), (0x138, !0), (0x13c, BASE), // UARs.
+    (0x128, 0x000f_0fff), (0x130, !0), (0x134, BASE), (0x138, !0), (0x13c, BASE), // UARs.
 ];
 
 /// The UARs' scratch space need only be aligned to its size.
@@ -250,10 +252,14 @@ impl Card {
         } else {
             0
         };
+        let flags = inbox.u32(0x14);
         ensure!(
-            [INIT_FLAGS, INIT_FLAGS | offered].contains(&(inbox.u32(0x14) | implied)),
-            "flags {:#x}",
-            inbox.u32(0x14)
+            [INIT_FLAGS, INIT_FLAGS | offered].contains(&((flags & !BIG_ENDIAN_HOST) | implied)),
+            "flags {flags:#x}"
+        );
+        ensure!(
+            (flags & BIG_ENDIAN_HOST != 0) == self.board.has_big_endian_host,
+            "flags {flags:#x} give the wrong byte order for this host"
         );
         let memory = match self.board.is_mem_free() {
             true => 0..self.icm_end(),
@@ -265,7 +271,9 @@ impl Card {
                 "the table at offset {at:#x} lies in no memory"
             );
         }
-        let layout = self.layout(inbox);
+        let mut layout = self.layout(inbox);
+        layout.check_uars()?;
+        layout.srqs.is_unmapped = self.lacks_srq_table(&layout);
         ensure!(
             !layout.fast_keys || self.board.model == Model::Mt25204,
             "only the MT25204 has fast keys"
@@ -323,7 +331,9 @@ impl Card {
             );
             // Firmware sets its own entries up now.
             let reserved = u64::from(table.reserved.min(table.entries)) * table.entry_size;
-            self.bus.read_context(name, table.base, reserved as usize)?;
+            if !table.is_unmapped {
+                self.bus.read_context(name, table.base, reserved as usize)?;
+            }
             free = range.end;
         }
         self.chip.layout = layout;
@@ -333,6 +343,15 @@ impl Card {
         Ok(Reply::None)
     }
 
+    /// The C driver rounds a table's size down to pages of the host. With pages of 64 KiB it
+    /// therefore maps nothing of the SRQ table, which has 32 KiB.
+    fn lacks_srq_table(&self, layout: &Layout) -> bool {
+        let table = layout.srqs.range();
+        self.board.is_mem_free()
+            && (1..layout.uar_size()).contains(&(table.end - table.start))
+            && !self.bus.icm.contains_key(&(table.start / PAGE))
+    }
+
     fn layout(&self, inbox: &Block) -> Layout {
         let table = |name, base, log_entries, entry_size, log_reserved: Option<u8>| Table {
             name,
@@ -340,6 +359,7 @@ impl Card {
             entries: 1 << (inbox.u8(log_entries) & 0x1f),
             entry_size,
             reserved: log_reserved.map_or(0, |log| 1 << log),
+            is_unmapped: false,
         };
         let only_if = |present: bool, table| if present { table } else { Table::default() };
         let extended_size = self.extended_qp_size().into();
@@ -377,6 +397,7 @@ impl Card {
             regions: table("region", 0xf0, 0xfb, 64, Some(log_reserved::REGIONS)),
             groups: table("multicast", 0xc0, 0xdb, 1 << inbox.u32(0xd0), None),
             doorbell_records: only_if(self.board.is_mem_free(), records),
+            uar_order: inbox.u8(0x12b),
             group_hash_size: inbox.u16(0xd6),
             translations: inbox.u64(0x100) + (reserved_translations >> smaller),
             responder_buffers: inbox.u64(0x90),

@@ -165,6 +165,10 @@ impl transport::Host for Host<'_, '_> {
         self.card.write_region(key, address, data)
     }
 
+    fn is_big_endian(&self) -> bool {
+        self.card.board.has_big_endian_host
+    }
+
     fn send_done(&mut self, completion: SendCompletion) {
         let request = &completion.request;
         if completion.status != Status::Success {

@@ -7,6 +7,7 @@
 mod awkward;
 mod firmware;
 mod guest;
+mod hosts;
 mod lenient;
 mod requests;
 mod tpt;
