@@ -5,9 +5,6 @@
 use super::command::{Outcome, Status};
 use mad::{fields, QpEvent, SrqEvent, Words};
 
-/// The bytes of an EQE.
-pub(crate) const SIZE: u32 = 32;
-
 fields! {
     TYPE = 0x00[23:16];
     SUBTYPE = 0x00[7:0];

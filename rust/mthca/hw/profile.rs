@@ -135,6 +135,12 @@ impl Extent {
             .wrapping_add(u64::from(index) * u64::from(self.entry))
     }
 
+    /// How much of the table a mem-free card is lent memory for: the card's pages that hold
+    /// entries. For a small table that is less than [`Self::bytes`], which counts the host's pages.
+    pub(crate) fn backed_bytes(&self) -> u64 {
+        (u64::from(self.count) * u64::from(self.entry)).next_multiple_of(ICM_PAGE as u64)
+    }
+
     fn log_count(&self) -> u32 {
         self.count.checked_ilog2().unwrap_or(0)
     }

@@ -94,7 +94,9 @@ impl<F: Family> EventQueue<F> {
         };
         let cqs = ObjectTable::new(cqs).map_err(too_large)?;
         let cursor = Cursor::hw_owned(hca.card.device(), entries).map_err(too_large)?;
-        let mr = QueueMr::new(hca, pd, &cursor.ring().memory, entries * eqe::SIZE, true)?;
+        // As in the C driver, the MR covers whole pages of the host.
+        let memory = &cursor.ring().memory;
+        let mr = QueueMr::new(hca, pd, memory, memory.size() as u32, true)?;
         let reader = Reader {
             cursor,
             consumed: 0,

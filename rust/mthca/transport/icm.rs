@@ -194,7 +194,8 @@ struct Chunk {
 }
 
 impl Chunk {
-    fn new(card: &Card, table: Table, bytes: usize) -> Result<KBox<Self>> {
+    fn new(card: &Card, table: Table, place: Range<u64>) -> Result<KBox<Self>> {
+        let bytes = (place.end - place.start) as usize;
         let fast_mpt = table == Table::Mpt && params::FAST_REGISTRATION.get() != 0;
         let (private, shared) = if table == Table::Mtt || fast_mpt {
             let whole = Chunks::new(card.device(), bytes, bytes);
@@ -220,13 +221,14 @@ impl Chunk {
         shared.for_each(|buffer| buffer.view().fill(0));
     }
 
-    fn install(&mut self, channel: Channel<'_>, icm_address: u64) -> Result {
-        map(channel, Opcode::MapIcm, &mut self.mappings(icm_address))?;
+    fn install(&mut self, channel: Channel<'_>, place: Range<u64>) -> Result {
+        map(channel, Opcode::MapIcm, &mut self.mappings(place))?;
         self.epoch = channel.epoch;
         Ok(())
     }
 
-    fn mappings(&self, mut icm_address: u64) -> impl Iterator<Item = Mapping> + '_ {
+    /// The memory for `place`, which may end within a page of the host.
+    fn mappings(&self, mut place: Range<u64>) -> impl Iterator<Item = Mapping> + '_ {
         let private = self
             .private
             .iter()
@@ -235,11 +237,11 @@ impl Chunk {
         let shared = shared.map(|buffer| (buffer.dma_address(), buffer.view().size()));
         Iterator::chain(private, shared).map(move |(address, bytes)| {
             let mapping = Mapping {
-                icm_address: Some(icm_address),
+                icm_address: Some(place.start),
                 address,
-                bytes: bytes as u64,
+                bytes: (place.end - place.start).min(bytes as u64),
             };
-            icm_address += mapping.bytes;
+            place.start += mapping.bytes;
             mapping
         })
     }
@@ -273,11 +275,10 @@ impl IcmTable {
             .as_deref_mut()
     }
 
-    /// The place and the size of chunk `index`. It ends where the table does.
-    fn bounds(&self, index: usize) -> (u64, usize) {
-        let start = (index as u64) << LOG_CHUNK;
-        let bytes = (self.extent.bytes - start).min(1 << LOG_CHUNK);
-        (self.extent.base + start, bytes as usize)
+    /// The place of chunk `index` in the card's address space. It ends where the entries do.
+    fn place(&self, index: usize) -> Range<u64> {
+        let start = self.extent.base + ((index as u64) << LOG_CHUNK);
+        start..(start + (1 << LOG_CHUNK)).min(self.extent.base + self.extent.backed_bytes())
     }
 
     /// Takes a user from each of the chunks in `span`, and unmaps those that have no other.
@@ -293,11 +294,11 @@ impl IcmTable {
 
     #[cold]
     fn unmap(&mut self, card: &Card, index: usize) {
-        let (icm_address, bytes) = self.bounds(index);
+        let Range { start, end } = self.place(index);
         if let Some(chunk) = self.chunks[index].take() {
             card.channel(chunk.epoch).reclaim(
-                Opcode::UnmapIcm.on((bytes / ICM_PAGE) as u32),
-                icm_address,
+                Opcode::UnmapIcm.on(((end - start) / ICM_PAGE as u64) as u32),
+                start,
                 Output::Value,
             );
         }
@@ -328,7 +329,10 @@ impl Icm {
     pub(super) fn new(card: &Arc<Card>, profile: &Profile) -> Result<Pin<KBox<Self>>> {
         let icm_table = |index: usize| {
             let extent = profile.extents()[index];
-            let chunks = filled(extent.bytes.div_ceil(1 << LOG_CHUNK) as usize, || None)?;
+            let chunks = filled(
+                extent.backed_bytes().div_ceil(1 << LOG_CHUNK) as usize,
+                || None,
+            )?;
             Ok::<_, Error>(IcmTable { extent, chunks })
         };
         let tables = KBox::try_init(pin_init::init_array_from_fn(icm_table), GFP_KERNEL)?;
@@ -349,11 +353,11 @@ impl Icm {
             let span = self.tables.lock()[*table as usize].span(entries);
             for index in span {
                 let icm_table = &mut self.tables.lock()[*table as usize];
-                let (icm_address, _) = icm_table.bounds(index);
+                let place = icm_table.place(index);
                 let chunk = icm_table.chunks[index].as_mut();
                 if let Some(chunk) = chunk.filter(|it| it.epoch != channel.epoch) {
                     chunk.clear();
-                    chunk.install(channel, icm_address)?;
+                    chunk.install(channel, place)?;
                 }
             }
         }
@@ -399,19 +403,19 @@ impl Icm {
         loop {
             let mut tables = self.tables.lock();
             let icm_table = &mut tables[table as usize];
-            let (icm_address, bytes) = icm_table.bounds(index);
+            let place = icm_table.place(index);
             if let Some(chunk) = &mut icm_table.chunks[index] {
                 chunk.users += 1;
                 return Ok(());
             }
             if let Some(mut chunk) = fresh {
                 let channel = self.card.channel(self.open.get());
-                channel.excuse(chunk.install(channel, icm_address))?;
+                channel.excuse(chunk.install(channel, place))?;
                 icm_table.chunks[index] = Some(chunk);
                 return Ok(());
             }
             drop(tables);
-            fresh = Some(Chunk::new(&self.card, table, bytes)?);
+            fresh = Some(Chunk::new(&self.card, table, place)?);
         }
     }
 

@@ -64,12 +64,12 @@ struct Peer {
 impl Peer {
     fn new() -> Result<Arc<Self>> {
         let peer = pin_init!(Self {
-                    work <- new_work!("Peer::work"),
-                    reached <- Completion::new(),
-                    table <- NumberTable::new(),
-                    users: Users::none(),
-        count: Atomic::new(0),
-                });
+            work <- new_work!("Peer::work"),
+            reached <- Completion::new(),
+            table <- NumberTable::new(),
+            users: Users::none(),
+            count: Atomic::new(0),
+        });
         Arc::pin_init(peer, GFP_KERNEL)
     }
 
@@ -117,13 +117,24 @@ fn windows() -> Result {
     Ok(())
 }
 
-/// Whether this CPU takes no interrupts. The lab runs this module on x86 only.
+/// Whether this CPU takes no interrupts.
+#[cfg(CONFIG_X86_64)]
 fn interrupts_are_off() -> bool {
     const INTERRUPT_FLAG: u64 = 1 << 9;
     let flags: u64;
     // SAFETY: This reads the flags, and leaves the stack as it was.
     unsafe { core::arch::asm!("pushfq", "pop {}", out(reg) flags) };
     flags & INTERRUPT_FLAG == 0
+}
+
+/// Whether this CPU takes no interrupts. The lab's kernels do not mask them by priority.
+#[cfg(CONFIG_ARM64)]
+fn interrupts_are_off() -> bool {
+    const IRQ_MASK: u64 = 1 << 7;
+    let masks: u64;
+    // SAFETY: This only reads the CPU's exception masks.
+    unsafe { core::arch::asm!("mrs {}, daif", out(reg) masks) };
+    masks & IRQ_MASK != 0
 }
 
 fn locks() -> Result {

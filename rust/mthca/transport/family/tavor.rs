@@ -19,7 +19,7 @@ use crate::{
         numbers, Bitmap,
     },
 };
-use kernel::page::PAGE_SIZE;
+use kernel::sizes::SZ_4K;
 use mad::join;
 use support::{
     dma::{Pool, PoolBuffer},
@@ -250,7 +250,8 @@ impl Family for Tavor {
         };
         let mut start = bytes.start;
         while start < bytes.end {
-            let end = bytes.end.min(start + PAGE_SIZE);
+            // The card cannot be reset during a step, so a step is short whatever the page size.
+            let end = bytes.end.min(start + SZ_4K);
             channel.while_live(|| table.write_all_be64(start..end, &mut entries))??;
             start = end;
         }

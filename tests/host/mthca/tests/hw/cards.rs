@@ -202,6 +202,34 @@ fn init_hca_names_the_tables() {
     );
 }
 
+/// A UAR is one page of the host. A UAR's doorbell records, and the memory behind the EQ table, are
+/// counted in the card's pages of 4 KiB.
+#[test]
+fn only_uars_follow_the_hosts_page_size() {
+    for (page, uars, log_page) in [(4096, 2048u32, 0), (16384, 512, 2), (65536, 128, 4)] {
+        for chip in [Chip::Tavor, Chip::Sinai] {
+            let limits = limits(chip);
+            let profile = Profile::plan(chip, &limits, &DEFAULTS, 0..1 << 40, page).unwrap();
+            let mut mailbox = Block::ZERO;
+            profile.describe(&limits, &mut mailbox);
+            assert_eq!(profile[Table::UarScratch].count, uars);
+            if chip == Chip::Tavor {
+                assert_eq!(mailbox.word(0x128), log_page);
+                continue;
+            }
+            assert_eq!(mailbox.word(0x128), 6 << 16 | uars.ilog2() << 8 | log_page);
+            assert_eq!(profile[Table::Uarc].bytes, u64::from(uars) << 18);
+            assert_eq!(profile[Table::Eq].bytes, u64::from(page));
+            assert_eq!(profile[Table::Eq].backed_bytes(), 4096);
+            assert_eq!(profile[Table::Srq].backed_bytes(), 32 << 10);
+            for table in profile.extents() {
+                assert_eq!(table.base % u64::from(page), 0);
+                assert!(table.backed_bytes() <= table.bytes);
+            }
+        }
+    }
+}
+
 #[test]
 fn an_impossible_request_names_its_parameter() {
     for (name, request) in [
