@@ -4,7 +4,6 @@
 
 use crate::hw::profile::{round_count, segments_for_ram, TableSizes, MAX_SEGMENTS};
 use kernel::{
-    page::PAGE_SIZE,
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
     time::Delta,
@@ -138,7 +137,7 @@ pub(crate) fn correct() {
 /// Chooses those of `num_mtt` and `log_mtts_per_seg` that were not given, by the host's RAM.
 /// Returns whether `num_mtt` is one of them.
 fn size_mtt() -> bool {
-    let pages = support::reclaim::total_ram() / PAGE_SIZE as u64;
+    let pages = support::reclaim::total_pages();
     let needed = |log: i32| segments_for_ram(pages, log.unsigned_abs(), kernel_share_of_regions());
     let follows_ram = NUM_MTT.get() == NOT_GIVEN;
     if LOG_MTTS_PER_SEG.get() == NOT_GIVEN {

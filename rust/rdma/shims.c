@@ -66,11 +66,6 @@ void rust_rdma_hlist_del_init(struct hlist_node *node)
 	hlist_del_init(node);
 }
 
-bool rust_rdma_hlist_unhashed(const struct hlist_node *node)
-{
-	return hlist_unhashed(node);
-}
-
 struct device *rust_rdma_device_dev(struct ib_device *device)
 {
 	return &device->dev;
@@ -122,11 +117,6 @@ unsigned long rust_rdma_umem_best_page_size(struct ib_umem *umem, unsigned long 
 struct scatterlist *rust_rdma_sg_chain_ptr(struct scatterlist *link)
 {
 	return sg_chain_ptr(link);
-}
-
-struct scatterlist *rust_rdma_sg_next(struct scatterlist *entry)
-{
-	return sg_next(entry);
 }
 
 void *rust_rdma_sg_virt(struct scatterlist *entry)

@@ -32,7 +32,7 @@ use kernel::{
 pub unsafe fn use_64_bit_addresses(dev: &Device<Bound>, longest: Option<u32>) -> Result {
     // SAFETY: The device is valid, and by the caller's guarantee nothing depends on its old limits.
     unsafe {
-        longest.inspect(|&it| bindings::support_dma_set_max_seg_size(raw_device(dev), it));
+        longest.inspect(|&it| bindings::dma_set_max_seg_size(raw_device(dev), it));
         to_result(bindings::dma_set_mask_and_coherent(
             raw_device(dev),
             u64::MAX,
@@ -40,7 +40,8 @@ pub unsafe fn use_64_bit_addresses(dev: &Device<Bound>, longest: Option<u32>) ->
     }
 }
 
-/// The C structure behind `dev`, which is a transparent wrapper around it.
-pub(crate) fn raw_device(dev: &Device) -> *mut bindings::device {
+/// The C structure behind `dev`, which is a transparent wrapper around it. It is for the `rdma`
+/// crate, and of no use to a driver.
+pub fn raw_device(dev: &Device) -> *mut bindings::device {
     core::ptr::from_ref(dev).cast_mut().cast()
 }

@@ -19,9 +19,7 @@ pub trait Handler: Sync {
 /// A handler that has a thread.
 pub trait ThreadedHandler: Sync {
     /// Decides in interrupt context whether the thread is to run.
-    fn handle(&self) -> ThreadedIrqReturn {
-        ThreadedIrqReturn::WakeThread
-    }
+    fn handle(&self) -> ThreadedIrqReturn;
 
     /// Handles an interrupt in the thread, and may sleep.
     fn handle_threaded(&self) -> IrqReturn;

@@ -61,8 +61,7 @@ extern "C" fn refuse_change(
     action: c_ulong,
     _: *mut c_void,
 ) -> c_int {
-    // SAFETY: The function only compares its argument.
-    if unsafe { bindings::support_memory_is_about_to_change(action) } {
+    if let bindings::MEM_GOING_ONLINE | bindings::MEM_GOING_OFFLINE = action as c_uint {
         // The kernel asks for each block of a range in turn.
         ratelimited!(pr_warn!(
             "memory cannot come or go while an adapter has all of it registered\n"

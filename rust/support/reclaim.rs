@@ -3,7 +3,6 @@
 //! Memory allocation in a driver that writeback may depend on, and the amount of RAM.
 
 use crate::bindings;
-use kernel::page::PAGE_SIZE;
 
 /// Runs `action` so that none of its allocations waits for I/O (`memalloc_noio_save()`).
 ///
@@ -17,9 +16,8 @@ pub fn without_io<R>(action: impl FnOnce() -> R) -> R {
     result
 }
 
-/// Returns how many bytes of RAM the page allocator manages.
-pub fn total_ram() -> u64 {
+/// Returns how many pages of RAM the page allocator manages.
+pub fn total_pages() -> u64 {
     // SAFETY: This only reads a counter.
-    let pages = unsafe { bindings::support_totalram_pages() };
-    (pages as u64).saturating_mul(PAGE_SIZE as u64)
+    unsafe { bindings::support_totalram_pages() as u64 }
 }

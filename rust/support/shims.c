@@ -99,11 +99,6 @@ void support_dma_wmb(void)
 	dma_wmb();
 }
 
-void support_dma_set_max_seg_size(struct device *dev, unsigned int size)
-{
-	dma_set_max_seg_size(dev, size);
-}
-
 void support_sema_init(struct semaphore *semaphore, int count)
 {
 	sema_init(semaphore, count);
@@ -231,11 +226,6 @@ int support_register_memory_notifier(struct notifier_block *block)
 void support_unregister_memory_notifier(struct notifier_block *block)
 {
 	unregister_memory_notifier(block);
-}
-
-bool support_memory_is_about_to_change(unsigned long action)
-{
-	return action == MEM_GOING_ONLINE || action == MEM_GOING_OFFLINE;
 }
 
 #ifdef CONFIG_IBMEBUS

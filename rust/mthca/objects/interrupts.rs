@@ -196,7 +196,7 @@ impl<F: Family> Interrupts<F> {
         let this = pin_init!(Self {
             wiring <- new_mutex!(None, "mthca::Interrupts::wiring"),
             queues,
-            allocation <- new_mutex!(None, "mthca::Interrupts::allocation"),
+            allocation <- new_mutex!(Some(vectors.clone()), "mthca::Interrupts::allocation"),
             affinities <- new_mutex!(affinities, "mthca::Interrupts::affinities"),
             kind: vectors.kind(),
             hca: hca.clone(),
@@ -235,7 +235,6 @@ impl<F: Family> Interrupts<F> {
     /// Attaches the handlers, has the events sent to the queues, and tests the interrupt.
     fn connect(&self, channel: Channel<'_>, vectors: &Arc<Vectors>) -> Result {
         let hca = &self.hca;
-        *self.allocation.lock() = Some(vectors.clone());
         let mut wiring = self.wiring.lock();
         let wiring = wiring.insert(Wiring {
             vectors: KVec::new(),
@@ -283,19 +282,11 @@ impl<F: Family> Interrupts<F> {
         for ((queue, affinity), index) in zip(&self.queues, self.affinities.lock().iter()).zip(0..)
         {
             let (line, handler) = (vectors.line(index)?, Vector(queue.clone()));
+            let request = |name: fmt::Arguments<'_>| irq::Registration::new(line, name, handler);
             let registration = match index.checked_sub(BASIC_QUEUES) {
-                None => irq::Registration::new(
-                    line,
-                    fmt!("ib_mthca-{}@pci:{}", queue.name, address),
-                    handler,
-                ),
-                Some(extra) => irq::Registration::new(
-                    line,
-                    fmt!("ib_mthca-comp{}@pci:{}", extra + 1, address),
-                    handler,
-                ),
-            };
-            let registration = registration?;
+                None => request(fmt!("ib_mthca-{}@pci:{}", queue.name, address)),
+                Some(extra) => request(fmt!("ib_mthca-comp{}@pci:{}", extra + 1, address)),
+            }?;
             affinity.apply(&registration);
             wiring.vectors.push(registration, GFP_KERNEL)?;
         }

@@ -3,14 +3,8 @@
 //! The driver's reference to its `ib_device`.
 
 use crate::{bindings, device::Device, workarounds::leaks};
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 use kernel::{device, prelude::*};
-
-/// Returns the C structure that a device wraps.
-pub(super) fn raw_device(device: &device::Device) -> *mut bindings::device {
-    // CAST: `device::Device` is a transparent wrapper of an `Opaque<bindings::device>`.
-    ptr::from_ref(device).cast_mut().cast()
-}
 
 /// The driver's reference to the core's device.
 ///

@@ -14,7 +14,7 @@ use crate::{
         Device, State,
     },
     registration::{
-        allocation::{raw_device, Allocation},
+        allocation::Allocation,
         checks::{check_name, check_ports},
         identity::{Identity, Place},
         port::Port,
@@ -41,7 +41,7 @@ use kernel::{
     sync::{aref::ARef, new_mutex, Arc},
 };
 use mad::Guid;
-use support::table::NumberTable;
+use support::{dma::raw_device, table::NumberTable};
 
 /// A device that is not yet registered.
 ///

@@ -12,13 +12,11 @@ use crate::{
     transport::{
         iwarp::{self, IwarpCm},
         management::{self, MadProcessing},
-        netdev::{self, NetDevice, NetdevBinding},
+        netdev::{self, NetdevBinding},
     },
     verbs::{self, Verbs},
 };
 use core::marker::PhantomData;
-use kernel::prelude::*;
-use mad::PortNumber;
 
 /// A port that the provider `T` is able to serve.
 ///
@@ -128,7 +126,7 @@ impl<T: Provider> Port<T> {
         T: NetdevBinding,
     {
         self.netdev = Some(netdev::Lookup {
-            find: T::netdev as fn(&T, PortNumber) -> Result<NetDevice>,
+            find: T::netdev,
             install: netdev::install::<T>,
         });
         self

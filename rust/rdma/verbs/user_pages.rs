@@ -59,7 +59,7 @@ impl UserPages {
             // stay pinned while we hold the lock, and to which no Rust reference exists.
             let whole = unsafe {
                 let (start, length) = (bindings::rust_rdma_sg_virt(entry), (*entry).length);
-                entry = bindings::rust_rdma_sg_next(entry);
+                entry = kernel::bindings::sg_next(entry.cast()).cast();
                 NonNull::new(start.cast()).map(|start| View::from_raw(start, length as usize))
             };
             let Some(whole) = whole else { return };

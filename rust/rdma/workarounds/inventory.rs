@@ -114,12 +114,14 @@ impl Inventory {
     /// `entry` was added to this inventory, and its object has not been freed.
     #[inline]
     pub(crate) unsafe fn hold(&self, entry: *const Entry, remove: bool) -> Option<Admitted<'_>> {
-        let (admitted, node) = (self.calls.enter_regardless(), entry.cast_mut().cast());
+        let admitted = self.calls.enter_regardless();
+        let node = entry.cast_mut().cast::<bindings::hlist_node>();
         let mut is_listed = false;
         wait_until(&self.reclaiming, || {
             let reclaiming = self.reclaiming.lock();
-            // SAFETY: The node is initialised, and we hold the lock.
-            is_listed = !unsafe { bindings::rust_rdma_hlist_unhashed(node) };
+            // SAFETY: The node is initialised, and we hold the lock. It has no predecessor unless it
+            // is listed.
+            is_listed = !unsafe { (*node).pprev }.is_null();
             if is_listed && remove {
                 // SAFETY: As above.
                 unsafe { bindings::rust_rdma_hlist_del_init(node) };
