@@ -189,9 +189,7 @@ macro_rules! callbacks {
         {
             // SAFETY: The caller guarantees it, and `H` is `Sync`.
             let action = unsafe { &*action.cast::<Action<H>>() };
-            let verdict = action.handler.$method() as c_uint;
-            // SAFETY: `irqreturn_t` is a `c_uint`, which some releases wrap in a transparent type.
-            unsafe { core::mem::transmute::<c_uint, bindings::irqreturn_t>(verdict) }
+            bindings::irqreturn(action.handler.$method() as c_uint)
         }
     )*};
 }

@@ -12,11 +12,6 @@
 #[cfg(not(CONFIG_64BIT))]
 compile_error!("doorbells are single 64-bit writes, which needs a 64-bit kernel");
 
-// kCFI hashes a C enum by its name, and the bindings make it an integer. So ib_core's first call of
-// a verb with an enum in its type would trap, during probe.
-#[cfg(CONFIG_CFI)]
-compile_error!("a kernel with CONFIG_CFI is not supported yet");
-
 pub mod binding;
 mod compat;
 pub mod dma;

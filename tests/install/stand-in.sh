@@ -144,9 +144,6 @@ step_fedora() {
 	complete_kernel "$RELEASE"
 	without rustc "dnf install rust-$RUST$"
 	without bindgen "dnf install bindgen-cli$"
-	sed -i.plain '$a CONFIG_CFI=y' "/lib/modules/$RELEASE/build/.config"
-	doctor_says "has CONFIG_CFI"
-	mv "/lib/modules/$RELEASE/build/.config"{.plain,}
 	install_small_source
 	# One of rustup's comes first on the path.
 	fake /usr/local/bin/rustc 'rustc 1.99.0'

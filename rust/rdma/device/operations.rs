@@ -194,12 +194,15 @@ unsafe extern "C" fn link_layer(
         return bindings::IB_LINK_LAYER_UNSPECIFIED;
     };
     let mut layers = device.state().ports.iter().map(|it| it.kind.link_layer());
-    match device.port(port) {
-        Ok(port) => port.kind.link_layer() as u32,
+    match device.port(port).map(|it| it.kind.link_layer()) {
+        Ok(LinkLayer::InfiniBand) => bindings::IB_LINK_LAYER_INFINIBAND,
+        Ok(LinkLayer::Ethernet) => bindings::IB_LINK_LAYER_ETHERNET,
         // The core asks about whichever port `query_qp` has named, even a bad one. With another
         // answer it could skip its check of a multicast LID at attach, refuse the same LID at
         // detach, and never be able to destroy the QP.
-        Err(_) if layers.all(|it| it == LinkLayer::InfiniBand) => LinkLayer::InfiniBand as u32,
+        Err(_) if layers.all(|it| it == LinkLayer::InfiniBand) => {
+            bindings::IB_LINK_LAYER_INFINIBAND
+        }
         Err(_) => bindings::IB_LINK_LAYER_UNSPECIFIED,
     }
 }

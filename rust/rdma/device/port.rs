@@ -6,14 +6,13 @@ use crate::bindings;
 use kernel::fmt;
 use mad::PortNumber;
 
-c_enum! {
-    /// What a port is cabled with.
-    pub enum LinkLayer {
-        /// InfiniBand.
-        InfiniBand = IB_LINK_LAYER_INFINIBAND,
-        /// Ethernet.
-        Ethernet = IB_LINK_LAYER_ETHERNET,
-    }
+/// What a port is cabled with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkLayer {
+    /// InfiniBand.
+    InfiniBand,
+    /// Ethernet.
+    Ethernet,
 }
 
 c_enum! {

@@ -47,10 +47,14 @@ unsafe extern "C" fn change_membership<T: Multicast, const ATTACH: bool>(
     lid: u16,
 ) -> c_int {
     from_result(|| {
-        // SAFETY: The QP is one of `T`, and live during the call.
-        let (provider, qp) = unsafe { (Call::<T>::enter(qp)?, Qp::<T>::from_raw(qp)) };
-        // SAFETY: The core lends us `group` for the call, and any 16 bytes are a GID.
-        let group = Gid(unsafe { (*group).raw });
+        // SAFETY: The QP is one of `T`.
+        let Ok(provider) = (unsafe { Call::<T>::enter(qp) }) else {
+            // A leaked QP has left its groups. The core destroys it only once a detach succeeds.
+            return if ATTACH { Err(ENODEV) } else { Ok(0) };
+        };
+        // SAFETY: The QP is live during the call, for which the core lends us `group`. Any 16 bytes
+        // are a GID.
+        let (qp, group) = unsafe { (Qp::<T>::from_raw(qp), Gid((*group).raw)) };
         let (lid, leave) = (Lid(lid), leave::<T>);
         let mut groups = qp.extra.groups.as_ref().ok_or(EINVAL)?.0.lock();
         if ATTACH {

@@ -148,8 +148,8 @@ unsafe extern "C" fn modify<T: SharedReceiveQueues>(
     // SAFETY: The core lends us `change`, whose fields in `mask` are set.
     let change = unsafe {
         SrqModify {
-            requests: (mask & bindings::IB_SRQ_MAX_WR != 0).then(|| (*change).max_wr),
-            limit: (mask & bindings::IB_SRQ_LIMIT != 0).then(|| (*change).srq_limit),
+            requests: (mask.0 & bindings::IB_SRQ_MAX_WR.0 != 0).then(|| (*change).max_wr),
+            limit: (mask.0 & bindings::IB_SRQ_LIMIT.0 != 0).then(|| (*change).srq_limit),
         }
     };
     from_result(|| {

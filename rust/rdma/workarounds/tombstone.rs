@@ -14,9 +14,9 @@
 //!
 //! **Patch:** `ipoib-silent-peer.patch` ends the one known leak.
 //!
-//! A kernel with `CONFIG_CFI` traps on a call through a pointer of another type. `support` refuses
-//! to build for such a kernel. If it did build, the table would stay as it is, and the verbs would
-//! refuse late calls by themselves for as long as the module is loaded.
+//! A kernel with `CONFIG_CFI` traps on a call through a pointer of another type, so there the table
+//! stays as it is. The verbs then answer late calls by themselves, with the same results, but only
+//! for as long as the module is loaded.
 
 use crate::bindings;
 use core::ptr;

@@ -162,9 +162,6 @@ build_obstacle() {
 	elif [[ $(kernel_option "$release" RUST) != y ]]; then
 		echo "Linux $release was built without Rust; install a kernel that has CONFIG_RUST=y"
 		return
-	elif [[ $(kernel_option "$release" CFI) == y ]]; then
-		echo "Linux $release has CONFIG_CFI, which these drivers do not support; install a kernel without it"
-		return
 	elif ! kernel_rustc "$release" >/dev/null; then
 		wanted=$(kernel_option "$release" RUSTC_VERSION_TEXT)
 		found=$(rustc --version 2>/dev/null) || found='no rustc'

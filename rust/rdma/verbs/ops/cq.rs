@@ -152,7 +152,7 @@ unsafe extern "C" fn arm<T: Verbs>(
     cq: *mut bindings::ib_cq,
     flags: bindings::ib_cq_notify_flags,
 ) -> c_int {
-    let notify = match flags & bindings::IB_CQ_SOLICITED_MASK {
+    let notify = match bindings::ib_cq_notify_flags(flags.0 & bindings::IB_CQ_SOLICITED_MASK.0) {
         bindings::IB_CQ_SOLICITED => Notify::Solicited,
         _ => Notify::Next,
     };
@@ -161,7 +161,7 @@ unsafe extern "C" fn arm<T: Verbs>(
         on_data_path(cq, EINVAL.to_errno(), |provider: &T| {
             from_result(|| {
                 let missed = provider.arm_cq(Cq::<T>::from_raw(cq), notify)?;
-                Ok((missed && flags & bindings::IB_CQ_REPORT_MISSED_EVENTS != 0).into())
+                Ok((missed && flags.0 & bindings::IB_CQ_REPORT_MISSED_EVENTS.0 != 0).into())
             })
         })
     }
