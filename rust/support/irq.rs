@@ -154,7 +154,7 @@ impl Affinity {
         KBox::init(pin_init::init_zeroed(), GFP_KERNEL).map(Self)
     }
 
-    /// Records the affinity of `irq`.
+    /// Records the affinity that was last set for `irq`, even if that has not taken effect yet.
     pub fn record<H>(&mut self, irq: &Registration<H>) {
         // SAFETY: The interrupt exists while it has a handler, and the mask is writable.
         unsafe { bindings::support_irq_get_affinity(irq.line.number, &mut *self.0) };

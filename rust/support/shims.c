@@ -192,9 +192,17 @@ struct workqueue_struct *support_alloc_reclaim_workqueue(const char *name)
 	return alloc_workqueue("%s", WQ_UNBOUND | WQ_MEM_RECLAIM, 1, name);
 }
 
+/* The mask that /proc/irq shows. A new one may be pending until the interrupt next fires. */
 void support_irq_get_affinity(unsigned int irq, struct cpumask *mask)
 {
+	struct irq_desc *desc = irq_data_to_desc(irq_get_irq_data(irq));
+
+	guard(raw_spinlock_irq)(&desc->lock);
 	cpumask_copy(mask, irq_get_affinity_mask(irq));
+#ifdef CONFIG_GENERIC_PENDING_IRQ
+	if (irqd_is_setaffinity_pending(&desc->irq_data))
+		cpumask_copy(mask, desc->pending_mask);
+#endif
 }
 
 int support_irq_set_affinity(unsigned int irq, const struct cpumask *mask)

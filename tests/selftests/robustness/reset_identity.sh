@@ -109,8 +109,6 @@ set_up() {
 	[[ $GROUP == "$ALL_HOSTS" ]] || on "$NODE" ip address add $GROUP/32 dev "$(on "$NODE" ipoib_interface)" autojoin
 	on "$NODE" sh -c "echo described by hand >/sys/class/infiniband/$(on "$NODE" adapter)/node_desc"
 	on "$NODE" pin_interrupts
-	# On x86 an interrupt moves only when it next fires, so the asynchronous EQ gets a "port active".
-	lab inject "$NODE" event 0x09 4 0 0 $((1 << 28))
 	on "$NODE" listen_for_nvme "$(address "$NODE")"
 	on "$NODE" export_disk "$(on "$OTHER" port_guid)"
 	all_answer
@@ -195,6 +193,30 @@ is_unchanged_by() {
 	[[ ${DRIVER[$NODE]} == c ]] || on "$NODE" expect_one_of_each
 }
 
+# Gives the asynchronous EQ's interrupt, which is idle, to a CPU that does not have it now.
+move_idle_interrupt() {
+	local folder cpu=0
+
+	folder=/proc/irq/$(interrupts | awk '/async/ { print $2 }')
+	[[ $(<"$folder/effective_affinity_list") != 0 ]] || cpu=1
+	echo $cpu >"$folder/smp_affinity_list"
+	[[ $(<"$folder/effective_affinity_list") != "$cpu" ]]
+}
+
+# Without interrupt remapping, x86 moves an interrupt only when it next fires.
+keeps_pending_affinity() {
+	local before
+
+	(($(on "$NODE" nproc) > 1)) || skip "needs two CPUs"
+	defer on "$NODE" pin_interrupts
+	on "$NODE" move_idle_interrupt || skip "this machine moves an interrupt at once"
+	before=$(on "$NODE" affinities)
+	recovers sysfs
+	expect_eq "the affinities" "$(on "$NODE" affinities)" "$before"
+	wait_active
+	all_answer
+}
+
 subnet_manager_works() {
 	local port
 
@@ -247,6 +269,7 @@ check "Addresses, bonds and listeners after an EQ overrun" is_unchanged_by eq-ov
 check "Addresses, bonds and listeners after a fatal PCIe error" is_unchanged_by pci-error
 check "Addresses, bonds and listeners after a PCI reset" is_unchanged_by sysfs
 check "Addresses, bonds and listeners after suspend" is_unchanged_by suspend
+check "an affinity that has not taken effect yet outlasts a reset" keeps_pending_affinity
 check "the same OpenSM still manages the subnet" subnet_manager_works
 check "the SRP target takes a login without being set up again" target_takes_a_login
 check "the interfaces and listeners are removed" tear_down
