@@ -15,7 +15,6 @@ use crate::{
         command::Output,
         db_record::DbType,
         family::Family,
-        now_ms,
         ring::Cursor,
     },
 };
@@ -29,7 +28,7 @@ use kernel::{
 };
 use support::{
     inline::InlineAtomic,
-    new_irq_lock,
+    new_irq_lock, ratelimited,
     sync::{lock_irqsave, IrqLock},
 };
 
@@ -133,6 +132,12 @@ impl<F: Family> KernelCq<F> {
         self.doorbell.hca.card.flusher.queue();
     }
 
+    /// The numbers of the QPs that use this CQ. No lock is held between two of them.
+    fn members(&self) -> impl Iterator<Item = u32> + '_ {
+        let member_from = |qpn| self.poller.lock().member_from(qpn);
+        core::iter::successors(member_from(0), move |qpn| member_from(qpn + 1))
+    }
+
     /// If the CQ has failed, takes its QPs off the card, so that their requests can be flushed, and
     /// sets it up again. ib_core keeps the CQs of its pool for good, and gives them to new QPs.
     pub(super) fn repair(&self) {
@@ -140,10 +145,7 @@ impl<F: Family> KernelCq<F> {
             return;
         }
         let (hca, cqn) = (&self.doorbell.hca, self.doorbell.cqn);
-        let member_from = |qpn| self.poller.lock().member_from(qpn);
-        for qpn in core::iter::successors(member_from(0), |qpn| member_from(qpn + 1)) {
-            hca.evict(qpn);
-        }
+        self.members().for_each(|qpn| hca.evict(qpn));
 
         let mut epoch = self.epoch.lock();
         let channel = hca.card.channel(*epoch);
@@ -160,16 +162,17 @@ impl<F: Family> KernelCq<F> {
     /// Takes off the card each QP of this CQ that has waited `patience_ms` for a completion which
     /// depends on no peer. Returns whether there was one.
     pub(super) fn evict_stuck(&self, patience_ms: u32) -> bool {
-        let (hca, now) = (&self.doorbell.hca, now_ms() as u32);
-        let stuck = self.poller.lock().find_stuck(&hca.card, now, patience_ms);
-        if let Some(qpn) = stuck {
-            dev_warn!(
+        let (hca, mut found) = (&self.doorbell.hca, false);
+        let is_stuck = |qpn: &u32| self.poller.lock().is_stuck(&hca.card, *qpn, patience_ms);
+        for qpn in self.members().filter(is_stuck) {
+            ratelimited!(dev_warn!(
                 hca.card.device(),
                 "removal makes no progress; flushing QP {qpn:#x}\n"
-            );
+            ));
             hca.evict(qpn);
+            found = true;
         }
-        stuck.is_some()
+        found
     }
 
     /// Ends all repairs. Returns the epoch in which the card was last given the CQ.

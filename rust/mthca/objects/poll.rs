@@ -221,17 +221,12 @@ impl<F: Family> Poller<F> {
         self.wants_events && card.is_in(self.epoch) && self.cursor.current().is_sw_owned()
     }
 
-    /// A member with a queue that [is stuck](WorkQueue::is_stuck), and not merely left unpolled.
-    pub(super) fn find_stuck(&mut self, card: &Card, now_ms: u32, patience_ms: u32) -> Option<u32> {
-        let mut stuck = None;
-        for (&qpn, member) in self.members.iter_mut() {
-            for wq in member.work_queues() {
-                if wq.is_stuck(card, now_ms, patience_ms) {
-                    stuck = Some(qpn);
-                }
-            }
-        }
-        stuck.filter(|_| !self.cursor.current().is_sw_owned())
+    /// Whether member `qpn` has a queue that [is stuck](WorkQueue::is_stuck), and not merely left
+    /// unpolled.
+    pub(super) fn is_stuck(&mut self, card: &Card, qpn: u32, patience_ms: u32) -> bool {
+        let member = self.members.get_mut(qpn);
+        let mut queues = member.into_iter().flat_map(Member::work_queues);
+        queues.any(|wq| wq.is_stuck(card, patience_ms)) && !self.cursor.current().is_sw_owned()
     }
 
     /// Removes the CQEs of a QP that the card has reset. The others keep their order.

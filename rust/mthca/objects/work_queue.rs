@@ -2,7 +2,7 @@
 
 //! A kernel QP's send or receive queue as its CQ sees it, and flushing that in the card's place.
 
-use crate::transport::{card::Card, channel::Epoch, ring::Ring};
+use crate::transport::{card::Card, channel::Epoch, now_ms, ring::Ring};
 use rdma::{CompletionStatus, Completions, WqTail};
 
 /// What becomes of the requests of a work queue that is not on the card.
@@ -16,14 +16,22 @@ pub(super) enum OffCard {
     Fail,
 }
 
+/// The requests of a work queue that a healthy card completes soon, whatever any peer does.
+pub(super) enum Prompt {
+    None,
+    /// A datagram's send. An unsignaled one has no completion, and may stay outstanding for good.
+    Signaled,
+    /// Any request of a QP in the Error state.
+    All,
+}
+
 pub(super) struct WorkQueue {
     pub(super) ring: Ring,
     pub(super) tail: WqTail,
     /// When the card was given the queue.
     pub(super) epoch: Epoch,
     pub(super) off_card: OffCard,
-    /// Whether a healthy card completes the requests soon, whatever any peer does.
-    pub(super) is_prompt: bool,
+    pub(super) prompt: Prompt,
     /// The tail's progress, and the millisecond at which [`Self::is_stuck`] first saw that value.
     watched: Option<(u32, u32)>,
 }
@@ -36,7 +44,7 @@ impl WorkQueue {
             tail,
             epoch: Epoch::NEVER,
             off_card,
-            is_prompt: false,
+            prompt: Prompt::None,
             watched: None,
         }
     }
@@ -66,9 +74,14 @@ impl WorkQueue {
     }
 
     /// Whether requests that depend on no peer have made no progress for `patience_ms`.
-    pub(super) fn is_stuck(&mut self, card: &Card, now_ms: u32, patience_ms: u32) -> bool {
-        let is_due = self.is_prompt && card.is_in(self.epoch) && self.tail.has_outstanding();
-        let progress = self.tail.progress();
+    pub(super) fn is_stuck(&mut self, card: &Card, patience_ms: u32) -> bool {
+        let is_due = match self.prompt {
+            _ if !card.is_in(self.epoch) || !self.tail.has_outstanding() => false,
+            Prompt::None => false,
+            Prompt::Signaled => (0..self.ring.layout.entries).any(|it| self.tail.is_awaited(it)),
+            Prompt::All => true,
+        };
+        let (progress, now_ms) = (self.tail.progress(), now_ms() as u32);
         let unmoved = self.watched.filter(|&(seen, _)| seen == progress);
         self.watched = is_due.then(|| unmoved.unwrap_or((progress, now_ms)));
         self.watched

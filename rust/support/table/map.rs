@@ -72,11 +72,6 @@ impl<V> NumberMap<V> {
         self.tree.cursor_lower_bound(&key).map(|it| *it.current().0)
     }
 
-    /// Every key with its value, in order.
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&u32, &mut V)> {
-        self.tree().iter_mut()
-    }
-
     /// Every value, in the order of the keys.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {
         self.tree().values_mut()

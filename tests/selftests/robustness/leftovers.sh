@@ -1,7 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Objects that a client keeps when its device goes. IB_TEST_NODE has the adapter under test.
+# Objects that a client keeps when its device goes, or is slow to give up. IB_TEST_NODE has the
+# adapter under test.
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
@@ -93,6 +94,47 @@ silent_peer() {
 	use_ipoib connected
 }
 
+laggard() {
+	echo "$1" >/sys/module/ib_laggard/parameters/run || fail "$1: $(dmesg -t | grep ib_laggard)"
+}
+
+load_laggard() {
+	on "$NODE" take_back "$MODULE"
+	on "$NODE" dmesg -C
+	on "$NODE" modprobe ib_laggard
+	defer on "$NODE" take_back "$MODULE"
+	defer on "$NODE" rmmod ib_laggard
+}
+
+slow_clients() {
+	[[ $MODULE == ib_mthca ]] || skip "only ib_mthca has this timer"
+	load_laggard
+	on "$NODE" laggard dawdle
+	release unbind
+	on "$NODE" laggard verdict
+}
+
+stuck_clients() {
+	[[ $MODULE == ib_mthca ]] || skip "only ib_mthca has this timer"
+	load_laggard
+	defer lab inject "$NODE" lose-doorbells off
+	lab inject "$NODE" lose-doorbells on
+	on "$NODE" laggard wait
+	lab inject "$NODE" lose-doorbells off
+	release unbind
+	on "$NODE" laggard verdict
+}
+
+# The driver must wait for each CQ's client, and destroy only the eight SRQs and their PDs.
+slow_destruction() {
+	on "$NODE" grep -qw rdma_restrack_begin_del /proc/kallsyms || skip "this ib_core does not mark a destruction"
+	load_laggard
+	on "$NODE" laggard leave
+	release unbind
+	expect_destroyed 16
+	on "$NODE" laggard verdict
+}
+
 nothing_is_lost() {
 	require_checkers "$NODE"
 	release unbind
@@ -104,6 +146,9 @@ check "A client leaks each kind of object at unbind, and uses them later" leaks_
 check "A client leaks each kind of object at rmmod, and uses them later" leaks_then_calls rmmod
 check "A client never stops calling during rmmod" calls_throughout
 check "A client never stops calling during a recovery and an unbind" leaks_in_recovery
+check "Removal leaves the QPs of slow clients working" slow_clients
+check "Removal flushes 200 stuck QPs of one CQ together" stuck_clients
+check "Removal waits for clients that are slow to destroy, or are refused" slow_destruction
 check "none of that has leaked" nothing_is_lost
 check "Unbind while IPoIB waits for a silent peer" silent_peer unbind
 check "rmmod while IPoIB waits for a silent peer" silent_peer rmmod

@@ -20,7 +20,7 @@ use crate::{
         kernel_cq::KernelCq,
         mr::QueueMr,
         poll::{Member, RecvSource},
-        work_queue::{OffCard, WorkQueue},
+        work_queue::{OffCard, Prompt, WorkQueue},
     },
     transport::{
         channel::{Channel, Epoch},
@@ -274,24 +274,24 @@ impl<F: Family> KernelQp<F> {
     /// sends so far are flushed, and the receives are posted to it.
     pub(super) fn attach(&self, number: &Number<F>, config: &QpConfig, epoch: Epoch) {
         let is_connected = config.is_connected();
-        let (sends, receives) = match is_connected {
-            true => (OffCard::Fail, OffCard::Fail),
-            false => (OffCard::Flush, OffCard::Keep),
+        let (sends, receives, prompt) = match is_connected {
+            true => (OffCard::Fail, OffCard::Fail, Prompt::None),
+            false => (OffCard::Flush, OffCard::Keep, Prompt::Signaled),
         };
         self.with_sends(number.get(), |sq, wq| {
             sq.restart(&mut wq.tail, epoch);
-            (wq.epoch, wq.off_card, wq.is_prompt) = (epoch, sends, !is_connected);
+            (wq.epoch, wq.off_card, wq.prompt) = (epoch, sends, prompt);
         });
         self.with_receives(number.get(), |rq, wq| {
             rq.restart(number, &mut wq.tail, epoch);
-            (wq.epoch, wq.off_card, wq.is_prompt) = (epoch, receives, false);
+            (wq.epoch, wq.off_card, wq.prompt) = (epoch, receives, Prompt::None);
         });
     }
 
     /// Notes that the consumer has moved the QP to the Error state, off the card if it `is_lost`.
     pub(super) fn expect_flushes(&self, qpn: u32, is_lost: bool) {
         self.for_each_tail(qpn, |wq| {
-            (wq.off_card, wq.is_prompt) = (OffCard::Flush, true)
+            (wq.off_card, wq.prompt) = (OffCard::Flush, Prompt::All)
         });
         if is_lost {
             self.cqs().for_each(|cq| cq.request_flush());
