@@ -33,10 +33,7 @@ unsafe impl Sync for Pool {}
 impl Pool {
     /// Creates a pool of `size`-byte buffers aligned to `align`, a power of two.
     pub fn new(dev: &Device<Bound>, name: &CStr, size: usize, align: usize) -> Result<Arc<Self>> {
-        if size == 0 || !align.is_power_of_two() {
-            return Err(EINVAL);
-        }
-        // SAFETY: `dev` is valid, and the pool keeps a copy of `name`.
+        // SAFETY: `dev` is valid, the callee checks the sizes, and the pool keeps a copy of `name`.
         let raw = unsafe {
             bindings::dma_pool_create_node(
                 name.as_char_ptr(),

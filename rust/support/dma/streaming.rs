@@ -93,10 +93,7 @@ impl Pages {
     /// Fails quietly and without waking the OOM killer, so that the caller can try a lower order
     /// or report that the machine is too small.
     pub fn new(dev: &Device<Bound>, order: u32) -> Result<Self> {
-        if order > bindings::MAX_PAGE_ORDER {
-            return Err(ENOMEM);
-        }
-        // SAFETY: Any order may be asked for.
+        // SAFETY: Any order may be asked for. One that is too high fails quietly.
         let page = unsafe { bindings::support_try_alloc_zeroed_pages(order) };
         // INVARIANT: The pages were just allocated with that order.
         let allocation = Allocation {

@@ -22,26 +22,18 @@ use kernel::{
 #[inline]
 pub fn wait_until<K>(key: &K, mut is_done: impl FnMut() -> bool) {
     if !is_done() {
-        sleep(
-            ptr::from_ref(key).cast(),
-            MAX_SCHEDULE_TIMEOUT,
-            &mut is_done,
-        );
+        sleep(key, MAX_SCHEDULE_TIMEOUT, &mut is_done);
     }
 }
 
 /// Like [`wait_until`], but returns after `timeout` at the latest, and always needs a task's
 /// context.
 pub fn wait_at_most<K>(key: &K, timeout: Delta, mut is_done: impl FnMut() -> bool) {
-    sleep(
-        ptr::from_ref(key).cast(),
-        jiffies(timeout) as c_long,
-        &mut is_done,
-    );
+    sleep(key, jiffies(timeout) as c_long, &mut is_done);
 }
 
 #[cold]
-fn sleep(key: *const c_void, timeout: c_long, mut is_done: &mut dyn FnMut() -> bool) {
+fn sleep<K>(key: &K, timeout: c_long, mut is_done: &mut dyn FnMut() -> bool) {
     /// # Safety
     ///
     /// `is_done` points to the argument of that name, which nothing else uses meanwhile.
@@ -50,7 +42,7 @@ fn sleep(key: *const c_void, timeout: c_long, mut is_done: &mut dyn FnMut() -> b
         unsafe { (*is_done.cast::<&mut dyn FnMut() -> bool>())() }
     }
 
-    let context = (&raw mut is_done).cast();
+    let (key, context) = (ptr::from_ref(key).cast(), (&raw mut is_done).cast());
     // SAFETY: `key` is only hashed. The shim calls `ask` with `context`, and only before it
     // returns.
     unsafe { bindings::support_wait_var_event(key, timeout, Some(ask), context) };
