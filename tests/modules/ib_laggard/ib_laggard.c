@@ -25,7 +25,7 @@
 #define MANY		200
 #define DAWDLE_MS	4500
 #define PATIENCE	(60 * HZ)
-/* Half of what MANY flushes would take if the driver did only one at each look. */
+/* Half of what MANY flushes would take if the driver did one at each tick of its watchdog. */
 #define FLUSH_TIME	(10 * HZ)
 
 #define KEEP(place, call) do {			\
