@@ -11,7 +11,7 @@ SAMPLE=/sys/class/infiniband/sample0
 
 set_up() {
 	require_lab
-	modprobe -a rdma_cm dummy
+	modprobe -a rdma_ucm dummy
 }
 
 # load KIND
