@@ -9,14 +9,17 @@ export SUITE=trixie
 #
 # Writes a Debian system with these packages to standard output, as a tar
 # archive. BACKPORTED are apt patterns for those to take from backports. A
-# PACKAGE that starts with a slash is a file.
+# PACKAGE that starts with a slash is a file, and one that starts with two
+# hyphens is an option of mmdebstrap.
 bootstrap() {
 	local backported=$1 mode=unshare package names=() hooks=() files=0
 
 	shift
 	((EUID)) || mode=root
 	for package; do
-		if [[ $package == /* ]]; then
+		if [[ $package == --* ]]; then
+			hooks+=("$package")
+		elif [[ $package == /* ]]; then
 			# mmdebstrap splits this into words as a shell does, and reads the file as the user.
 			hooks+=(--customize-hook="upload '${package//\'/\'\\\'\'}' /tmp/$((++files)).deb")
 		else
@@ -59,18 +62,24 @@ make_tree() {
 	mv "$tree.new" "$tree"
 }
 
-# Runs apt-get or apt-cache in the tree, with its lists in the cache.
+# tree_apt COMMAND ARGUMENT...
+#
+# Runs apt-get or apt-cache in the tree, with its lists in the cache. It knows the packages of
+# ARCHITECTURE, by default the host's, and downloads into the cache's folder APT_FOLDER.
 tree_apt() {
-	mkdir -p "$CACHE"/apt/{lists,archives}/partial
-	in_tree "$1" -o Dir::State::Lists=/cache/apt/lists -o Dir::Cache=/cache/apt \
+	local architecture=${ARCHITECTURE:-$HOST_ARCHITECTURE} lists=apt
+
+	[[ $architecture == "$HOST_ARCHITECTURE" ]] || lists+=-$architecture
+	mkdir -p "$CACHE/$lists"/{lists,archives}/partial
+	in_tree env -C "/cache/${APT_FOLDER-}" "$1" -o Dir::State::Lists="/cache/$lists/lists" \
+		-o Dir::Cache="/cache/$lists" -o APT::Architecture="$architecture" -o APT::Architectures="$architecture" \
 		-o APT::Sandbox::User=root -o Acquire::Retries=3 -o Debug::NoLocking=1 "${@:2}"
 }
 
 # download_debs FOLDER PACKAGE...: FOLDER is relative to the cache.
 download_debs() {
 	mkdir -p "$CACHE/$1"
-	in_tree env -C "/cache/$1" apt-get -o Dir::State::Lists=/cache/apt/lists -o Dir::Cache=/cache/apt \
-		-o APT::Sandbox::User=root -o Acquire::Retries=3 download "${@:2}"
+	APT_FOLDER=$1 tree_apt apt-get download "${@:2}"
 }
 
 # The newest version of a package that the mirror has, if any.
@@ -106,7 +115,7 @@ archived_debs() {
 	local folder=$1 sums=$2 version=$3 package
 
 	for package in "${@:4}"; do
-		from_archive "$folder" --binary -a amd64 -a all "$package" "$version"
+		from_archive "$folder" --binary -a "${ARCHITECTURE:-$HOST_ARCHITECTURE}" -a all "$package" "$version"
 		if ! has_sum "$sums" "$package" "$version" "$CACHE/$folder/$package"_*.deb; then
 			rm -f "$CACHE/$folder"/*.deb
 			return 1

@@ -6,6 +6,8 @@
 
 # shellcheck source=scripts/lib/common.sh
 . "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+# shellcheck source=scripts/lib/architecture.sh
+. "$SRC/scripts/lib/architecture.sh"
 # shellcheck source=scripts/lib/debian.sh
 . "$SRC/scripts/lib/debian.sh"
 # shellcheck source=scripts/package/node/releases.sh

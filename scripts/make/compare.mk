@@ -2,5 +2,5 @@
 
 .PHONY: compare
 
-compare: ## Compare the Rust ib_mthca with the C one on all four cards
-	@scripts/compare
+compare: ## Compare the Rust ib_mthca with the C one on all four cards, under KERNEL
+	@scripts/compare --kernel "$$KERNEL"

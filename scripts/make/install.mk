@@ -22,4 +22,4 @@ uninstall: ## Remove what install, install-dkms and modules_install have put in 
 install-selftests: ## Install the kselftest collection in INSTALL_PATH (default: build/kselftest)
 	@$(with_lib) setup_kernel; mkdir -p -- "$${INSTALL_PATH:=$$O/kselftest}"; \
 		in_tree --rw "$$(realpath -- "$$INSTALL_PATH")" /out make -s -C tests/selftests \
-			OUT=/build/programs KSRC=/cache/linux INSTALL_PATH=/out install
+			OUT=/build/programs-amd64 KSRC=/cache/linux INSTALL_PATH=/out install

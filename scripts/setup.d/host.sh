@@ -31,7 +31,7 @@ setup_host() {
 		"${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -y install "${missing[@]}" >&2 ||
 			die "as root, run: apt-get install ${missing[*]}"
 	fi
-	[[ $(uname -m) == x86_64 ]] || die "the lab needs an x86-64 host"
+	[[ $HOST_ARCHITECTURE == @(amd64|arm64) ]] || die "set-up needs an x86-64 or arm64 host; elsewhere, build with KDIR"
 	bwrap --unshare-pid --ro-bind / / true 2>/dev/null ||
 		die "bwrap may not create namespaces here; allow unprivileged user namespaces, or run as root"
 }

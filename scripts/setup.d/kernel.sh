@@ -75,6 +75,7 @@ prepare_stock_kernel() {
 }
 
 setup_kernel() {
+	[[ $HOST_ARCHITECTURE == amd64 ]] || die "a kernel for x86-64, as the lab has, needs an x86-64 host"
 	setup_tree
 	step stock-linux "$TESTED_VERSION" "Debian's Linux $TESTED_VERSION and its source (about 1 minute)" \
 		fetch_stock_kernel

@@ -151,10 +151,18 @@ shared_words() {
 	runs 0 a
 }
 
+variants() {
+	enter
+	echo 'soak on-{a,b}-c bash suite {}{}' >tests/plans/stand-in.plan
+	runs 0 'aa bb'
+	expect_match table "$out" 'PASS on-a-c .*PASS on-b-c '
+}
+
 check "a suite whose checks all skip has failed" only_skips
 check "a suite may skip only the checks that are listed for it" expected_skips
 check "a skip without a name, or an ignored Rust test, fails its suite" nameless_skips
 check "a plan's line may go on, and use shared words" shared_words
+check "a plan's line may stand for several suites" variants
 check "a suite that has passed is skipped, and one that has failed is not" passes_are_kept
 check "a change reruns the suites that depend on it, and no others" changes
 check "a pass is not kept if the code has changed meanwhile" change_meanwhile

@@ -4,9 +4,18 @@
 # Builds what this checkout adds to the guests, and packs it as the top layer of
 # their root. A run has its own copy, so a rebuild meanwhile cannot disturb it.
 
+# Builds the selftests' programs for ARCHITECTURE, and sets AGENT to the file of its command `lab`.
 build_programs() {
-	mkdir -p "$BUILD/programs"
-	logged "$RUN/build.log" in_tree make -C /src/tests/selftests -j"$(nproc)" OUT=/build/programs
+	local target=aarch64-unknown-linux-gnu compiler
+
+	compiler=$(tool_prefix "$ARCHITECTURE")gcc
+	logged "$RUN/build.log" in_tree_for "$ARCHITECTURE" \
+		make -C /src/tests/selftests -j"$(nproc)" CC="$compiler" OUT="/build/programs-$ARCHITECTURE"
+	AGENT=$BUILD/cargo/debug/lab
+	[[ $ARCHITECTURE == arm64 ]] || return 0
+	logged "$RUN/build.log" in_tree_for arm64 cargo build --manifest-path /src/tests/lab/Cargo.toml -p guest \
+		--target-dir /build/cargo-arm64 --target $target --config "target.$target.linker='$compiler'"
+	AGENT=$BUILD/cargo-arm64/$target/debug/lab
 }
 
 # Builds the modules for KERNEL, and lists their files in MODULES.
@@ -66,10 +75,10 @@ pack_layer() {
 	modules=$layer/usr/lib/modules/$release
 	mkdir -p "$modules/updates" "$layer"/{lab/modules,usr/local/bin,usr/sbin,etc/modprobe.d}
 	[[ -z $OUTPUT ]] || mkdir "$layer/lab/output"
-	cp "$SRC/tests/lab/rootfs/init" "$CACHE/tree/usr/bin/busybox" "$layer/lab"
+	cp "$SRC/tests/lab/rootfs/init" "$(busybox_for "$ARCHITECTURE")" "$layer/lab"
 	cp -r "$SRC/scripts/package/node" "$layer/lab"
-	cp "$BUILD/cargo/debug/lab" "$layer/usr/local/bin"
-	find "$BUILD/programs" -maxdepth 1 -type f -executable -exec cp -t "$layer/usr/local/bin" {} +
+	cp "$AGENT" "$layer/usr/local/bin"
+	find "$BUILD/programs-$ARCHITECTURE" -maxdepth 1 -type f -executable -exec cp -t "$layer/usr/local/bin" {} +
 	printf '%s\n' "${PARAMETERS[@]}" | sed -En 's/^([^.]+)\./options \1 /p' >"$layer/etc/modprobe.d/lab.conf"
 	cp "$RUN"/{nodes,environment} "$layer/lab"
 	install "$SRC/tests/lab/rootfs/reboot" "$layer/usr/sbin"

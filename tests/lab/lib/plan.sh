@@ -47,11 +47,28 @@ choose_kernels() {
 	fi
 }
 
+# Refuses what an arm64 guest cannot do.
+check_arm64() {
+	local index kernel
+
+	for index in "${!NODES[@]}"; do
+		kernel=${KERNELS[index]}
+		[[ $(kernel_architecture "$kernel") == arm64 ]] || continue
+		[[ ${DRIVERS[index]} != ipxe && ${NODES[index]} != *ehca-power* ]] ||
+			die "node$((index + 1)) is no arm64 machine, so it cannot have the kernel $kernel"
+		[[ -z $DEBUG_INFO ]] || die "the lab's gdb knows only x86-64, and not the kernel $kernel"
+		[[ -z $SYSTEMD ]] || die "--systemd needs installed packages, and those of the kernel $kernel's guests are only unpacked"
+		[[ " ${PACKAGES[*]} " != *".deb "* ]] ||
+			die "a package's file must be installed, and the guests of the kernel $kernel only unpack Debian's; use --share"
+	done
+}
+
 # Refuses what the host does not have, before anything slow begins.
 check_inputs() {
 	local index file
 
 	choose_kernels
+	check_arm64
 	for file in "${PATCHES[@]}"; do
 		[[ -r $file && ! -d $file ]] || die "cannot read the patch $file"
 	done

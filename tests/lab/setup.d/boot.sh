@@ -7,6 +7,17 @@
 # What the initramfs needs to assemble the root, built in or as modules.
 BOOT_MODULES=(virtio_pci virtio_console virtio_blk erofs overlay 9pnet_virtio 9p)
 
+# boot_modules KERNEL: on arm64, no PCI device is probed before the driver of its IOMMU is there.
+boot_modules() {
+	[[ $(kernel_architecture "$1") != arm64 ]] || echo virtio_iommu
+	printf '%s\n' "${BOOT_MODULES[@]}"
+}
+
+# busybox_for ARCHITECTURE
+busybox_for() {
+	echo "$CACHE/$(tree_for "$1")/usr/bin/busybox"
+}
+
 # Modules are stored uncompressed: an emulated CPU unpacks them slowly.
 build_boot_images() {
 	local kernel=/cache/kernels/$1 here=$CACHE/kernels/$1 release module
@@ -19,12 +30,12 @@ build_boot_images() {
 	in_tree depmod -b "$kernel/root/usr" "$release"
 	in_tree mkfs.erofs --quiet --all-root "$kernel/modules.erofs" "$kernel/root"
 
-	in_tree modprobe -d "$kernel/root/usr" -S "$release" --show-depends -a "${BOOT_MODULES[@]}" >"$here/depends"
+	boot_modules "$1" | in_tree xargs modprobe -d "$kernel/root/usr" -S "$release" --show-depends -a >"$here/depends"
 	awk '$1 == "insmod" && !seen[$2]++ { print $2 }' "$here/depends" | while read -r module; do
 		cp "$CACHE/${module#/cache/}" "$here/initramfs/modules"
 		printf '%s\n' "${module##*/}" >>"$here/initramfs/modules/order"
 	done
-	cp "$CACHE/tree/usr/bin/busybox" "$here/initramfs/bin"
+	cp "$(busybox_for "$(kernel_architecture "$1")")" "$here/initramfs/bin"
 	install "$SRC/tests/lab/rootfs/initramfs-init" "$here/initramfs/init"
 	in_tree env -C "$kernel/initramfs" sh -c 'find . | cpio --quiet -o -H newc -R 0:0' >"$here/initramfs.cpio"
 }
@@ -34,7 +45,8 @@ setup_boot() {
 	local kernel=${1-stock}
 
 	setup_kernel
-	step "boot-$kernel" "$(digest "$(stat -c %y "$CACHE/kernels/$kernel/vmlinuz")" "${BOOT_MODULES[@]}" \
+	tools_for "$(kernel_architecture "$kernel")"
+	step "boot-$kernel" "$(digest "$(stat -c %y "$CACHE/kernels/$kernel/vmlinuz")" "$(boot_modules "$kernel")" \
 		"$(<"$SRC/tests/lab/rootfs/initramfs-init")")" "boot images for the $kernel kernel" build_boot_images "$kernel"
 }
 

@@ -47,7 +47,7 @@ kernel_names() {
 
 # Prints Debian's name for it. A kernel that the user has built is one for x86-64.
 kernel_architecture() {
-	if [[ $(kernel_field "$1" flavour) == arm64* ]]; then echo arm64; else echo amd64; fi
+	architecture_of "$(kernel_field "$1" flavour)"
 }
 
 kernel_boots() {
@@ -86,7 +86,7 @@ whole_kernel() {
 	kernel_boots "$1" || return 0
 	"image_$(kernel_field "$1" kind)" "$1"
 	setup_boot "$1"
-	! is_debian_kernel "$1" || setup_unpacked "$1"
+	[[ $(kernel_architecture "$1") != amd64 ]] || ! is_debian_kernel "$1" || setup_unpacked "$1"
 }
 
 tree_stock() {
@@ -118,8 +118,9 @@ tree_debian() {
 
 # fetch_debian_kernel NAME RELEASE VERSION
 fetch_debian_kernel() {
-	local out=$CACHE/kernels/$1 deb
+	local out=$CACHE/kernels/$1 deb ARCHITECTURE
 
+	ARCHITECTURE=$(architecture_of "$2")
 	rm -rf "$out"/{debs,modules}
 	tree_apt apt-get update
 	kernel_debs "kernels/$1/debs" "$3" linux-{base,binary,modules}-"$2"

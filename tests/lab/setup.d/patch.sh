@@ -25,9 +25,9 @@ build_patched_modules() {
 		objects=$home/objects/$kernel/$folder
 		mkdir -p "$CACHE/$objects"
 		# shellcheck disable=SC2086 # One word for each module.
-		in_tree --ro "$CACHE/$home/source" "$source" make -C "/cache/kernels/$kernel/build" -j"$(nproc)" \
-			M="$source/$folder" MO="/cache/$objects" KBUILD_EXTRA_SYMBOLS="/cache/$home/$3.new/Module.symvers" \
-			"${PATCH_FLAGS[@]}" $modules </dev/null
+		IB_RUST_TREE=$TREE in_tree --ro "$CACHE/$home/source" "$source" \
+			make -C "/cache/kernels/$kernel/build" -j"$(nproc)" M="$source/$folder" MO="/cache/$objects" \
+			KBUILD_EXTRA_SYMBOLS="/cache/$home/$3.new/Module.symvers" "${PATCH_FLAGS[@]}" $modules </dev/null
 		# shellcheck disable=SC2086
 		(cd "$CACHE/$objects" && cp $modules "$result.new" && cat Module.symvers >>"$result.new/Module.symvers")
 	done <<<"$4"
@@ -46,7 +46,8 @@ setup_patch() {
 	[[ $source == /cache/linux ]] || home=patched/$kernel-$(kernel_field "$kernel" version)
 	PATCH_FLAGS=(KCFLAGS=-g0 CONFIG_DEBUG_INFO_BTF_MODULES=)
 	[[ -z $DEBUG_INFO ]] || PATCH_FLAGS[0]=KCFLAGS=-g
-	[[ $kernel != debug ]] || PATCH_FLAGS+=(LLVM=1)
+	choose_tools "$CACHE/kernels/$kernel/build/.config"
+	PATCH_FLAGS+=("${TOOLS[@]}")
 
 	# A patch may come through a pipe, and can then be read only once.
 	copies=$RUN/patches

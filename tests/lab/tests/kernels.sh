@@ -5,6 +5,7 @@
 #
 #   kernels.sh build NAME|oldest    both drivers build for it
 #   kernels.sh demo NAME            `make run` works on it
+#   kernels.sh packages NAME        the packages of `make deb` hold modules and programs that run on it
 #   kernels.sh options NAME...      so do a list of kernels, --patch, --package and `module`
 
 # shellcheck source=scripts/lib/setup.sh
@@ -64,10 +65,28 @@ own_code() {
 	expect_eq output "$status ${out//$'\n'/|}|" "0 $expected"
 }
 
+packages() {
+	local kernel=${KERNELS[0]} architecture package
+
+	architecture=$(kernel_architecture "$kernel")
+	make -C "$SRC" deb O="$WORK/out" DEBIAN_KERNEL="$(debian_release "$kernel")"
+	for package in "$WORK"/out/ib-rust-{modules-*,selftests}_*.deb; do
+		expect_eq architecture "$(dpkg-deb --field "$package" Architecture)" "$architecture"
+		dpkg-deb -x "$package" "$WORK/root"
+	done
+	LAB_MODULES='' guest --kernel "$kernel" --driver c --no-load --node mt25204 <<-'END'
+		insmod "$(find root -name ib_mthca.ko)"
+		grep -m 1 -c ' _R.*\[ib_mthca\]$' /proc/kallsyms
+		root/usr/lib/ib-rust/kselftest/ib-rust/mthca_commands truncated
+	END
+	expect_eq "status, and whether the driver is in Rust" "$status ${out%%$'\n'*}" '0 1'
+}
+
 case $#:${1-} in
 2:build) check "both drivers build for the kernel ${KERNELS[0]}" builds ;;
 2:demo) check "make run shows both drivers at work on the kernel $2" demonstration ;;
+2:packages) check "make deb makes packages that work on the kernel $2" packages ;;
 [2-9]:options) check "each node has its kernel, with a patch, a package and a module" own_code ;;
-*) die "usage: $0 build NAME|oldest, demo NAME, or options NAME..." ;;
+*) die "usage: $0 build NAME|oldest, demo NAME, packages NAME, or options NAME..." ;;
 esac
 run_checks setup_tree

@@ -145,6 +145,8 @@ static int __init tavor_bridge_init(void)
 	while ((card = pci_get_device(PCI_ANY_ID, PCI_DEVICE_ID_MELLANOX_TAVOR, card))) {
 		if (pci_upstream_bridge(card) && bridge_count < MAX_BRIDGES) {
 			real_ops = card->bus->ops;
+			/* On arm64, the real operations look this one up on the bus. */
+			filter_ops.map_bus = real_ops->map_bus;
 			take_over(&bridges[bridge_count++], card);
 		}
 	}

@@ -11,6 +11,7 @@
 
 #include "verbs_kit.h"
 
+/* A page of doorbell records, which may be only a part of a page of the host. */
 #define PAGE 4096
 #define RECORDS_PER_PAGE 512
 
@@ -69,8 +70,9 @@ static void set_up(void)
 			       .access_flags = IBV_ACCESS_LOCAL_WRITE } };
 
 	context = open_context();
-	pages = mmap(NULL, 4 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	no_access = pages + 3 * PAGE;
+	no_access = mmap(NULL, 4 * getpagesize(), PROT_READ | PROT_WRITE,
+			 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + 3 * getpagesize();
+	pages = no_access - 3 * PAGE;
 	MUST(!mprotect(no_access, PAGE, PROT_NONE));
 	EXPECT(try_command(IB_USER_VERBS_CMD_ALLOC_PD, &alloc_pd, sizeof(alloc_pd), sizeof(pd)), 0);
 	reg_mr.core.start = (uintptr_t)pages;

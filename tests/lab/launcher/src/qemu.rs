@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The QEMU command line of an x86 guest.
+//! The QEMU command line of an x86 or arm64 guest.
+
+mod board;
 
 use crate::options::{Node, Options};
 use crate::setup::{self, Setup};
 use crate::waker;
+use board::{ARM64, Board, X86};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -25,7 +28,7 @@ pub struct Sockets {
 /// How long QEMU waits for a model, in milliseconds. A busy host must not look like a dead card.
 const MODEL_TIMEOUT: u32 = 120_000;
 
-fn kernel_command_line(options: &Options, node: &Node) -> String {
+fn kernel_command_line(options: &Options, node: &Node, board: &Board) -> String {
     let mut modules = vec!["ib_umad", "ib_uverbs"];
     for card in node.cards.iter().filter(|_| !options.no_load) {
         modules.push(if card.is_infinihost() {
@@ -37,9 +40,9 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
     let mut words = vec![
         // Every message reaches the launcher, whatever the script does to the log.
         "console=hvc0 ignore_loglevel printk.devkmsg=on panic=0".to_owned(),
-        "earlycon=uart8250,io,0x2f8".to_owned(),
+        board.parameters.to_owned(),
         // These cost an emulated CPU much time, or misfire when the host is busy.
-        "mitigations=off nokaslr no_timer_check tsc=reliable watchdog_thresh=60".to_owned(),
+        "mitigations=off nokaslr watchdog_thresh=60".to_owned(),
         "rcupdate.rcu_cpu_stall_timeout=120 cryptomgr.notests".to_owned(),
         format!("lab_name={} lab_modules={}", node.name, modules.join(",")),
     ];
@@ -50,10 +53,10 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
         words.push("maxcpus=1 lab_smp=1".to_owned());
     }
     if options.iommu {
-        words.push("intel_iommu=on iommu.strict=1".to_owned());
+        words.push(board.iommu.1.to_owned());
     }
     if options.suspend.is_some() {
-        words.push("lab_suspend=1".to_owned());
+        words.push(format!("lab_suspend={}", board.first_serial));
     }
     if options.systemd {
         // The consoles belong to the launcher and to its shell.
@@ -71,7 +74,14 @@ fn kernel_command_line(options: &Options, node: &Node) -> String {
 
 /// What every x86 guest has, whatever it boots.
 pub fn machine(options: &Options, setup: &Setup) -> Command {
-    let mut qemu = Command::new("qemu-system-x86_64");
+    bare(options, &X86, setup.uses_kvm(options))
+}
+
+/// A board with its CPUs and memory.
+fn bare(options: &Options, board: &Board, kvm: bool) -> Command {
+    let tree = board.tree;
+    let mut qemu = Command::new(format!("{tree}/bin/{}", board.emulator));
+    qemu.env("LD_LIBRARY_PATH", format!("{tree}/lib/x86_64-linux-gnu"));
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
     };
@@ -83,18 +93,15 @@ pub fn machine(options: &Options, setup: &Setup) -> Command {
             options.memory_mib()
         ),
     );
-    add(
-        "-machine",
-        "q35,memory-backend=ram,sata=off,smbus=off,i8042=off,vmport=off",
-    );
+    add("-machine", &format!("{},memory-backend=ram", board.machine));
     add("-m", &options.memory_mib().to_string());
     add("-smp", &options.cpus.to_string());
-    if setup.uses_kvm(options) {
+    if kvm {
         add("-accel", "kvm");
         add("-cpu", "host");
     } else {
         add("-accel", "tcg");
-        add("-cpu", "Nehalem,+rdrand");
+        add("-cpu", board.cpu);
     }
     qemu.args(["-display", "none", "-nodefaults"]);
     qemu
@@ -134,27 +141,33 @@ pub fn command(
     sockets: &Sockets,
     terminal: bool,
 ) -> Command {
-    let mut qemu = machine(options, setup);
+    let (board, kvm) = if setup.is_arm64(node) {
+        (&ARM64, false)
+    } else {
+        (&X86, setup.uses_kvm(options))
+    };
+    let mut qemu = bare(options, board, kvm);
     let mut add = |option: &str, value: &str| {
         qemu.args([option, value]);
     };
     let kernel = |file: &str| setup::kernel(node).join(file).display().to_string();
+    let unix = |socket: &Path| format!("unix:{}", socket.display());
 
     if options.icount {
         add("-icount", "shift=0");
     }
     if options.iommu {
-        add("-device", "intel-iommu,caching-mode=on,intremap=off");
+        add("-device", board.iommu.0);
     }
     add("-kernel", &setup::image(node).display().to_string());
     add("-initrd", &kernel("initramfs.cpio"));
-    add("-append", &kernel_command_line(options, node));
-    add("-qmp", &format!("unix:{}", sockets.monitor.display()));
-    add(
-        "-chardev",
-        &format!("socket,id=early,path={}", sockets.early_console.display()),
-    );
-    add("-device", "isa-serial,chardev=early,index=1");
+    add("-append", &kernel_command_line(options, node, board));
+    add("-qmp", &unix(&sockets.monitor));
+    match options.suspend {
+        Some(_) => add("-serial", &unix(&waker::socket(node))),
+        None => add("-serial", board.unused_serial),
+    }
+    add("-serial", &unix(&sockets.early_console));
     if options.gdb {
         let socket = Path::new(setup::RUN).join(&node.name).with_extension("gdb");
         add(
@@ -176,10 +189,6 @@ pub fn command(
         add(
             "-device",
             "pcie-root-port,id=virtio,chassis=64,addr=1e,hotplug=off",
-        );
-        add(
-            "-serial",
-            &format!("unix:{}", waker::socket(node).display()),
         );
     }
 
@@ -203,7 +212,7 @@ pub fn command(
     }
 
     for (id, image) in [
-        ("system", &setup.system),
+        ("system", &setup::system(node)),
         ("modules", &setup::kernel(node).join("modules.erofs")),
         ("layer", &setup::layer(node)),
     ] {

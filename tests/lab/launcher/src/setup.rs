@@ -26,9 +26,9 @@ pub const IPXE: &str = "/cache/ipxe.lkrn";
 /// What only the host's side knows.
 #[derive(Args)]
 pub struct Setup {
-    /// The image of the Debian system.
+    /// The nodes whose kernel is for arm64.
     #[arg(long)]
-    pub system: PathBuf,
+    arm64: Vec<String>,
     #[arg(long)]
     accelerator: String,
     /// The command that attaches gdb, once a node's name is added.
@@ -45,6 +45,11 @@ pub struct Setup {
 /// The image with this checkout's modules and programs.
 pub fn layer(node: &Node) -> PathBuf {
     Path::new(RUN).join(format!("layer-{}", node.name))
+}
+
+/// The image of the node's Debian system.
+pub fn system(node: &Node) -> PathBuf {
+    Path::new(RUN).join(format!("system-{}", node.name))
 }
 
 /// The node's folder of the cache's `kernels`.
@@ -79,7 +84,12 @@ pub fn built_in_parameters(options: &Options, node: &Node) -> Vec<String> {
 }
 
 impl Setup {
-    /// Whether the guests run on the host's CPU.
+    /// Whether the node is an arm64 machine.
+    pub fn is_arm64(&self, node: &Node) -> bool {
+        self.arm64.contains(&node.name)
+    }
+
+    /// Whether the x86 guests run on the host's CPU.
     pub fn uses_kvm(&self, options: &Options) -> bool {
         self.accelerator == "kvm" && !options.icount
     }
