@@ -57,7 +57,7 @@ go_to_sleep() {
 
 # sleep_and_wake freeze|disk PM_TEST
 sleep_and_wake() {
-	grep -qw lab_suspend=1 /proc/cmdline || skip "needs scripts/lab --suspend"
+	grep -qw lab_suspend /proc/cmdline || skip "needs scripts/lab --suspend"
 	grep -qw "$1" /sys/power/state || skip "the kernel lacks the sleep state '$1'"
 	within 30 "the sleep" on "$NODE" go_to_sleep "$@"
 }
