@@ -2,7 +2,8 @@
 /*
  * Keeps a guest's virtio devices out of suspend and hibernation while it is loaded.
  *
- * Hibernation resets them, which ends the lab's connection to its agent and every 9p mount.
+ * Hibernation resets them, which ends the lab's connection to its agent and every 9p mount. A virtio
+ * IOMMU survives no kind of sleep.
  */
 
 #include <linux/module.h>

@@ -82,8 +82,10 @@ disturb() {
 	suspend) sleep_and_wake freeze none ;;
 	suspend-devices) sleep_and_wake freeze devices ;;
 	hibernation)
-		on "$NODE" modprobe virtio_awake
-		defer on "$NODE" rmmod virtio_awake
+		if on "$NODE" test ! -d /sys/module/virtio_awake; then
+			on "$NODE" modprobe virtio_awake
+			defer on "$NODE" rmmod virtio_awake
+		fi
 		sleep_and_wake disk devices
 		;;
 	*) fail "there is no such way to disturb a card: $1" ;;
