@@ -4,7 +4,7 @@
 
 mod board;
 
-use crate::options::{Node, Options};
+use crate::options::{Driver, Node, Options};
 use crate::setup::{self, Setup};
 use crate::waker;
 use board::{ARM64, Board, X86};
@@ -66,6 +66,10 @@ fn kernel_command_line(options: &Options, node: &Node, board: &Board) -> String 
             // Each of these would cost an emulated CPU time for every process that systemd starts.
             None => "lsm=landlock,lockdown,yama,apparmor audit=0 init_on_alloc=0".to_owned(),
         });
+    }
+    if node.driver == Driver::C {
+        // Debian's default, without which the C driver oopses: see tests/kernel-bugs.
+        words.push("init_on_alloc=1".to_owned());
     }
     words.extend_from_slice(&options.append);
     words.extend(setup::built_in_parameters(options, node));

@@ -1,0 +1,12 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Registers memory on a kernel that does not clear what it allocates. The poison stands for
+# whatever the memory held before.
+#
+# Options: --node mt25204 --append init_on_alloc=0 --append slab_debug=P
+# Symptom: general protection fault
+set -eu
+grep -q " mthca_reg_user_mr\b" /proc/kallsyms || { echo "this needs --driver c" && exit 2; }
+
+mthca_commands truncated
