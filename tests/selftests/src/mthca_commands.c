@@ -75,7 +75,7 @@ static void set_up(void)
 	pages = no_access - 3 * PAGE;
 	MUST(!mprotect(no_access, PAGE, PROT_NONE));
 	EXPECT(try_command(IB_USER_VERBS_CMD_ALLOC_PD, &alloc_pd, sizeof(alloc_pd), sizeof(pd)), 0);
-	reg_mr.core.start = (uintptr_t)pages;
+	reg_mr.core.start = reg_mr.core.hca_va = (uintptr_t)pages;
 	reg_mr.core.pd_handle = pd.core.pd_handle;
 	EXPECT(try_command(IB_USER_VERBS_CMD_REG_MR, &reg_mr, sizeof(reg_mr), sizeof(region)), 0);
 

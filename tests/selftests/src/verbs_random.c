@@ -82,7 +82,8 @@ static void create_mr(void)
 {
 	struct { struct ib_uverbs_reg_mr core; struct mthca_reg_mr driver; } command = {
 		.core = { .response = RESPONSE, .start = (uintptr_t)memory + 4 * PAGE,
-			  .length = (PAGES - 4) * PAGE, .pd_handle = some(PD), .access_flags = ALL_ACCESS },
+			  .hca_va = 4 * PAGE, .length = (PAGES - 4) * PAGE, .pd_handle = some(PD),
+			  .access_flags = ALL_ACCESS },
 	};
 
 	if (ASK(REG_MR, command)) {
