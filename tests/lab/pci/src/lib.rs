@@ -8,6 +8,7 @@
 mod config;
 mod dma;
 mod interrupts;
+mod msix_table;
 mod server;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -15,6 +16,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use config::{Bar, Capability, Description};
 pub use dma::DmaError;
+use msix_table::MsixTable;
 
 /// What lies behind a function's BARs. All calls come from the function's own thread, in the
 /// guest's order. Writes are posted: the guest does not wait for them.
@@ -46,6 +48,7 @@ struct Shared {
     config: Mutex<config::Space>,
     memory: Mutex<dma::AddressSpace>,
     interrupts: Mutex<interrupts::Interrupts>,
+    msix_table: Mutex<MsixTable>,
     absent: AtomicBool,
     power_ups: AtomicU64,
 }
@@ -62,6 +65,7 @@ impl Function {
             config: Mutex::new(config::Space::new(&description)),
             memory: Mutex::default(),
             interrupts: Mutex::default(),
+            msix_table: Mutex::new(MsixTable::new(&description)),
             absent: AtomicBool::new(false),
             power_ups: AtomicU64::new(0),
             description,
@@ -133,6 +137,7 @@ impl Function {
     /// Puts configuration space in its power-on state, as a chip that resets itself does.
     pub fn reset_config(&self) {
         *lock(&self.0.config) = config::Space::new(&self.0.description);
+        *lock(&self.0.msix_table) = MsixTable::new(&self.0.description);
         self.update_intx();
     }
 

@@ -102,6 +102,20 @@ impl<D: Device> Backend<D> {
         false
     }
 
+    fn read_bar(&mut self, bar: u8, offset: u64, data: &mut [u8]) {
+        if let Some(bytes) = lock(&self.function.0.msix_table).find(bar, offset, data.len()) {
+            return data.copy_from_slice(bytes);
+        }
+        self.device.read(bar, offset, data);
+    }
+
+    fn write_bar(&mut self, bar: u8, offset: u64, data: &[u8]) {
+        if let Some(bytes) = lock(&self.function.0.msix_table).find(bar, offset, data.len()) {
+            return bytes.copy_from_slice(data);
+        }
+        self.device.write(bar, offset, data);
+    }
+
     fn configure(&mut self, offset: usize, data: &[u8]) {
         let mut config = lock(&self.function.0.config);
         let asleep = config.is_in_d3hot().then(|| config.clone());
@@ -131,7 +145,7 @@ impl<D: Device> ServerBackend for Backend<D> {
             self.device.configuration_accessed(offset, data.len(), None);
             lock(&self.function.0.config).read(offset as usize, data);
         } else if self.decodes(region as u8, offset) {
-            self.device.read(region as u8, offset, data);
+            self.read_bar(region as u8, offset, data);
         } else {
             data.fill(0xff);
         }
@@ -150,7 +164,7 @@ impl<D: Device> ServerBackend for Backend<D> {
                 .configuration_accessed(offset, data.len(), Some(value));
             self.configure(offset as usize, data);
         } else if self.decodes(region as u8, offset) {
-            self.device.write(region as u8, offset, data);
+            self.write_bar(region as u8, offset, data);
         }
         Ok(())
     }

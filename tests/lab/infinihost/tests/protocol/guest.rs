@@ -116,6 +116,16 @@ impl Guest {
     ///
     /// The QP is its own peer, but its packets are lost until [`Guest::take_lid`].
     pub fn connected(card: &str, options: &str, service: u32) -> Self {
+        Self::connected_with(card, options, service, |_| {})
+    }
+
+    /// The same, with each command of the script as `change` leaves it.
+    pub fn connected_with(
+        card: &str,
+        options: &str,
+        service: u32,
+        change: impl Fn(&mut Command),
+    ) -> Self {
         let mut guest = Self::with_option(card, options);
         for mut command in guest.script() {
             match command.opcode {
@@ -127,6 +137,7 @@ impl Guest {
                 }
                 _ => {}
             }
+            change(&mut command);
             assert_eq!(guest.finish(&command), 0, "{:?}", guest.violations());
         }
         guest

@@ -3,12 +3,14 @@
 //! Hosts with pages larger than 4 KiB, and big-endian ones.
 
 use crate::FAMILIES;
-use crate::guest::{Command, Guest, PD, UAR, command, with_mailbox};
+use crate::guest::{Command, Guest, PD, QP_BUFFER, RC, UAR, command, with_mailbox};
 
 const INIT_HCA: u32 = 0x07;
+const SW2HW_MPT: u32 = 0x0d;
 const SW2HW_CQ: u32 = 0x16;
 const SW2HW_SRQ: u32 = 0x35;
 const UNMAP_ICM: u32 = 0xff9;
+const FETCH_ADD: u32 = 0x12;
 const SRQ_TABLE: u64 = 0x10_0000;
 const UAR_PARAMETERS: usize = 0x128 / 4;
 
@@ -114,4 +116,53 @@ fn init_hca_must_give_the_byte_order_of_the_host() {
         assert_ne!(guest.finish(&init), 0);
         guest.expect_violation("wrong byte order");
     }
+}
+
+#[test]
+fn an_atomic_finds_and_leaves_words_in_the_order_of_the_host() {
+    const BEFORE: [u32; 2] = [0x0100_0000, 0x0000_00ff];
+
+    for (options, flag, after) in [
+        ("ideal", 0, [0x0200_0000, 0x0000_00ff]),
+        ("ideal:big-endian-host", 2, [0x0100_0000, 0x0000_0100]),
+    ] {
+        let mut guest = Guest::connected_with("mt25204", options, RC, |step| match step.opcode {
+            INIT_HCA => step.mailbox[0x14 / 4] |= flag,
+            SW2HW_MPT => step.mailbox[0] |= 1 << 14,
+            // The QP may post atomics, and serves them.
+            0x19..=0x1b => {
+                step.mailbox[2 + 0x70 / 4] |= 0xa000;
+                step.mailbox[2 + 0x90 / 4] |= 0x2000;
+            }
+            _ => {}
+        });
+        guest.take_lid();
+        guest.store(QP_BUFFER + 0x800, &BEFORE);
+        let key = guest.key(18);
+        let (target, add_one, result) = ([0, 0x800, key, 0], [0, 1, 0, 0], [8, key, 0, 0x808]);
+        let entry = [[0, 0, 1, 0], target, add_one, result];
+        guest.post(UAR, 0, FETCH_ADD, entry.as_flattened());
+        // The responder holds an atomic for a moment.
+        assert!((0..1_000_000).any(|_| guest.status().is_some() && guest.stat("completions") == 1));
+        let words = [0x800, 0x804, 0x808, 0x80c].map(|at| guest.load(QP_BUFFER + at));
+        assert_eq!(words, [after, BEFORE].as_flattened(), "{options}");
+    }
+}
+
+#[test]
+fn the_msix_table_can_be_reached_in_its_bar() {
+    const LAST_CONTROL: u64 = 0x82000 + 31 * 16 + 12;
+    const MASKED: u32 = 1u32.swap_bytes();
+
+    let mut guest = Guest::new("mt25204");
+    guest.write(0, LAST_CONTROL, &[0]);
+    assert_eq!(guest.read(LAST_CONTROL), 0);
+    guest.reset();
+    guest.restore_header();
+    assert_eq!(
+        (guest.read(LAST_CONTROL), guest.violations()),
+        (MASKED, vec![])
+    );
+    guest.read(LAST_CONTROL + 4);
+    guest.expect_violation("BAR0 + 0x82200");
 }
