@@ -13,6 +13,7 @@
 #include <linux/module.h>
 #include <linux/vmalloc.h>
 
+#include "atomics.h"
 #include "fast_registration.h"
 #include "masked_atomics.h"
 #include "rig.h"
@@ -497,6 +498,7 @@ static const struct test_case {
 	{ "uc", exact_data, IB_QPT_UC },
 	{ "ud", exact_data, IB_QPT_UD },
 	{ "srq", shared_queue, IB_QPT_RC, true },
+	{ "atomics", plain_atomics, IB_QPT_RC },
 	{ "unsignaled", unsignaled, IB_QPT_RC },
 	{ "drain-rc", drain, IB_QPT_RC },
 	{ "drain-ud", drain, IB_QPT_UD },
