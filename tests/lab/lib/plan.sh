@@ -54,7 +54,7 @@ check_arm64() {
 	for index in "${!NODES[@]}"; do
 		kernel=${KERNELS[index]}
 		[[ $(kernel_architecture "$kernel") == arm64 ]] || continue
-		[[ ${DRIVERS[index]} != ipxe && ${NODES[index]} != *ehca-power* ]] ||
+		[[ ${DRIVERS[index]} != ipxe && ${NODES[index]} != *-power* ]] ||
 			die "node$((index + 1)) is no arm64 machine, so it cannot have the kernel $kernel"
 		[[ -z $DEBUG_INFO ]] || die "the lab's gdb knows only x86-64, and not the kernel $kernel"
 		[[ -z $SYSTEMD ]] || die "--systemd needs installed packages, and those of the kernel $kernel's guests are only unpacked"

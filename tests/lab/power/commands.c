@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <net/if.h>
+#include <regex.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -58,6 +59,27 @@ static int do_cat(char **words, FILE *out)
 	return length;
 }
 
+/* Prints how many lines of a file match an extended regular expression. */
+static int do_count(char **words, FILE *out)
+{
+	regex_t pattern;
+	int count = 0;
+	FILE *file;
+
+	if (regcomp(&pattern, words[0], REG_EXTENDED | REG_NEWLINE | REG_NOSUB)) {
+		errno = EINVAL;
+		return -1;
+	}
+	file = fopen(words[1], "r");
+	while (file && fgets(buffer, sizeof(buffer), file))
+		count += !regexec(&pattern, buffer, 0, NULL, 0);
+	regfree(&pattern);
+	if (!file)
+		return -1;
+	fprintf(out, "%d\n", count);
+	return fclose(file);
+}
+
 static int do_ls(char **words, FILE *out)
 {
 	DIR *folder = opendir(words[0]);
@@ -99,13 +121,18 @@ static int do_rm(char **words, FILE *)
 	return remove(words[0]);
 }
 
-static int do_insmod(char **words, FILE *)
+static int insert(const char *module, const char *parameters)
 {
 	int file;
 
-	snprintf(buffer, sizeof(buffer), "/%s.ko", words[0]);
+	snprintf(buffer, sizeof(buffer), "/%s.ko", module);
 	file = open(buffer, O_RDONLY);
-	return finish(file, file < 0 ? -1 : syscall(SYS_finit_module, file, "", 0));
+	return finish(file, file < 0 ? -1 : syscall(SYS_finit_module, file, parameters, 0));
+}
+
+static int do_insmod(char **words, FILE *)
+{
+	return insert(words[0], "");
 }
 
 static int do_rmmod(char **words, FILE *)
@@ -113,14 +140,14 @@ static int do_rmmod(char **words, FILE *)
 	return syscall(SYS_delete_module, words[0], O_NONBLOCK);
 }
 
-static int do_load(char **, FILE *out)
+static int do_load(char **, FILE *)
 {
-	return do_insmod((char *[]){ "ib_ehca" }, out);
+	return insert(getenv("lab_driver"), getenv("lab_parameters"));
 }
 
 static int do_unload(char **, FILE *out)
 {
-	return do_rmmod((char *[]){ "ib_ehca" }, out);
+	return do_rmmod((char *[]){ basename(getenv("lab_driver")) }, out);
 }
 
 static uint32_t add_to_crc(uint32_t crc, uint8_t byte)
@@ -207,19 +234,29 @@ static int do_send(char **words, FILE *out)
 	return finish(line, line < 0 ? -1 : pump_random(line, words[2], out));
 }
 
-static int do_ifup(char **words, FILE *)
+static int configure(const char *interface, const char *address, bool up)
 {
 	struct ifreq request = {};
 	int control, status;
 
-	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", words[0]);
-	if (parse_address(words[1], (struct sockaddr_in *)&request.ifr_addr))
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", interface);
+	if (parse_address(address, (struct sockaddr_in *)&request.ifr_addr))
 		return -1;
 	control = socket(AF_INET, SOCK_DGRAM, 0);
 	status = ioctl(control, SIOCSIFADDR, &request) ?: ioctl(control, SIOCGIFFLAGS, &request);
-	request.ifr_flags |= IFF_UP;
+	request.ifr_flags = (request.ifr_flags & ~IFF_UP) | (up ? IFF_UP : 0);
 	status = status ?: ioctl(control, SIOCSIFFLAGS, &request);
 	return finish(control, status);
+}
+
+static int do_ifup(char **words, FILE *)
+{
+	return configure(words[0], words[1], true);
+}
+
+static int do_ifdown(char **words, FILE *)
+{
+	return configure(words[0], "0.0.0.0", false);
 }
 
 /* Appends a property to the `length` bytes of a request for /proc/powerpc/ofdt. */
@@ -267,8 +304,10 @@ static const struct command {
 	{ "add-huge-page", " ADDRESS", 1, do_add_huge_page },
 	{ "cat", " FILE", 1, do_cat },
 	{ "cksum", " FILE", 1, do_cksum },
+	{ "count", " PATTERN FILE", 2, do_count },
 	{ "dmesg", "", 0, do_dmesg },
 	{ "fill", " FILE BYTES", 2, do_fill },
+	{ "ifdown", " INTERFACE", 1, do_ifdown },
 	{ "ifup", " INTERFACE ADDRESS", 2, do_ifup },
 	{ "insmod", " MODULE", 1, do_insmod },
 	{ "link", " TARGET NAME", 2, do_link },

@@ -4,7 +4,8 @@
  *
  * It speaks the protocol of tests/lab/control, one call at a time, and has the
  * commands of commands.c built in. The kernel passes its settings in the
- * environment: lab_handle is the adapter's, and lab_load asks for the driver.
+ * environment: lab_driver and lab_parameters describe the driver, lab_load asks
+ * for it, and lab_handle is that of an eHCA.
  */
 
 #define _GNU_SOURCE

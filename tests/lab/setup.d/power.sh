@@ -82,17 +82,20 @@ cross_build() {
 		"$BUILD/modules/$1" ARCH="$2" "${@:3}"
 }
 
-# pack_power_guest FOLDER: writes FOLDER/power.cpio, the whole system of a POWER guest.
+# pack_power_guest FOLDER: writes FOLDER/power.cpio, the whole system of the POWER guests in FOLDER/nodes.
 pack_power_guest() {
-	local root=$BUILD/power-guest
+	local root=$BUILD/power-guest modules=(ib_kverbs.ko)
 
-	cross_build power powerpc TEST_MODULES=y ib_ehca.ko ib_kverbs.ko
+	! grep -q ' ehca-power ' "$1/nodes" || modules+=(ib_ehca.ko)
+	! grep -q ' mt.*-power rust$' "$1/nodes" || modules+=(ib_mthca.ko)
+	cross_build power powerpc TEST_MODULES=y "${modules[@]}"
 	rm -rf "$root"
-	mkdir -p "$root"
-	cp "$BUILD"/modules/power/ib_{ehca,kverbs}.ko "$root"
+	mkdir -p "$root/c"
 	find "$CACHE/kernels/power/build" -name '*.ko' -exec cp -t "$root" {} +
+	mv "$root/ib_mthca.ko" "$root/c"
+	cp "${modules[@]/#/$BUILD/modules/power/}" "$root"
 	in_power_tree powerpc64-linux-gnu-gcc -std=gnu23 -Os -static -Wall -Wextra -Werror \
 		-o /build/power-guest/init /src/tests/lab/power/{init,commands}.c
-	find "$root" -type f -printf '%P\n' |
+	find "$root" -mindepth 1 -printf '%P\n' |
 		in_power_tree cpio --quiet -o -H newc -D /build/power-guest >"$1/power.cpio"
 }

@@ -6,27 +6,16 @@
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
-# shellcheck source=tests/selftests/lib/srp.sh
-. "$SELFTESTS/lib/srp.sh"
+# shellcheck source=tests/selftests/lib/power.sh
+. "$SELFTESTS/lib/power.sh"
 
 X86=node2 POWER=node3 PLAIN=node4
-PORT=/sys/class/infiniband/ehca0/ports/1
-PATIENCE=180
-BYTES=$((2 << 20))
+use_adapter ehca0 ib0
 
 set_up() {
 	require_lab
 	[[ ${CARD[$PLAIN]-} == ehca-power ]] || skip "this needs the guests of tests/power/run"
 	sm_start
-}
-
-logged() {
-	[[ $(lab on "$1" dmesg) =~ $2 ]]
-}
-
-is_big_endian_power() {
-	expect_match "$1's CPU" "$(lab on "$1" cat /proc/cpuinfo)" 'POWER[57].*platform.*pSeries'
-	expect_eq "byte order" "$(lab on "$1" cat /sys/kernel/cpu_byteorder)" big
 }
 
 # QEMU itself has logged the registers: H_QUERY_HCA, the handle, a page, and zeros.
@@ -56,12 +45,8 @@ node_without_handle() {
 	logged $PLAIN '/lhca@2 has no ibm,hca-handle'
 }
 
-is_active() {
-	[[ $(lab on "$1" cat $PORT/state) == *ACTIVE ]]
-}
-
 lid_of() {
-	echo $(($(lab on "$1" cat $PORT/lid)))
+	echo $(($(lab on "$1" cat "$PORT/lid")))
 }
 
 goes_active() {
@@ -77,7 +62,7 @@ follows_redirect() {
 	first=$(field PortRcvPkts perfquery -t 20000 "$lid" 1)
 	(($(field PortRcvPkts perfquery -t 20000 "$lid" 1) > first))
 	(($(lab stat $POWER pma-requests) > before))
-	(($(lab on $POWER cat $PORT/hw_counters/pma_redirects) >= 2))
+	(($(lab on $POWER cat "$PORT/hw_counters/pma_redirects") >= 2))
 }
 
 # reply_of NODE [MAD_SEND_OPTION...]: its redirect, once its own GID and LID are checked and cleared.
@@ -86,7 +71,7 @@ reply_of() {
 
 	shift
 	lid=$(lid_of "$node")
-	gid=$(lab on "$node" cat $PORT/gids/0)
+	gid=$(lab on "$node" cat "$PORT/gids/0")
 	reply=$(mad_send "${@/GID/$gid}" "$lid" "$(performance_mad 01 01 0012)")
 	expect_eq "$node's status" "$(bytes "$reply" 4 2)" 0002
 	expect_eq "$node's GID" "$(bytes "$reply" 72 16)" "${gid//:/}"
@@ -116,113 +101,8 @@ counters_agree() {
 	before=$(field PortRcvPkts perfquery -t 20000 "$lid" 1)
 	# The driver keeps firmware's answer for a second.
 	sleep 2
-	shown=$(lab on $POWER cat $PORT/counters/port_rcv_packets)
+	shown=$(lab on $POWER cat "$PORT/counters/port_rcv_packets")
 	((0 < before && before <= shown && shown <= $(field PortRcvPkts perfquery -t 20000 "$lid" 1)))
-}
-
-kernel_verbs() {
-	local name
-
-	wait_for prints '4: ACTIVE' lab on $POWER cat "${PORT%1}2/state"
-	lab on $POWER insmod ib_kverbs
-	defer lab on $POWER rmmod ib_kverbs
-	for name; do
-		[[ $name != late ]] || lab inject $POWER hold-completions 2
-		lab on $POWER write /sys/module/ib_kverbs/parameters/run "ehca0 $name 1" ||
-			fail "$name: $(lab on $POWER dmesg | tail -n 8)"
-	done
-}
-
-# answers_ping MODE SIZE
-answers_ping() {
-	ipoib_configure "$(address node1)"
-	echo "$1" >"/sys/class/net/$(ipoib_interface)/mode"
-	lab on $POWER write /sys/class/net/ib0/mode "$1"
-	lab on $POWER ifup ib0 "$(address $POWER)"
-	ip neighbour flush all
-	wait_for ping -c 3 -W 5 -M "do" -s "$2" "$(address $POWER)"
-}
-
-# ipoib_carries_data MODE PING_SIZE
-ipoib_carries_data() {
-	local sum
-
-	answers_ping "$@"
-	head -c $BYTES /dev/urandom >"$WORK/payload"
-	timeout $PATIENCE nc -N -l 18700 <"$WORK/payload" &
-	wait_for tcp_listening 18700
-	sum=$(lab on $POWER receive "$(address node1)" 18700)
-	wait $!
-	expect_eq "checksum of what POWER received" "$sum" "$(cksum <"$WORK/payload")"
-
-	timeout $PATIENCE nc -d -l 18701 >"$WORK/payload" &
-	wait_for tcp_listening 18701
-	sum=$(lab on $POWER send "$(address node1)" 18701 $BYTES)
-	wait $!
-	expect_eq "checksum of what POWER sent" "$(cksum <"$WORK/payload")" "$sum"
-	expect_eq "bytes sent" "${sum#* }" $BYTES
-}
-
-power_gid() {
-	lab on $POWER cat $PORT/gids/0 | tr -d :
-}
-
-srp_log_out() {
-	local class=/sys/class/srp_remote_ports
-
-	lab on $POWER write "$class/$(lab on $POWER ls $class)/delete" 1
-	wait_for prints '' lab on $POWER ls $class
-}
-
-srp_initiator() {
-	local disk=/run/ib-selftests/disk gid target written
-
-	gid=$(power_gid)
-	defer withdraw_disk
-	export_disk "0x${gid:16}"
-	head -c 4M /dev/urandom | dd of=$disk conv=notrunc status=none
-	target=$(srp_target "$(hex_gid)")
-	lab on $POWER write /sys/class/infiniband_srp/srp-ehca0-1/add_target "$target"
-	defer srp_log_out
-	wait_for logged $POWER 'Attached SCSI disk'
-	expect_eq "checksum of what POWER read" "$(lab on $POWER cksum /dev/sda)" "$(cksum <$disk)"
-	written=$(lab on $POWER fill /dev/sda $((4 << 20)))
-	expect_eq "checksum of the target's file" "$(cksum <$disk)" "$written"
-}
-
-# make_on_power mkdir FOLDER | link TARGET NAME: until the check ends.
-make_on_power() {
-	lab on $POWER "$@"
-	defer lab on $POWER rm "${!#}"
-}
-
-# With the target on POWER, it is the eHCA that reads and writes its peer's memory.
-srp_target_on_power() {
-	local root=/sys/kernel/config/target name disk portal acl guid target
-
-	for name in crc-t10dif target_core_mod ib_srpt; do
-		lab on $POWER insmod $name
-		defer lab on $POWER rmmod "${name//-/_}"
-	done
-	guid=$(port_guid)
-	disk=$root/core/rd_mcp_0/selftest
-	portal=$root/srpt/0x$(power_gid)/tpgt_1
-	acl=$portal/acls/0x0000000000000000${guid#0x}
-	for name in "${disk%/*}" $disk $root/srpt "${portal%/*}" "$portal" "$portal/lun/lun_0" "$acl" "$acl/lun_0"; do
-		make_on_power mkdir "$name"
-	done
-	# 4 MiB, in pages of 64 KiB.
-	lab on $POWER write $disk/control rd_pages=64
-	lab on $POWER write $disk/enable 1
-	make_on_power link $disk "$portal/lun/lun_0/disk"
-	make_on_power link "$portal/lun/lun_0" "$acl/lun_0/disk"
-	lab on $POWER write "$portal/enable" 1
-	defer lab on $POWER write "$portal/enable" 0
-
-	defer rmmod ib_srp
-	target=$(srp_target "$(power_gid)")
-	log_in "$target"
-	write_and_read
 }
 
 # The timer would hide a broken interrupt, so each must be seen to arrive.

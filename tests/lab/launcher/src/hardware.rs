@@ -4,6 +4,7 @@
 
 use crate::Event;
 use crate::options::{Card, Options};
+use crate::power;
 use crate::setup::{CAPTURE, TOPOLOGY};
 use fabric::{AdapterId, Config, Fabric, Help, Slot, Target, Topology};
 use std::ffi::OsStr;
@@ -33,9 +34,12 @@ fn attach(
     card: &Card,
     mut slot: Slot,
 ) -> Result<AdapterId, String> {
-    match card.name.as_str() {
+    if card.is_on_power() {
+        power::adapt(card, &mut slot);
+    }
+    match card.model() {
+        "ehca" if card.is_on_power() => power::attach_ehca(fabric, slot),
         "ehca" => ehca::attach(fabric, slot),
-        crate::power::CARD => crate::power::attach(fabric, slot),
         _ => {
             slot.options.insert(0, format!("seed={}", options.seed()));
             // A guest that counts instructions would count those that it spends waiting.

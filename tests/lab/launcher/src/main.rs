@@ -18,6 +18,7 @@ mod qemu;
 mod request;
 mod run;
 mod setup;
+mod vfio;
 mod waker;
 
 use clap::Parser;

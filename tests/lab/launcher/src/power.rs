@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A big-endian pSeries guest with an eHCA: the card `ehca-power`.
+//! A big-endian pSeries guest, whose cards have `-power` after their names.
 //!
-//! Its options are those of `ehca`, and
+//! The guest takes its own options from its first card:
 //! - `cpu=NAME`: the CPU that QEMU emulates, by default `power7`;
 //! - `plain`: a kernel without the stand-in, so that calls reach QEMU's own hypervisor;
 //! - `trace`: QEMU logs exceptions and hypervisor calls to NODE.trace in the output folder.
 
 mod link;
 
-use crate::options::{Card, Node, Options};
+use crate::options::{Card, Driver, Node, Options};
 use crate::qemu::Sockets;
 use crate::setup::{OUTPUT, RUN};
+use crate::vfio;
 use fabric::{AdapterId, Fabric, Slot};
 use std::fs::{self, File};
 use std::io;
@@ -20,8 +21,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
-/// The card's name.
-pub const CARD: &str = "ehca-power";
+/// The end of the name of a card in a POWER guest.
+pub const SUFFIX: &str = "-power";
 
 const TREE: &str = "/cache/power-tree/usr";
 const KERNEL: &str = "/cache/kernels/power";
@@ -38,8 +39,17 @@ fn terminals(slot: &Path) -> impl Iterator<Item = PathBuf> {
     (0..=ehca::SOURCES).map(|index| slot.with_extension(index.to_string()))
 }
 
+/// Leaves a POWER guest's slot with the name and the options that its model knows.
+pub fn adapt(card: &Card, slot: &mut Slot) {
+    slot.card = card.model().to_owned();
+    slot.options.retain(|option| !is_guest_option(option));
+    if card.is_infinihost() {
+        slot.options.push("big-endian-host".to_owned());
+    }
+}
+
 /// Puts an eHCA on the fabric, and waits for its guest on files beside the slot's socket.
-pub fn attach(fabric: &Fabric, mut slot: Slot) -> Result<AdapterId, String> {
+pub fn attach_ehca(fabric: &Fabric, slot: Slot) -> Result<AdapterId, String> {
     let describe = |error: io::Error| format!("cannot prepare a POWER guest: {error}");
     let listeners = terminals(&slot.socket).map(UnixListener::bind);
     let mut interrupts = listeners
@@ -50,8 +60,6 @@ pub fn attach(fabric: &Fabric, mut slot: Slot) -> Result<AdapterId, String> {
     memory.set_len(MEMORY_MIB << 20).map_err(describe)?;
     let guest = link::Guest::new(memory, MEMORY_MIB << 20, interrupts);
 
-    slot.card = "ehca".to_owned();
-    slot.options.retain(|option| !is_guest_option(option));
     let model = ehca::add(fabric, &slot, guest.clone())?;
     let (id, handle) = (model.id(), model.with(|model, _| model.handle()));
     fs::write(slot.socket.with_extension("handle"), format!("{handle:#x}")).map_err(describe)?;
@@ -59,12 +67,49 @@ pub fn attach(fabric: &Fabric, mut slot: Slot) -> Result<AdapterId, String> {
     Ok(id)
 }
 
-/// The node's card, if it is a POWER guest.
+/// The node's first card, if it is a POWER guest.
 pub fn card(node: &Node) -> Option<&Card> {
-    node.cards.iter().find(|card| card.name == CARD)
+    node.cards.first().filter(|card| card.is_on_power())
 }
 
-/// Describes the guest that has `card`.
+/// Checks that one guest can have all of these cards.
+pub fn check_cards(cards: &[Card]) -> Result<(), &'static str> {
+    let on_power = || cards.iter().filter(|card| card.is_on_power());
+    let infinihosts = on_power().filter(|card| card.is_infinihost()).count();
+    if on_power().count() > infinihosts && cards.len() > 1 {
+        Err("takes ehca-power only as a node's one card")
+    } else if (1..cards.len()).contains(&infinihosts) {
+        Err("takes -power after all of a node's cards, or after none")
+    } else if infinihosts == 1 {
+        // If a host bridge has one VFIO container, QEMU's code for EEH takes it for a kernel's.
+        Err("takes two InfiniHost cards or more on POWER, since QEMU's pSeries aborts with one")
+    } else {
+        Ok(())
+    }
+}
+
+/// The words of the kernel's command line that tell the guest's init about the driver.
+fn driver_words(options: &Options, node: &Node, card: &Card, slot: &Path) -> io::Result<String> {
+    let (module, mut words) = match (card.is_infinihost(), node.driver) {
+        (true, Driver::C) => ("ib_mthca", "lab_driver=c/ib_mthca".to_owned()),
+        (true, _) => ("ib_mthca", "lab_driver=ib_mthca".to_owned()),
+        (false, _) => {
+            let handle = fs::read_to_string(slot.with_extension("handle"))?;
+            ("ib_ehca", format!("lab_driver=ib_ehca lab_handle={handle}"))
+        }
+    };
+    let parameters = options.parameters.iter();
+    let parameters: Vec<_> = parameters
+        .filter_map(|parameter| parameter.strip_prefix(module)?.strip_prefix('.'))
+        .collect();
+    words += &format!(" lab_parameters=\"{}\"", parameters.join(" "));
+    if !options.no_load {
+        words += " lab_load=1";
+    }
+    Ok(words)
+}
+
+/// Describes the guest whose first card is `card`.
 pub fn command(
     options: &Options,
     node: &Node,
@@ -77,7 +122,7 @@ pub fn command(
         .options
         .iter()
         .find_map(|option| option.strip_prefix("cpu="));
-    let kernel = if has("plain") {
+    let kernel = if has("plain") || card.is_infinihost() {
         "vmlinux.plain"
     } else {
         "vmlinux"
@@ -90,9 +135,8 @@ pub fn command(
     };
     let arguments = format!(
         "console=hvc0 ignore_loglevel printk.devkmsg=on panic=-1 mitigations=off \
-         rcupdate.rcu_cpu_stall_timeout=300 {idle} lab_handle={} {}",
-        fs::read_to_string(slot.with_extension("handle"))?,
-        if options.no_load { "" } else { "lab_load=1" },
+         rcupdate.rcu_cpu_stall_timeout=300 {idle} {}",
+        driver_words(options, node, card, slot)?,
     );
 
     // This QEMU is in the POWER toolchain's tree, with the libraries that only it needs.
@@ -132,8 +176,19 @@ pub fn command(
         ])
         .arg("-initrd")
         .arg(Path::new(RUN).join("power.cpio"));
-    let lines = [sockets.console.clone(), sockets.control.clone()];
-    for (unit, path) in (FIRST_TERMINAL..).zip(lines.into_iter().chain(terminals(slot))) {
+    let mut lines = vec![sockets.console.clone(), sockets.control.clone()];
+    if card.is_infinihost() {
+        // Without dynamic DMA windows, a card reaches only the pages that its driver has mapped.
+        qemu.args(["-global", "spapr-pci-host-bridge.ddw=off"]);
+        // A pSeries takes no PCIe root port, so the cards are on the host bridge's own bus.
+        for (number, socket) in (1..).zip(&sockets.cards) {
+            let place = format!(r#""addr":"{number:x}""#);
+            qemu.args(["-device", &vfio::device(number, &place, socket)]);
+        }
+    } else {
+        lines.extend(terminals(slot));
+    }
+    for (unit, path) in (FIRST_TERMINAL..).zip(lines) {
         qemu.args([
             "-chardev",
             &format!("socket,id=t{unit},path={}", path.display()),

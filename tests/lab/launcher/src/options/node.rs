@@ -7,21 +7,14 @@ use crate::power;
 /// The card of a node that the user has not described.
 pub const DEFAULT_CARD: &str = "mt25204";
 /// Every model.
-pub const CARDS: [&str; 6] = [
-    "mt23108",
-    "mt25208-tavor",
-    "mt25208",
-    "mt25204",
-    "ehca",
-    power::CARD,
-];
+pub const CARDS: [&str; 5] = ["mt23108", "mt25208-tavor", "mt25208", "mt25204", "ehca"];
 const MAX_NODES: usize = 16;
 const MAX_CARDS: usize = 8;
 
 /// An adapter in a guest.
 #[derive(Clone)]
 pub struct Card {
-    /// Which model it is.
+    /// Its name on the command line.
     pub name: String,
     /// Board options, for the model to interpret.
     pub options: Vec<String>,
@@ -51,14 +44,25 @@ impl Card {
     fn parse(text: &str) -> Result<Self, String> {
         let mut parts = text.split(':').map(str::to_owned);
         let name = parts.next().unwrap_or_default();
-        if !CARDS.contains(&name.as_str()) {
-            let cards = CARDS.join(" ");
+        let options = parts.collect();
+        let card = Self { name, options };
+        if !CARDS.contains(&card.model()) {
+            let (name, cards, suffix) = (card.name, CARDS.join(" "), power::SUFFIX);
             return Err(format!(
-                "names an unknown card '{name}'; there are: {cards}"
+                "names an unknown card '{name}'; there are: {cards}, and each with {suffix}"
             ));
         }
-        let options = parts.collect();
-        Ok(Self { name, options })
+        Ok(card)
+    }
+
+    /// Which model it is, whatever its guest.
+    pub fn model(&self) -> &str {
+        self.name.strip_suffix(power::SUFFIX).unwrap_or(&self.name)
+    }
+
+    /// Whether it is in a POWER guest.
+    pub fn is_on_power(&self) -> bool {
+        self.name.ends_with(power::SUFFIX)
     }
 
     /// Whether it is an InfiniHost rather than an eHCA.
@@ -98,12 +102,10 @@ impl Node {
             driver: Driver::Rust,
         };
         if node.cards.len() > MAX_CARDS {
-            Err(format!("takes at most {MAX_CARDS} cards"))
-        } else if node.cards.len() > 1 && power::card(&node).is_some() {
-            Err(format!("takes {} only as a node's one card", power::CARD))
-        } else {
-            Ok(node)
+            return Err(format!("takes at most {MAX_CARDS} cards"));
         }
+        power::check_cards(&node.cards)?;
+        Ok(node)
     }
 
     /// Whether it boots Linux, and so has an agent.

@@ -118,6 +118,11 @@ fn refusals_name_their_cause() {
         ("shell --param num_qp=1", "MODULE.NAME=VALUE"),
         ("shell --node ehca-power", "has no shell"),
         ("shell --node ehca --node ehca+ehca-power", "one card"),
+        ("shell --node ehca --node mt25204-power", "aborts with one"),
+        (
+            "shell --node ehca --node mt25204+mt25204-power",
+            "or after none",
+        ),
         (&many_nodes, "at most 16 nodes"),
         (&many_cards, "at most 8 cards"),
         ("module a b", "the module's folder"),
