@@ -40,7 +40,9 @@ impl Buffer {
         if len == 0 {
             return Err(EINVAL);
         }
-        let (flags, mut dma_address) = (bindings::GFP_KERNEL | bindings::__GFP_NOWARN, 0);
+        // Most buses zero coherent memory anyway, but ibmebus does so only when asked.
+        let flags = bindings::GFP_KERNEL | bindings::__GFP_NOWARN | bindings::__GFP_ZERO;
+        let mut dma_address = 0;
         // SAFETY: The device is bound, and `dma_address` is writable.
         let start =
             unsafe { bindings::dma_alloc_attrs(raw_device(dev), len, &mut dma_address, flags, 0) };
