@@ -121,6 +121,14 @@ measure_verbs() {
 			kernel_series "poll_cq $service $batch" $((2 * batch))
 		done
 	done
+	for batch in 1 32; do
+		for service in sge4 write read; do
+			kernel_series "post_send $service $batch" $batch
+		done
+		kernel_series "post_recv sge4 $batch" $batch
+		kernel_series "post_recv srq $batch" $batch
+		kernel_series "poll_cq srq $batch" $((2 * batch))
+	done
 	kernel_series interrupt 1
 }
 
@@ -153,6 +161,20 @@ measure_objects() {
 	user_series reg_mr.4k 1 small-pages 4096
 	user_series reg_mr.16m 1 small-pages $((16 * MIB))
 	user_series reg_mr.huge 1 huge-pages $((64 * MIB))
+}
+
+measure_calls() {
+	local case
+
+	for case in device regions cqs srqs qps multicast scrape; do
+		calls $case
+	done
+}
+
+measure_connection() {
+	start_ipoib datagram
+	ADDRESS=192.0.2.1 SM=$SM counted calls connection
+	stop_ipoib
 }
 
 measure_totals() {
@@ -190,19 +212,23 @@ begin_turn() {
 	counted user_series calibration 1 calibrate
 }
 
+# The C driver oopses if it is unloaded while ib_core still handles one of the manager's events.
 stop_sm() {
 	kill -KILL "$SM"
 	wait "$SM" 2>/dev/null || :
+	commands >/dev/null
 }
 
 measure() {
-	local pages
+	local pages before
 
 	echo "driver $1"
 	load "$1"
 	begin_turn "$1"
 	! wants verbs || counted measure_verbs
 	! wants queries || counted measure_queries
+	! wants calls || counted measure_calls
+	! wants exit || counted calls exit
 	if wants objects; then
 		counted measure_objects
 		pages=$(lab stat node1 newest-region-pages)
@@ -211,7 +237,10 @@ measure() {
 	stop_sm
 	! wants totals || measure_totals
 	! wants scaling || measure_scaling
-	rmmod ib_bench ib_mthca
+	rmmod ib_bench
+	before=$(commands)
+	rmmod ib_mthca
+	echo "value unload.commands $(($(commands) - before))"
 }
 
 # These rows come last, since a loaded client adds its own work to a driver's load and reregister.
@@ -220,6 +249,7 @@ measure_clients() {
 	insert "$1"
 	begin_turn "$1-clients"
 	! wants ipoib || measure_ipoib
+	! wants calls || measure_connection
 	if wants storage; then
 		measure_srp srp 1
 		[[ $1 != c ]] || measure_srp srp.deep 32
@@ -244,6 +274,7 @@ measure_fast_registration() {
 	insert rust fast_registration=1
 	begin_turn rust-fast
 	measure_srp srp.deep 32
+	measure_srp srp.lone 1
 	start_ipoib datagram
 	measure_nvme
 	measure_nfs
@@ -252,7 +283,7 @@ measure_fast_registration() {
 	rmmod ib_bench ib_mthca
 }
 
-install /lab/output/workload /usr/local/bin
+install /lab/output/{workload,calls} /usr/local/bin
 echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
 # What a first load leaves behind in the kernel is charged to neither driver.
 if wants totals; then
@@ -270,7 +301,8 @@ if wants stack; then
 	done
 fi
 ! wants storage || prepare_storage
-if wants ipoib || wants storage; then
+! wants calls || modprobe rdma_ucm
+if wants ipoib || wants calls || wants storage; then
 	for driver; do
 		measure_clients "$driver"
 		[[ $driver != rust ]] || ! wants storage || measure_fast_registration

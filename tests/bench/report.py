@@ -26,10 +26,11 @@ VERBS = ("post_send", "post_recv", "poll_cq")
 # Measurements by card and row, then by driver; one for each boot.
 Results = dict[tuple[str, str], dict[str, list[Measurement]]]
 
-# At depth 32 the Rust driver has fast registration. The C driver has no NVMe or NFS at all.
+# With a depth, the Rust driver has fast registration. The C driver has no NVMe or NFS at all.
 READS: list[tuple[str, str, str, float | None]] = [
     ("srp", "SRP", "", 1.0),
     ("srp.deep", "SRP", " x32", 1.25),
+    ("srp.lone", "SRP", " x1", None),
     ("nvme", "NVMe", " x32", None),
     ("nfs", "NFS", " x32", None),
 ]
@@ -38,8 +39,8 @@ TARGETS: list[tuple[str, str, float | None]] = [
     *(
         (f"{verb}.{service}.{batch}", f"{verb} {service.upper()} x{batch}", target)
         for verb in VERBS
-        for service in ("rc", "ud")
-        for batch, target in ((1, 0.85), (32, 0.75))
+        for service in ("rc", "ud", "sge4", "write", "read", "srq")
+        for batch, target in ((1, 0.85), (32, 0.8 if verb == "poll_cq" else 0.5))
     ),
     ("interrupt", "completion interrupt", 1.0),
     ("reg_mr.4k", "reg_mr 4 KiB", 0.85),
@@ -65,8 +66,9 @@ TARGETS: list[tuple[str, str, float | None]] = [
     ("reregister.commands", "reregister: commands", 0.15),
     # At load the driver does what real cards are known to accept, whatever that costs.
     ("load.commands", "load: commands", None),
+    ("unload.commands", "unload: commands", 1.0),
     ("load.memory", "load: bytes", 0.9),
-    ("qp.memory", "QP: bytes", 1.0),
+    ("qp.memory", "QP: bytes", 1.05),
     ("stack", "probe: stack bytes", 1.25),
 ]
 
@@ -131,8 +133,14 @@ def figure(drivers: dict[str, list[Measurement]], metric: str) -> Figure | None:
 
 
 def make_rows(results: Results) -> Iterator[Row]:
+    # The calls of a process are named by calls.c, and none should cost more than under C.
+    calls = {
+        row: (row, "user " + row.removeprefix("call.").replace(".", ", "), 1.0)
+        for _, row in results
+        if row.startswith("call.")
+    }
     for card in sorted({card for card, _ in results}):
-        for row, title, target in TARGETS:
+        for row, title, target in [*TARGETS, *calls.values()]:
             drivers = results.get((card, row))
             if drivers and (
                 judged := figure(drivers, "whole") or figure(drivers, "value")

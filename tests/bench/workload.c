@@ -15,13 +15,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "../modules/ib_bench/markers.h"
+#include "pages.h"
 
-#define PAGE			4096
 #define MIB			(1 << 20)
 #define ROUNDS			24
 #define SLOW_ROUNDS		9
@@ -57,22 +56,6 @@ static void calibrate(void)
 		mark(MARK_END);
 	}
 	mark(MARK_END_SERIES);
-}
-
-static char *map_pages(size_t size, bool huge)
-{
-	int flags = MAP_PRIVATE | MAP_ANONYMOUS | (huge ? MAP_HUGETLB | MAP_POPULATE : 0);
-	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
-
-	must(memory != MAP_FAILED);
-	if (huge)
-		return memory;
-	/* Even pages first, so that neighbours are apart in physical memory on every boot. */
-	must(!madvise(memory, size, MADV_NOHUGEPAGE));
-	for (size_t first = 0; first <= PAGE; first += PAGE)
-		for (size_t offset = first; offset < size; offset += 2 * PAGE)
-			memory[offset] = 1;
-	return memory;
 }
 
 static void register_memory(size_t size, bool huge)

@@ -5,7 +5,7 @@
  * It binds to the first adapter, whose first port must be active. Each write to
  * /proc/ib_bench runs one series of samples:
  *
- *   post_send|post_recv|poll_cq rc|ud|floor BATCH
+ *   post_send|post_recv|poll_cq SHAPE|floor BATCH
  *   interrupt
  *   connect
  *
@@ -25,12 +25,29 @@
 #define DEPTH		64
 #define MAX_BATCH	32
 #define MAX_HELD	4096
+#define MAX_SEGMENTS	4
 #define MESSAGE		64
 #define ROUNDS		48
 #define PATIENCE	(30 * HZ)
 
 enum step { POST_SEND, POST_RECV, POLL_CQ, NO_STEP };
 static const char *const step_names[] = { "post_send", "post_recv", "poll_cq" };
+
+/* A kind of QP, and of its requests. */
+static const struct shape {
+	const char *name;
+	enum ib_qp_type type;
+	enum ib_wr_opcode opcode;
+	int segments;
+	bool has_srq;
+} shapes[] = {
+	{ "rc", IB_QPT_RC, IB_WR_SEND, 1 },
+	{ "ud", IB_QPT_UD, IB_WR_SEND, 1 },
+	{ "sge4", IB_QPT_RC, IB_WR_SEND, MAX_SEGMENTS },
+	{ "write", IB_QPT_RC, IB_WR_RDMA_WRITE, 1 },
+	{ "read", IB_QPT_RC, IB_WR_RDMA_READ, 1 },
+	{ "srq", IB_QPT_RC, IB_WR_SEND, 1, true },
+}, *const plain = shapes;
 
 /* Guards all that follows. */
 static DEFINE_MUTEX(bench_lock);
@@ -41,9 +58,13 @@ static void *buffer;
 static dma_addr_t buffer_dma;
 static struct ib_qp *held[MAX_HELD];
 static unsigned int held_count;
-static struct ib_ud_wr sends[MAX_BATCH];
+static union {
+	struct ib_send_wr wr;
+	struct ib_ud_wr ud;
+	struct ib_rdma_wr rdma;
+} sends[MAX_BATCH];
 static struct ib_recv_wr recvs[MAX_BATCH];
-static struct ib_sge send_sge, recv_sge;
+static struct ib_sge send_sges[MAX_SEGMENTS], recv_sges[MAX_SEGMENTS];
 static struct ib_wc completions[2 * MAX_BATCH];
 /* Set by the interrupt handler. */
 static bool notified;
@@ -65,15 +86,16 @@ static int own_address(struct rdma_ah_attr *address)
 	return port.state == IB_PORT_ACTIVE ? 0 : -ENETDOWN;
 }
 
-static struct ib_qp *create_qp(enum ib_qp_type type)
+static struct ib_qp *create_qp(const struct shape *shape, struct ib_srq *srq)
 {
 	struct ib_qp_init_attr init = {
 		.send_cq = send_cq,
 		.recv_cq = recv_cq,
+		.srq = srq,
 		.cap = { .max_send_wr = DEPTH, .max_recv_wr = DEPTH,
-			 .max_send_sge = 1, .max_recv_sge = 1 },
+			 .max_send_sge = shape->segments, .max_recv_sge = shape->segments },
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
-		.qp_type = type,
+		.qp_type = shape->type,
 	};
 
 	return ib_create_qp(pd, &init);
@@ -96,6 +118,7 @@ static int connect_qp(struct ib_qp *qp, const struct rdma_ah_attr *address)
 		.port_num = PORT, .qkey = QKEY, .ah_attr = *address, .path_mtu = IB_MTU_1024,
 		.dest_qp_num = qp->qp_num, .max_dest_rd_atomic = 1, .max_rd_atomic = 1,
 		.min_rnr_timer = 12, .timeout = 18, .retry_cnt = 7, .rnr_retry = 7,
+		.qp_access_flags = IB_ACCESS_REMOTE_READ | IB_ACCESS_REMOTE_WRITE,
 	};
 	int error = 0;
 
@@ -108,21 +131,31 @@ static int connect_qp(struct ib_qp *qp, const struct rdma_ah_attr *address)
 	return error;
 }
 
-static void prepare_requests(u32 qpn, struct ib_ah *ah, int batch)
+/* The first half of the buffer is sent, and the second half is the other end. */
+static void prepare_requests(const struct shape *shape, u32 qpn, struct ib_ah *ah, int batch)
 {
-	send_sge = (struct ib_sge){ buffer_dma, MESSAGE, pd->local_dma_lkey };
-	recv_sge = (struct ib_sge){ buffer_dma + PAGE_SIZE / 2, PAGE_SIZE / 2, pd->local_dma_lkey };
+	u32 sent = MESSAGE / shape->segments, room = PAGE_SIZE / 2 / shape->segments;
+	dma_addr_t far = buffer_dma + PAGE_SIZE / 2;
+
+	for (int i = 0; i < shape->segments; i++) {
+		send_sges[i] = (struct ib_sge){ buffer_dma + i * sent, sent, pd->local_dma_lkey };
+		recv_sges[i] = (struct ib_sge){ far + i * room, room, pd->local_dma_lkey };
+	}
 	for (int i = 0; i < batch; i++) {
 		bool last = i == batch - 1;
-
-		sends[i] = (struct ib_ud_wr){
-			.wr = { .next = last ? NULL : &sends[i + 1].wr, .wr_id = i,
-				.sg_list = &send_sge, .num_sge = 1, .opcode = IB_WR_SEND,
-				.send_flags = IB_SEND_SIGNALED },
-			.ah = ah, .remote_qpn = qpn, .remote_qkey = QKEY,
+		struct ib_send_wr wr = {
+			.next = last ? NULL : &sends[i + 1].wr, .wr_id = i, .sg_list = send_sges,
+			.num_sge = shape->segments, .opcode = shape->opcode,
+			.send_flags = IB_SEND_SIGNALED,
 		};
+
+		if (shape->type == IB_QPT_UD)
+			sends[i].ud = (struct ib_ud_wr){ .wr = wr, .ah = ah, .remote_qpn = qpn,
+							 .remote_qkey = QKEY };
+		else
+			sends[i].rdma = (struct ib_rdma_wr){ wr, far, pd->unsafe_global_rkey };
 		recvs[i] = (struct ib_recv_wr){ .next = last ? NULL : &recvs[i + 1], .wr_id = i,
-						.sg_list = &recv_sge, .num_sge = 1 };
+						.sg_list = recv_sges, .num_sge = shape->segments };
 	}
 }
 
@@ -160,24 +193,30 @@ static int finish_polling(struct ib_cq *cq, struct ib_wc *wc, int have, int batc
 
 static int poll_both(int batch, bool sampled)
 {
-	int sent, received;
+	int sent, received, receives = sends[0].wr.opcode == IB_WR_SEND ? batch : 0;
 
 	mark(MARK_PAUSE);
 	if (sampled)
 		mark(MARK_BEGIN);
 	sent = ib_poll_cq(send_cq, batch, completions);
 	received = ib_poll_cq(recv_cq, batch, completions + batch);
-	if (sent == batch && received == batch)
+	if (sent == batch && received == receives)
 		mark(MARK_END);
 	else
 		mark(MARK_DISCARD);
 	return finish_polling(send_cq, completions, sent, batch) ?:
-	       finish_polling(recv_cq, completions + batch, received, batch);
+	       finish_polling(recv_cq, completions + batch, received, receives);
 }
 
 static int traffic_round(struct ib_qp *qp, enum step step, int batch)
 {
-	return SAMPLE_IF(step == POST_RECV, ib_post_recv(qp, recvs, NULL)) ?:
+	int error = 0;
+
+	if (qp->srq)
+		error = SAMPLE_IF(step == POST_RECV, ib_post_srq_recv(qp->srq, recvs, NULL));
+	else if (sends[0].wr.opcode == IB_WR_SEND)
+		error = SAMPLE_IF(step == POST_RECV, ib_post_recv(qp, recvs, NULL));
+	return error ?:
 	       SAMPLE_IF(step == POST_SEND, ib_post_send(qp, &sends[0].wr, NULL)) ?:
 	       poll_both(batch, step == POLL_CQ);
 }
@@ -206,7 +245,7 @@ static int interrupt_round(struct ib_qp *qp)
 }
 
 /* With NO_STEP, samples the interrupt handler. */
-static int traffic_series(enum ib_qp_type type, enum step step, int batch)
+static int traffic_series(const struct shape *shape, struct ib_srq *srq, enum step step, int batch)
 {
 	struct rdma_ah_attr address;
 	struct ib_ah *ah;
@@ -218,11 +257,11 @@ static int traffic_series(enum ib_qp_type type, enum step step, int batch)
 	ah = rdma_create_ah(pd, &address, RDMA_CREATE_AH_SLEEPABLE);
 	if (IS_ERR(ah))
 		return PTR_ERR(ah);
-	qp = create_qp(type);
+	qp = create_qp(shape, srq);
 	error = PTR_ERR_OR_ZERO(qp);
 	if (!error) {
 		error = connect_qp(qp, &address);
-		prepare_requests(qp->qp_num, ah, batch);
+		prepare_requests(shape, qp->qp_num, ah, batch);
 		for (int i = 0; i < ROUNDS && !error; i++)
 			error = step == NO_STEP ? interrupt_round(qp) : traffic_round(qp, step, batch);
 		ib_destroy_qp(qp);
@@ -232,13 +271,26 @@ static int traffic_series(enum ib_qp_type type, enum step step, int batch)
 	return error;
 }
 
+static int srq_series(const struct shape *shape, enum step step, int batch)
+{
+	struct ib_srq_init_attr init = { .attr = { .max_wr = DEPTH, .max_sge = shape->segments } };
+	struct ib_srq *srq = ib_create_srq(pd, &init);
+	int error;
+
+	if (IS_ERR(srq))
+		return PTR_ERR(srq);
+	error = traffic_series(shape, srq, step, batch);
+	ib_destroy_srq(srq);
+	return error;
+}
+
 static int bare_series(enum step step, int batch)
 {
 	struct floor_queue *queue = &floor_queue;
 
 	/* A driver knows neither its queue nor its requests beforehand. */
 	OPTIMIZER_HIDE_VAR(queue);
-	prepare_requests(0, NULL, batch);
+	prepare_requests(plain, 0, NULL, batch);
 	for (int i = 0; i < ROUNDS; i++) {
 		ready_floor_cqes(queue, batch);
 		mark(MARK_BEGIN);
@@ -265,7 +317,7 @@ static int connect_series(void)
 		struct ib_qp *qp;
 
 		mark(MARK_BEGIN_WAITING);
-		qp = create_qp(IB_QPT_RC);
+		qp = create_qp(plain, NULL);
 		error = PTR_ERR_OR_ZERO(qp);
 		if (!error) {
 			error = connect_qp(qp, &address);
@@ -282,7 +334,7 @@ static int hold(unsigned int count)
 	while (held_count > count)
 		ib_destroy_qp(held[--held_count]);
 	while (held_count < count) {
-		struct ib_qp *qp = create_qp(IB_QPT_RC);
+		struct ib_qp *qp = create_qp(plain, NULL);
 
 		if (IS_ERR(qp))
 			return PTR_ERR(qp);
@@ -298,7 +350,7 @@ static int run(const char *command)
 	int step;
 
 	if (sysfs_streq(command, "interrupt"))
-		return traffic_series(IB_QPT_RC, NO_STEP, 1);
+		return traffic_series(plain, NULL, NO_STEP, 1);
 	if (sysfs_streq(command, "connect"))
 		return connect_series();
 	if (sscanf(command, "hold %u", &count) == 1)
@@ -308,9 +360,11 @@ static int run(const char *command)
 	step = match_string(step_names, ARRAY_SIZE(step_names), verb);
 	if (step >= 0 && !strcmp(service, "floor"))
 		return bare_series(step, count);
-	if (step < 0 || (strcmp(service, "rc") && strcmp(service, "ud")))
-		return -EINVAL;
-	return traffic_series(strcmp(service, "rc") ? IB_QPT_UD : IB_QPT_RC, step, count);
+	for (const struct shape *shape = shapes; shape < shapes + ARRAY_SIZE(shapes); shape++)
+		if (step >= 0 && !strcmp(service, shape->name))
+			return shape->has_srq ? srq_series(shape, step, count) :
+						traffic_series(shape, NULL, step, count);
+	return -EINVAL;
 }
 
 static ssize_t write_command(struct file *file, const char __user *text, size_t size, loff_t *at)
@@ -341,7 +395,7 @@ static int add_device(struct ib_device *new)
 	buffer = dma_alloc_coherent(new->dma_device, PAGE_SIZE, &buffer_dma, GFP_KERNEL);
 	if (!buffer)
 		return error;
-	pd = ib_alloc_pd(new, 0);
+	pd = ib_alloc_pd(new, IB_PD_UNSAFE_GLOBAL_RKEY);
 	error = PTR_ERR_OR_ZERO(pd);
 	if (error)
 		goto free_buffer;
