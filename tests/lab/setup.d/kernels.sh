@@ -120,6 +120,7 @@ tree_debian() {
 fetch_debian_kernel() {
 	local out=$CACHE/kernels/$1 deb ARCHITECTURE
 
+	# shellcheck disable=SC2034 # tree_apt reads it.
 	ARCHITECTURE=$(architecture_of "$2")
 	rm -rf "$out"/{debs,modules}
 	tree_apt apt-get update

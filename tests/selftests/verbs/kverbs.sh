@@ -106,6 +106,7 @@ check "a path migrates" run_case migration
 check "a group delivers only while it is joined" run_case multicast
 if [[ ${CARD[$NODE]} != ehca* ]]; then
 	check "an address handle keeps its LID and static rate" addresses
+	check "atomics change their target, and return what it held" run_case atomics
 	check "RTRS is refused" rtrs
 	check "a segment of 2 GiB or more is refused" odd_segments huge
 	check "empty segments are left out" odd_segments empty

@@ -6,7 +6,7 @@ mod board;
 
 use crate::options::{Driver, Node, Options};
 use crate::setup::{self, Setup};
-use crate::waker;
+use crate::{vfio, waker};
 use board::{ARM64, Board, X86};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -24,9 +24,6 @@ pub struct Sockets {
     /// One for each adapter.
     pub cards: Vec<PathBuf>,
 }
-
-/// How long QEMU waits for a model, in milliseconds. A busy host must not look like a dead card.
-const MODEL_TIMEOUT: u32 = 120_000;
 
 fn kernel_command_line(options: &Options, node: &Node, board: &Board) -> String {
     let mut modules = vec!["ib_umad", "ib_uverbs"];
@@ -126,14 +123,8 @@ pub fn plug_cards(qemu: &mut Command, sockets: &Sockets) {
                 0x10 + slot
             ),
         );
-        add(
-            "-device",
-            &format!(
-                r#"{{"driver":"vfio-user-pci","id":"card{slot}","bus":"slot{slot}",
-                    "x-msg-timeout":{MODEL_TIMEOUT},"socket":{{"type":"unix","path":"{}"}}}}"#,
-                socket.display()
-            ),
-        );
+        let place = format!(r#""bus":"slot{slot}""#);
+        add("-device", &vfio::device(slot, &place, socket));
     }
 }
 
