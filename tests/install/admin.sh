@@ -98,11 +98,11 @@ step_kernel_upgrades() {
 	chosen "$RELEASE" updates/dkms/
 }
 
-# The mount has `bg`, since the server and the subnet manager start after this machine.
+# The mount waits for its first use, since the server and the subnet manager start after this machine.
 step_before_upgrade() {
 	echo 'options ib_mthca fast_registration=1' >/etc/modprobe.d/storage.conf
 	printf '%s\n' 'allow-hotplug ibp1s0' 'iface ibp1s0 inet static' '  address 10.0.0.1/24' >/etc/network/interfaces.d/ipoib
-	echo '10.0.0.2:/ /srv nfs rdma,vers=4.2,bg,nofail 0 0' >>/etc/fstab
+	echo '10.0.0.2:/ /srv nfs rdma,vers=4.2,x-systemd.automount 0 0' >>/etc/fstab
 	manual install-dkms
 	chosen "$RELEASE" updates/dkms/
 	c_is_intact

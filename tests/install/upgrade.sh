@@ -30,8 +30,9 @@ lab on node2 bash -ec '
 	modprobe rpcrdma
 	grep -q rdma /proc/fs/nfsd/portlist || echo "rdma 20049" >/proc/fs/nfsd/portlist'
 
-wait_for grep ' /srv nfs4 .*proto=rdma' /proc/mounts
+wait_for ping -c 1 10.0.0.2
 cp /srv/data /srv/copy
+grep ' /srv nfs4 .*proto=rdma' /proc/mounts
 sync /srv/copy
 lab on node2 cmp /srv/data /srv/copy
 umount /srv
