@@ -235,3 +235,12 @@ reload_driver() {
 is_mem_free() {
 	[[ $(<"/sys/class/infiniband/$(adapter)/hca_type") != *MT23108* ]]
 }
+
+# needs_only_the_core MODULE|FILE: that is ib_core, and ib_uverbs where it has the umem functions,
+# as on Linux 7.0.
+needs_only_the_core() {
+	local expected=ib_core
+
+	! grep -q '\sib_umem_release\s\[ib_uverbs\]$' /proc/kallsyms || expected+=' ib_uverbs'
+	expect_eq dependencies "$(modinfo -F depends "$1" | tr , '\n' | sort | xargs)" "$expected"
+}

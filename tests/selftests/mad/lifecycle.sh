@@ -68,7 +68,7 @@ insmod_alone() {
 	local file
 
 	file=$(modinfo -n ib_mthca)
-	expect_eq dependencies "$(modinfo -F depends "$file")" ib_core
+	needs_only_the_core "$file"
 	unload
 	insmod "$file"
 }

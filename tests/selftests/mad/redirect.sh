@@ -211,7 +211,7 @@ cable() {
 
 insmod_ehca() {
 	rmmod ib_ehca
-	expect_eq dependencies "$(modinfo -F depends ib_ehca)" ib_core
+	needs_only_the_core ib_ehca
 	insmod "$(modinfo -n ib_ehca)"
 }
 
