@@ -19,5 +19,6 @@ on node2 sh -c 'echo 0 | tee /sys/kernel/config/target/srpt/*/tpgt_1/enable'
 port=$(echo /sys/class/srp_remote_ports/port-*)
 wait_for prints blocked cat "$port/state"
 echo 1 >"$port/delete"
-PATIENCE=20 wait_for test ! -e "$port"
-rmmod ib_srp
+# After the oops, this never returns.
+rmmod ib_srp &>/dev/null &
+PATIENCE=20 wait_for test ! -e /sys/module/ib_srp
