@@ -9,4 +9,6 @@
 set -eu
 grep -q " mthca_reg_user_mr\b" /proc/kallsyms || { echo "this needs --driver c" && exit 2; }
 
-mthca_commands truncated
+# After the oops, the process never ends.
+{ mthca_commands truncated && touch /tmp/registered; } &>/dev/null &
+timeout 20 sh -c 'until [ -e /tmp/registered ]; do sleep 0.2; done'
