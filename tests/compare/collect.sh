@@ -52,6 +52,15 @@ observe() (
 	} >"$2/sysfs"
 )
 
+# ib_core queries the ports after each event, and the C driver would let that run into its unloading.
+commands_have_ceased() {
+	local before
+
+	before=$(lab stat node1 commands)
+	sleep 0.5
+	prints "$before" lab stat node1 commands
+}
+
 # collect c|rust FILE [VARIABLE=VALUE | TEST]...
 collect() {
 	local out=/lab/output/$1
@@ -62,8 +71,10 @@ collect() {
 	fabric_up
 	observe "$2" "$out"
 
-	# A failed check is a result like any other.
-	bash "$SELFTESTS/run.sh" "${@:3}" >"$out/tests.log" || :
+	# A failed check is a result like any other. A write to the host's folder pins a page, and
+	# some checks count pinned pages, so the log goes there afterwards.
+	bash "$SELFTESTS/run.sh" "${@:3}" >/tmp/tests.log || :
+	cp /tmp/tests.log "$out"
 	! grep -B 3 'not ok .* the choice of checks is valid' "$out/tests.log" || fail "a check would be lost"
 	# The manual lists the differences by their titles, without the names.
 	sed -E 's/ \[\w+:\S+\]( # SKIP|$)/\1/' "$out/tests.log" |
@@ -71,6 +82,7 @@ collect() {
 
 	sm_stop
 	[[ ! -d /sys/module/ib_ipoib ]] || rmmod ib_ipoib
+	wait_for commands_have_ceased
 	lab inject node1 trace-mark stop
 	rmmod ib_mthca
 	lab inject node1 trace-mark end
