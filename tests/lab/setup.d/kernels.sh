@@ -4,7 +4,7 @@
 # The kernels that the lab knows by name. Each becomes a folder of $CACHE/kernels, in the shape
 # that scripts/setup.d/kernel.sh describes.
 
-# A row has the name, the kind, the version of Debian's package, the flavour, the minutes that
+# A row has the name, the kind, the version of Debian's package, the flavour, about the minutes that
 # set-up takes on two idle cores, the gigabytes that it keeps, and a description.
 #
 # A kind has a function `tree_KIND NAME`, which makes build/. If such a kernel can boot, it also has
@@ -16,13 +16,13 @@ kernel_catalogue() {
 		stock     stock    $TESTED_VERSION  amd64      4 4 Debian's, and the default
 		rt        debian   $TESTED_VERSION  rt-amd64   3 3 Debian's, with PREEMPT_RT
 		debug     debug    $TESTED_VERSION  debug     25 1 small, with lockdep, KASAN and fault injection
-		cfi       small    $TESTED_VERSION  cfi       10 1 small, built by clang with control-flow integrity
+		cfi       small    $TESTED_VERSION  cfi       13 1 small, built by clang with control-flow integrity
 		7.2       debian   7.2.12-1~bpo13+1 amd64      3 4 Debian's
 		7.1       prepared 7.1.13-1~bpo13+1 small      2 2 only builds modules, and does not boot
 		7.0       small    7.0.13-1~bpo13+1 small     10 2 small, since Debian's binaries are gone
-		arm64     debian   $TESTED_VERSION  arm64      6 6 Debian's, with pages of 4 KiB
-		arm64-16k debian   $TESTED_VERSION  arm64-16k  6 6 Debian's, with pages of 16 KiB
-		arm64-64k small    $TESTED_VERSION  arm64-64k 13 4 small, with pages of 64 KiB
+		arm64     debian   $TESTED_VERSION  arm64      7 7 Debian's, with pages of 4 KiB
+		arm64-16k debian   $TESTED_VERSION  arm64-16k  7 7 Debian's, with pages of 16 KiB
+		arm64-64k small    $TESTED_VERSION  arm64-64k 16 3 small, with pages of 64 KiB
 	END
 }
 
