@@ -217,7 +217,8 @@ fn only_uars_follow_the_hosts_page_size() {
                 assert_eq!(mailbox.word(0x128), log_page);
                 continue;
             }
-            assert_eq!(mailbox.word(0x128), 6 << 16 | uars.ilog2() << 8 | log_page);
+            let uar_word = (6 << 16) | (uars.ilog2() << 8) | log_page;
+            assert_eq!(mailbox.word(0x128), uar_word);
             assert_eq!(profile[Table::Uarc].bytes, u64::from(uars) << 18);
             assert_eq!(profile[Table::Eq].bytes, u64::from(page));
             assert_eq!(profile[Table::Eq].backed_bytes(), 4096);
