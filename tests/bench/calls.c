@@ -11,7 +11,6 @@
 #include <ftw.h>
 #include <rdma/rdma_cma.h>
 #include <signal.h>
-#include <sys/wait.h>
 
 #include "../modules/ib_bench/markers.h"
 #include "../selftests/src/verbs_kit.h"
@@ -20,7 +19,6 @@
 /* The report leaves out the first two samples of a series, and needs five more. */
 #define ROUNDS		11
 #define FEW_ROUNDS	7
-#define EXIT_OBJECTS	10000
 #define GROUP_LID	0xc001
 
 static struct adapter adapter;
@@ -172,31 +170,6 @@ static void scrape(void)
 	end_series("sysfs_scrape", "");
 }
 
-/* A child makes the objects, a quarter of each kind, and the sample is its death. */
-static void exit_with_objects(void)
-{
-	for (int round = 0; round < FEW_ROUNDS; round++) {
-		pid_t child;
-
-		mark(MARK_RUN_FREE);
-		MUST((child = fork()) >= 0);
-		if (!child) {
-			adapter = open_adapter();
-			for (int count = 0; count < EXIT_OBJECTS; count += 4) {
-				adapter.pd = MUST(ibv_alloc_pd(adapter.context));
-				cq = new_cq(&adapter, 1);
-				new_region(&adapter, 1, IBV_ACCESS_LOCAL_WRITE);
-				MUST(qp_of_depth(1));
-			}
-			raise(SIGSTOP);
-		}
-		EXPECT(waitpid(child, NULL, WUNTRACED), child);
-		mark(MARK_INSTRUMENT);
-		SAMPLE(MUST(!kill(child, SIGKILL) && waitpid(child, NULL, 0) == child));
-	}
-	end_series("exit", "");
-}
-
 static struct rdma_cm_id *next_event(struct rdma_event_channel *channel, enum rdma_cm_event_type type)
 {
 	struct rdma_cm_event *event;
@@ -263,7 +236,7 @@ int main(int argc __attribute__((unused)), char **argv)
 	static const struct test_case cases[] = {
 		{ "device", device }, { "regions", regions }, { "cqs", cqs }, { "srqs", srqs },
 		{ "qps", qps }, { "multicast", multicast }, { "scrape", scrape },
-		{ "exit", exit_with_objects }, { "connection", connection },
+		{ "connection", connection },
 	};
 
 	adapter = open_adapter();

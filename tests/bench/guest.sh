@@ -228,7 +228,6 @@ measure() {
 	! wants verbs || counted measure_verbs
 	! wants queries || counted measure_queries
 	! wants calls || counted measure_calls
-	! wants exit || counted calls exit
 	if wants objects; then
 		counted measure_objects
 		pages=$(lab stat node1 newest-region-pages)
