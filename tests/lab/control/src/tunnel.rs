@@ -80,16 +80,16 @@ fn read_all(mut socket: &TcpStream, window: &Receiver<()>, send: impl Fn(Kind, &
 fn write_all(mut socket: &TcpStream, chunks: Receiver<Vec<u8>>, send: impl Fn(Kind, &[u8])) {
     for chunk in chunks {
         if chunk.is_empty() {
-            // The other direction goes on. If the other end is gone too, the next write tells.
-            let _ = socket.shutdown(Shutdown::Write);
-            return;
+            break;
         } else if socket.write_all(&chunk).is_err() {
             send(Kind::Close, &[]);
             break;
         }
         send(Kind::Taken, &[]);
     }
-    let _ = socket.shutdown(Shutdown::Both);
+    // The reading side stays open until the socket is dropped. Once that side is shut down, Linux
+    // never reopens a full window, and a program that is blocked in a write stays so for a minute.
+    let _ = socket.shutdown(Shutdown::Write);
 }
 
 #[cfg(test)]
@@ -159,6 +159,24 @@ mod tests {
         let ended = flood(Duration::from_secs(60));
         assert_ne!(ended.unwrap().kind(), io::ErrorKind::WouldBlock);
         expect_both_to_end(&ends);
+    }
+
+    /// The order in which a busy host may run the two threads of a tunnel whose other end has gone.
+    #[test]
+    fn a_stalled_writer_is_ended_even_if_its_data_is_drained_last() {
+        let (mut server, socket) = pair();
+        let mut flood = |patience| {
+            server.set_write_timeout(Some(patience)).unwrap();
+            (0..256).find_map(|_| server.write_all(&[0; 1 << 20]).err())
+        };
+        flood(Duration::from_millis(300));
+        let (_, no_chunks) = mpsc::channel();
+        write_all(&socket, no_chunks, |_, _| {});
+        socket.set_nonblocking(true).unwrap();
+        let _ = io::copy(&mut &socket, &mut io::sink());
+        drop(socket);
+        let ended = flood(Duration::from_secs(20));
+        assert_ne!(ended.unwrap().kind(), io::ErrorKind::WouldBlock);
     }
 
     #[test]
