@@ -85,7 +85,7 @@ impl<const SIZE: usize> Mmio<SIZE> {
         Ok(())
     }
 
-    /// Writes the byte at any `offset`.
+    /// Writes a byte. `offset` is checked at run time, and one outside the mapping fails.
     pub fn try_write8(&self, offset: usize, value: u8) -> Result {
         let register = self.try_register::<u8>(offset)?;
         // SAFETY: `try_register` checks the bounds.

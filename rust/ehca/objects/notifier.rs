@@ -24,7 +24,7 @@ pub(crate) struct Notifier {
     // requests a flush, at least one sees what the other has done.
     armed: Atomic<bool>,
     flush_due: Atomic<bool>,
-    /// The lock keeps the consumer's handler from running twice at once.
+    /// The lock keeps the consumer's completion handler and error handler from running at once.
     #[pin]
     consumer: Mutex<CqHandle>,
     #[pin]

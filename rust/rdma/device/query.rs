@@ -199,15 +199,15 @@ impl DeviceAttributes {
 pub struct PortAttributes {
     /// The logical state. The core takes an iWARP port's from its network device.
     pub state: PortState,
-    /// The code of the physical state.
+    /// The code of the physical state, such as 3 for Disabled and 5 for LinkUp.
     pub physical_state: u8,
     /// The largest MTU that the port can have.
     pub max_mtu: Mtu,
     /// The MTU in use.
     pub active_mtu: Mtu,
-    /// The code of the link's width.
+    /// The code of the link's width, such as 1 for 1X. With 0, `ibstat` and the file `rate` fail.
     pub active_width: u8,
-    /// The code of the link's speed.
+    /// The code of the link's speed, such as 1 for SDR.
     pub active_speed: u16,
     /// The code of the number of virtual lanes.
     pub virtual_lanes: u8,

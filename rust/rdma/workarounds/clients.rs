@@ -11,7 +11,8 @@
 //! **Without this file,** SMB Direct and RTRS would leave keys open to their peers, and a process
 //! could use RDS to take all the regions that an adapter has for the kernel.
 //!
-//! **Patch:** none. `remote-invalidation.patch` adds the capability, for three other clients.
+//! **Patch:** none. It would take such a capability, and a mark on the regions of RDS.
+//! `remote-invalidation.patch` adds neither: it makes three other clients test for this driver.
 
 use crate::bindings;
 use kernel::prelude::*;

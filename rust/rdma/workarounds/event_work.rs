@@ -8,9 +8,10 @@
 //!
 //! **Without this file,** a flood of port events could delay unregistration for minutes, and a
 //! process that opens a recovered device could receive the fatal event from before the reset. So
-//! the crate flushes `ib_wq`, which is meant for ib_core alone.
+//! the crate flushes `ib_wq`, which is meant for ib_core alone. In a flood, `device/event.rs` holds
+//! further events back and merges them until the flush has returned.
 //!
-//! **Patch:** none.
+//! **Patch:** none. ib_core would have to export a way to wait for a device's events.
 
 use crate::bindings;
 

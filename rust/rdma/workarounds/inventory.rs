@@ -9,7 +9,7 @@
 //! registers and interrupts after unbind. To *reclaim* an object is to hand that data back to the
 //! provider. ib_core's part of the object stays, since the client may still use or destroy it.
 //!
-//! **Patch:** `ipoib-silent-peer.patch`.
+//! **Patch:** `ipoib-silent-peer.patch` ends the one known leak.
 //!
 //! The list is an `hlist`, since `kernel::list` must own its items and ib_core owns these.
 
@@ -184,7 +184,7 @@ impl Inventory {
             if entry.is_null() {
                 return false;
             }
-            // SAFETY: As above.
+            // SAFETY: The entry is listed and we hold the lock, so its object cannot be freed.
             if !unsafe { ((*entry).reclaim.is_leaving)(entry) } {
                 break (reclaiming, entry);
             }

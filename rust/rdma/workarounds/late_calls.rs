@@ -11,8 +11,8 @@
 //!
 //! **Patch:** `ipoib-silent-peer.patch` ends the one known case.
 //!
-//! SRCU and `Revocable` would not do. The count must stay usable in the `ib_device` once the module
-//! is gone, so it may own no memory.
+//! SRCU and `Revocable` would not do. The count is part of the `ib_device`, which a leak can keep
+//! until after the module has gone. No destructor can run then, so the count may own no memory.
 
 use crate::bindings;
 use kernel::{prelude::*, sync::rcu};

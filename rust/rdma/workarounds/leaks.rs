@@ -9,7 +9,7 @@
 //!
 //! **Without this file,** destroying such an object later would write to freed memory.
 //!
-//! **Patch:** `ipoib-silent-peer.patch`.
+//! **Patch:** `ipoib-silent-peer.patch` ends the one known leak.
 
 use crate::bindings;
 use kernel::{

@@ -9,7 +9,7 @@
 //! **Without this file,** a process could ring a doorbell of an adapter that has been reset. So the
 //! crate unmaps the device file, which takes no lock of a process.
 //!
-//! **Patch:** none.
+//! **Patch:** none. That function would have to move to ib_core, and do without `mmap_lock`.
 
 use crate::bindings;
 use core::ptr::NonNull;

@@ -9,7 +9,7 @@
 //! **Without this file,** a device that is registered again after a failure would leave its
 //! container.
 //!
-//! **Patch:** none.
+//! **Patch:** none. ib_core would have to export a function that takes the reference.
 
 use crate::bindings;
 use core::ptr::NonNull;

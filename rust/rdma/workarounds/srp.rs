@@ -8,7 +8,7 @@
 //! **Without this file,** a success that it then polls from that QP would corrupt its list of free
 //! buffers. A flush does no harm.
 //!
-//! **Patch:** none.
+//! **Patch:** none. `ib_srp` would have to keep the buffers until it has replaced the QP.
 
 use crate::bindings;
 use kernel::prelude::*;

@@ -41,7 +41,8 @@ macro_rules! redirect {
     };
 }
 
-/// Redirects every operation but those that destroy an object or drop a reference to one.
+/// Redirects every operation that a kernel client can reach, except those that destroy an object or
+/// drop a reference to one.
 ///
 /// A late post succeeds and never completes, like one made just before unregistration. It cannot
 /// fail, since a failure would have to set `bad_wr`.
@@ -100,8 +101,8 @@ pub(crate) unsafe fn end_verbs(device: *mut bindings::ib_device) {
     );
 }
 
-/// Redirects the remaining operations, once no object holds data of the provider. ib_core then just
-/// frees an object when its client destroys it.
+/// Redirects the operations that [`end_verbs`] has spared, once no object holds data of the
+/// provider. ib_core then just frees an object when its client destroys it.
 ///
 /// # Safety
 ///

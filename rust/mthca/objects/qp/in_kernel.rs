@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a QP has only in the kernel. For those of a process, libmthca keeps the same.
+//! The work queues of a kernel QP. Those of a process's QP are kept by libmthca.
 //!
-//! The MAD layer creates QPs deep in the stack of probe, so each step has a frame of its own.
+//! The functions that set them up are never inlined. That saves stack, since the MAD layer creates
+//! QPs from deep inside probe.
 
 use super::{
     backlog::Backlog,
