@@ -148,7 +148,7 @@ pub trait Verbs: Provider {
 }
 
 /// A protection domain.
-pub type Pd<T> = Object<bindings::ib_pd, Arc<Atomic<bool>>, <T as Verbs>::Pd>;
+pub type Pd<T> = Object<bindings::ib_pd, Option<Arc<Atomic<bool>>>, <T as Verbs>::Pd>;
 /// A completion queue.
 pub type Cq<T> = Object<bindings::ib_cq, Arc<Anchor>, <T as Verbs>::Cq>;
 /// A queue pair.

@@ -52,7 +52,7 @@ pub(crate) trait MgmTable {
         MAX_MEMBERS
     }
     fn hash(&mut self, gid: &[u8; 16]) -> Result<u32, Self::Error>;
-    fn read(&mut self, index: u32) -> Result<Mgm, Self::Error>;
+    fn read(&mut self, index: u32, entry: &mut Mgm) -> Result<(), Self::Error>;
     fn write(&mut self, index: u32, entry: &Mgm) -> Result<(), Self::Error>;
     fn take_overflow(&mut self) -> Result<u32, Self::Error>;
     /// `index` may have come from the card.
@@ -71,8 +71,8 @@ pub(crate) enum Refusal {
 }
 
 /// Where a search ended: at the group, at an unused bucket, or at the end of the chain. It has the
-/// index of that entry, its contents, and the index of the one before it in the chain.
-type Place = (u32, Mgm, Option<u32>);
+/// index of that entry, and the index of the one before it in the chain.
+type Place = (u32, Option<u32>);
 
 fn next_of<S: MgmTable>(store: &S, entry: &Mgm) -> Result<Option<u32>, Refusal> {
     match entry.0.get(NEXT) {
@@ -82,7 +82,8 @@ fn next_of<S: MgmTable>(store: &S, entry: &Mgm) -> Result<Option<u32>, Refusal> 
     }
 }
 
-fn search<S: MgmTable>(store: &mut S, gid: &[u8; 16]) -> Result<Place, S::Error> {
+/// Leaves the contents of the place in `entry`, which is too large to be moved about.
+fn search<S: MgmTable>(store: &mut S, gid: &[u8; 16], entry: &mut Mgm) -> Result<Place, S::Error> {
     if *gid == [0; 16] {
         return Err(Refusal::ZeroGid.into());
     }
@@ -95,17 +96,17 @@ fn search<S: MgmTable>(store: &mut S, gid: &[u8; 16]) -> Result<Place, S::Error>
     // length.
     let mut mark = index;
     for step in 1..=store.buckets() + 1 {
-        let entry = store.read(index)?;
+        store.read(index, entry)?;
         let unused = entry.gid() == [0; 16];
         if unused && previous.is_some() {
             break;
         }
         let next = match unused || entry.gid() == *gid {
             true => None,
-            false => next_of(store, &entry)?,
+            false => next_of(store, entry)?,
         };
         match next {
-            None => return Ok((index, entry, previous)),
+            None => return Ok((index, previous)),
             Some(next) if next == mark => break,
             Some(next) => (previous, index) = (Some(index), next),
         }
@@ -118,7 +119,8 @@ fn search<S: MgmTable>(store: &mut S, gid: &[u8; 16]) -> Result<Place, S::Error>
 
 /// Makes QP `qpn` a member of the group `gid`.
 pub(crate) fn attach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Result<(), S::Error> {
-    let (index, mut entry, _) = search(store, gid)?;
+    let mut entry = Mgm::default();
+    let (index, _) = search(store, gid, &mut entry)?;
     if entry.gid() == *gid {
         if entry.members().any(|member| member == qpn) {
             return Ok(());
@@ -148,7 +150,8 @@ pub(crate) fn attach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Re
 
 /// Takes QP `qpn` out of the group `gid`, and the group out of the table if that empties it.
 pub(crate) fn detach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Result<(), S::Error> {
-    let (index, mut entry, previous) = search(store, gid)?;
+    let mut entry = Mgm::default();
+    let (index, previous) = search(store, gid, &mut entry)?;
     let position = entry.members().position(|member| member == qpn);
     let position = position
         .filter(|_| entry.gid() == *gid)
@@ -163,30 +166,22 @@ pub(crate) fn detach<S: MgmTable>(store: &mut S, gid: &[u8; 16], qpn: u32) -> Re
     if last > 0 {
         return store.write(index, &entry);
     }
-    let next = next_of(store, &entry)?;
-    unlink(store, previous, index, next)
-}
 
-/// Takes the entry `index` out of its chain. It is not inlined, which keeps the stack frame of
-/// [`detach`] under 1 KiB.
-#[inline(never)]
-fn unlink<S: MgmTable>(
-    store: &mut S,
-    previous: Option<u32>,
-    index: u32,
-    next: Option<u32>,
-) -> Result<(), S::Error> {
-    let (rewritten, contents, freed) = match (previous, next) {
-        (None, None) => (index, Mgm::default(), None),
+    let next = next_of(store, &entry)?;
+    let (rewritten, freed) = match (previous, next) {
+        (None, None) => {
+            entry = Mgm::default();
+            (index, None)
+        }
         // A bucket cannot be unlinked, so its successor moves in.
-        (None, Some(next)) => (index, store.read(next)?, Some(next)),
+        (None, Some(next)) => store.read(next, &mut entry).map(|()| (index, Some(next)))?,
         (Some(previous), _) => {
-            let mut before = store.read(previous)?;
-            before.0.set(NEXT, next.unwrap_or(0));
-            (previous, before, Some(index))
+            store.read(previous, &mut entry)?;
+            entry.0.set(NEXT, next.unwrap_or(0));
+            (previous, Some(index))
         }
     };
-    store.write(rewritten, &contents)?;
+    store.write(rewritten, &entry)?;
     if let Some(freed) = freed {
         store.release_overflow(freed);
     }

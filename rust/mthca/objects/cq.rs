@@ -11,7 +11,7 @@ use super::{
     listeners::CqErrors,
     numbers::ObjectType,
     table::ObjectTable,
-    ucontext::{Ucontext, UserQueue},
+    ucontext::{Ucontext, UserPd, UserQueue},
 };
 use crate::{
     hw::{
@@ -30,7 +30,7 @@ pub(crate) struct Cq<F: Family> {
     pub(super) queue: Option<Arc<KernelCq<F>>>,
     listener: Arc<CqListener<F>>,
     /// The PD that the card checks the key of a process's buffer against.
-    user_pd: Option<Arc<Number<F>>>,
+    user_pd: Option<UserPd<F>>,
     /// For a process's CQ, the epoch in which the card was given it.
     user_epoch: Epoch,
     eq: Arc<EventQueue<F>>,
@@ -100,7 +100,7 @@ impl<F: Family> Cq<F> {
     /// Gives the card the CQ of a process.
     fn install_for(&mut self, user: UserQueue<'_, F, 2>, mut description: context::Cq) -> Result {
         let (pd, channel) = (description.queue_buffer.pd, user.ucontext.channel());
-        self.user_pd = Some(user.ucontext.pd(pd)?);
+        self.user_pd = Some(UserPd::find(user.ucontext, pd)?);
         let (queue_buffer, records) = user.map(pd)?;
         description.queue_buffer = queue_buffer;
         [description.consumer_record, description.arm_record] = records;

@@ -6,7 +6,7 @@
 use super::{
     hca::{Hca, Resident},
     mr::QueueMr,
-    sge::{for_card, write_invalid_sge, write_sge},
+    sge::{write_invalid_sge, write_scatter_list},
 };
 use crate::{
     hw::{
@@ -20,7 +20,7 @@ use crate::{
         db_record::DbType,
         family::{Batch, Family},
         filled,
-        ring::{self, Ring},
+        ring::{self, Ring, WqeTable},
     },
 };
 use kernel::{prelude::*, sync::Arc};
@@ -52,7 +52,7 @@ pub(crate) struct KernelSrq<F: Family> {
     free: IrqLock<FreeList>,
     ids: RequestIds,
     mr: QueueMr<F>,
-    ring: Ring,
+    wqes: WqeTable,
     record: F::DbRecord,
     hca: Arc<Hca<F>>,
     srqn: u32,
@@ -85,11 +85,12 @@ impl<F: Family> KernelSrq<F> {
         let ids = unsafe { handle.receive_ids(layout.entries as usize) }?;
         let record = hca.family.record(DbType::Srq, srqn)?;
         let mr = QueueMr::new(hca, pd, &ring.memory, layout.end(), true)?;
+        let wqes = WqeTable::new(ring)?;
         let queue = pin_init!(Self {
             free <- new_irq_lock!(free, "mthca::Srq"),
             ids,
             mr,
-            ring,
+            wqes,
             record,
             hca: hca.clone(),
             srqn,
@@ -103,7 +104,7 @@ impl<F: Family> KernelSrq<F> {
     /// Lays the ring out as for a new SRQ to which the outstanding requests have been posted. Those
     /// whose CQEs a reset has lost are among them.
     fn format(&self) -> Result {
-        let (free, ring) = (&mut *self.free.lock(), &self.ring);
+        let (free, ring) = (&mut *self.free.lock(), self.wqes.ring());
         let last = ring.layout.entries - 1;
         let mut count = 0;
         for index in 0..ring.layout.entries {
@@ -117,12 +118,12 @@ impl<F: Family> KernelSrq<F> {
                 false => 0,
             };
             // This clears the second word of the link too.
-            ring.head::<16>(index)?.write(NDA_OP, u64::from(link) << 32);
+            (self.wqes.head(index).ok_or(EINVAL)?).write(NDA_OP, u64::from(link) << 32);
             *free.next.get_mut(index as usize).ok_or(EINVAL)? = index + 1;
         }
         (free.first, free.last, free.previous, free.posted) = (count, last, last, count);
         for index in 0..count {
-            F::link_shared_recv(ring.entry(index)?.block(0)?, ring, free.previous)?;
+            F::link_shared_recv(&self.wqes, index, free.previous);
             free.previous = index;
         }
         F::rewind(&self.record);
@@ -136,58 +137,45 @@ impl<F: Family> KernelSrq<F> {
 
     /// Frees the WQE at `offset`, provided that it is outstanding: `offset` comes from the card
     /// unchecked.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn retire(&self, offset: u32) -> Option<WrId<'_>> {
-        let index = self.ring.index(offset);
+        let ring = self.wqes.ring();
+        let index = ring.index(offset);
         // SAFETY: This function creates and drops no other guard.
         let mut free = unsafe { lock_irqsave(&self.free) };
         let id = self.ids.take(index as usize)?;
         let last = core::mem::replace(&mut free.last, index);
         *free.next.get_mut(last as usize)? = index;
-        self.ring
-            .head::<16>(last)
-            .ok()?
-            .write(NDA_OP, self.ring.offset(index) | NEXT_IS_RECV);
+        let link = ring.offset(index) | NEXT_IS_RECV;
+        self.wqes.head(last)?.write(NDA_OP, link);
         Some(id)
     }
 
     /// Writes the first of `requests` to the first free WQE.
+    #[inline(always)]
     fn append(&self, free: &mut FreeList, requests: &mut ReceiveRequests<'_>) -> Result {
-        let data = requests.peek().ok_or(EINVAL)?.segments();
-        let (index, max_sge) = (free.first, self.ring.layout.max_sge as usize);
+        let index = free.first;
         if index == free.last {
             return Err(ENOMEM);
         }
-        if data.len() > max_sge {
-            return Err(EINVAL);
-        }
-        let (entry, next) = (
-            self.ring.entry(index)?,
-            *free.next.get(index as usize).ok_or(EINVAL)?,
-        );
-        let segment = |position: usize| entry.block((1 + position) * SEGMENT as usize);
-        let mut count = 0;
-        for data in for_card(data)? {
-            write_sge(segment(count)?, data);
-            count += 1;
-        }
-        if count < max_sge {
-            write_invalid_sge(segment(count)?);
-        }
-        F::link_shared_recv(entry.block(0)?, &self.ring, free.previous)?;
+        let segments = self.wqes.scatter_list(index).ok_or(EINVAL)?;
+        let next = *free.next.get(index as usize).ok_or(EINVAL)?;
+        write_scatter_list(segments, true, requests)?;
         requests.accept(&self.ids, index as usize)?;
+        F::link_shared_recv(&self.wqes, index, free.previous);
         (free.previous, free.first) = (index, next);
         Ok(())
     }
 
     /// Tells the card, if it has the queue, of `count` WQEs from `index` on, after `before` others.
+    #[inline(always)]
     fn announce(&self, epoch: Epoch, index: u32, before: u32, count: u32) {
         if self.hca.card.is_in(epoch) {
             let batch = Batch {
                 queue: self.srqn,
                 before,
                 count,
-                offset: self.ring.offset(index),
+                offset: self.wqes.ring().offset(index),
                 size: 0,
                 operation: 0,
             };
@@ -197,23 +185,18 @@ impl<F: Family> KernelSrq<F> {
 
     pub(super) fn post(&self, requests: &mut ReceiveRequests<'_>) -> Result {
         // SAFETY: Posting creates and drops no other guard.
-        let mut free = unsafe { lock_irqsave(&self.free) };
-        let mut result = Ok(());
-        while result.is_ok() && !requests.is_empty() {
-            let (first, mut count) = (free.first, 0);
-            while !requests.is_empty() && count != F::RECVS_PER_DOORBELL {
-                result = self.append(&mut free, requests);
-                if result.is_err() {
-                    break;
-                }
-                count = count.wrapping_add(1);
-            }
-            if count > 0 {
-                self.announce(free.epoch, first, free.posted, count);
-                free.posted = free.posted.wrapping_add(count);
-            }
+        let free = &mut *unsafe { lock_irqsave(&self.free) };
+        while !requests.is_empty() {
+            let first = free.first;
+            let ((), count) = requests.batch(
+                F::RECVS_PER_DOORBELL,
+                #[inline(always)]
+                |requests, _| self.append(free, requests),
+            )?;
+            self.announce(free.epoch, first, free.posted, count);
+            free.posted = free.posted.wrapping_add(count);
         }
-        result
+        Ok(())
     }
 }
 
@@ -232,7 +215,8 @@ impl<F: Family> Resident for KernelSrq<F> {
             uar: hca.kernel_uar,
         };
         let record = F::record_index(&self.record);
-        let context = context::srq(F::MODE, srqn, queue_buffer, &self.ring.layout, record);
+        let layout = &self.wqes.ring().layout;
+        let context = context::srq(F::MODE, srqn, queue_buffer, layout, record);
         channel.submit(Opcode::Sw2HwSrq.on(srqn), &context.0)?;
 
         // Nothing has completed since `format`, so the requests lie side by side from the start.

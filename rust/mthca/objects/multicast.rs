@@ -74,12 +74,12 @@ impl<F: Family> MgmTable for Editor<'_, F> {
         Ok((self.channel.submit(Opcode::MgidHash.into(), gid)? & 0xffff) as u32)
     }
 
-    fn read(&mut self, index: u32) -> Result<Mgm> {
+    fn read(&mut self, index: u32, entry: &mut Mgm) -> Result {
         // Only a corrupt chain leads to an overflow entry that is not in use.
         if index >= self.buckets() && self.overflow.get(&index).is_none() {
             return Err(Refusal::Corrupt.into());
         }
-        Ok(Mgm(self.channel.query(Opcode::ReadMgm.on(index))?))
+        (self.channel.command_slot()?).query(Opcode::ReadMgm.on(index), &mut entry.0 .0)
     }
 
     fn write(&mut self, index: u32, entry: &Mgm) -> Result {

@@ -6,7 +6,7 @@ use super::{
     hca::{Enrolled, Hca, Number, Resident},
     mr::PhysicalMr,
     numbers::{ObjectType, Owner},
-    ucontext::Ucontext,
+    ucontext::{Ucontext, UserPd},
 };
 use crate::{
     hw::mpt::MptAccess,
@@ -19,14 +19,19 @@ use kernel::{
 
 enum Kind<F: Family> {
     /// A PD of the kernel, with the MR by which the card reads packet headers and address vectors.
-    Kernel(Enrolled<PhysicalMr<F>>),
-    User(Arc<Ucontext<F>>),
+    /// The MR goes before the number.
+    Kernel {
+        mr: Enrolled<PhysicalMr<F>>,
+        _number: Number<F>,
+    },
+    User {
+        _number: UserPd<F>,
+    },
 }
 
 pub(crate) struct Pd<F: Family> {
-    // The MR goes before the number.
     kind: Kind<F>,
-    number: Arc<Number<F>>,
+    number: u32,
     /// Set once QP0 or QP1 has been made here. Their address vectors never reach the card.
     pub(super) for_management: Atomic<bool>,
 }
@@ -35,14 +40,13 @@ impl<F: Family> Pd<F> {
     /// Makes a PD for `ucontext`, or for the kernel.
     pub(crate) fn new(hca: &Arc<Hca<F>>, ucontext: Option<&Arc<Ucontext<F>>>) -> Result<Self> {
         let owner = ucontext.map_or(Ok(Owner::Kernel), |it| it.owner())?;
-        let number = Arc::new(Number::new(hca, ObjectType::Pd, owner)?, GFP_KERNEL)?;
+        let owned = Number::new(hca, ObjectType::Pd, owner)?;
+        let number = owned.get();
         let kind = match ucontext {
-            Some(ucontext) => ucontext
-                .add_pd(&number)
-                .map(|()| Kind::User(ucontext.clone()))?,
+            Some(ucontext) => UserPd::new(ucontext, owned).map(|_number| Kind::User { _number })?,
             None => {
-                let mr = PhysicalMr::new(hca, number.get(), MptAccess::LOCAL)?;
-                Kind::Kernel(Enrolled::new(hca, mr)?)
+                let mr = Enrolled::new(hca, PhysicalMr::new(hca, number, MptAccess::LOCAL)?)?;
+                Kind::Kernel { mr, _number: owned }
             }
         };
         Ok(Self {
@@ -53,30 +57,22 @@ impl<F: Family> Pd<F> {
     }
 
     pub(crate) fn number(&self) -> u32 {
-        self.number.get()
+        self.number
     }
 
     /// The key of every bus address, which only the kernel's PDs have.
     pub(super) fn bus_key(&self) -> Result<u32> {
         match &self.kind {
-            Kind::Kernel(mr) => Ok(mr.object.mr.key()),
-            Kind::User(_) => Err(EINVAL),
+            Kind::Kernel { mr, .. } => Ok(mr.object.mr.key()),
+            Kind::User { .. } => Err(EINVAL),
         }
     }
 
     /// Installs a kernel PD before the roster is replayed. The EQs need one, and come back first.
     pub(crate) fn install(&self, channel: Channel<'_>) -> Result {
         match &self.kind {
-            Kind::Kernel(mr) => mr.object.install(channel),
-            Kind::User(_) => Err(EINVAL),
-        }
-    }
-}
-
-impl<F: Family> Drop for Pd<F> {
-    fn drop(&mut self) {
-        if let Kind::User(ucontext) = &self.kind {
-            ucontext.remove_pd(self.number.get());
+            Kind::Kernel { mr, .. } => mr.object.install(channel),
+            Kind::User { .. } => Err(EINVAL),
         }
     }
 }

@@ -22,7 +22,9 @@ use mad::Words;
 use rdma::{CompletionStatus, Completions, QpHandle};
 use support::{ratelimited, table::NumberMap};
 
-/// Where a QP's receives come from, if they complete on this CQ.
+/// Where a QP's receives come from, if they complete on this CQ. A plain tag is quicker to test
+/// than the niche that the compiler would pick.
+#[repr(u8)]
 pub(super) enum RecvSource<F: Family> {
     Elsewhere,
     Own(WorkQueue),

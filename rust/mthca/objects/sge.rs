@@ -5,61 +5,74 @@
 use crate::{
     hw::wqe::{
         data::{ADDRESS, LENGTH, LKEY},
-        INLINE, INVALID_LKEY,
+        INVALID_LKEY,
     },
-    transport::ring::{Cursor, WqeSegment, MIN_WQE},
+    transport::ring::{WqeSegment, WqeSegments},
 };
 use kernel::prelude::*;
 use mad::join;
+use rdma::{ReceiveRequests, Segment};
 
-/// Fills a data segment.
-pub(super) fn write_sge(segment: WqeSegment<'_>, data: &rdma::Segment) {
-    segment.write(LENGTH, data.length);
-    segment.write(LKEY, data.lkey);
-    segment.write(ADDRESS, data.address);
-}
-
-/// The SGEs of `list` that the card is to see. It would take a length of 0 for 2 GiB, so those are
-/// left out. The top bit of a length marks inline data, so a list that has it is refused.
-pub(super) fn for_card(list: &[rdma::Segment]) -> Result<impl Iterator<Item = &rdma::Segment>> {
-    match list.iter().all(|data| data.length & INLINE == 0) {
-        true => Ok(list.iter().filter(|data| data.length != 0)),
-        false => Err(EINVAL),
-    }
-}
-
-/// Fills the segments of the cursor's WQE from `first` on with `list`, unless that is too long.
-/// Returns the segment after them.
+/// Fills the next segment with `data`, unless that is empty: the card would take a length of 0 for
+/// 2 GiB. The top bit of a length marks inline data, so an SGE that has it is refused.
 #[inline(always)]
-pub(super) fn write_sges(
-    cursor: &Cursor<MIN_WQE>,
-    first: usize,
-    list: &[rdma::Segment],
-) -> Result<usize> {
-    if list.len() > cursor.ring().layout.max_sge as usize {
+pub(super) fn write_sge(segments: &mut WqeSegments<'_>, data: Segment) -> Result {
+    if data.length as i32 <= 0 {
+        support::uncommon();
+        return (data.length == 0).then_some(()).ok_or(EINVAL);
+    }
+    segments.step(|segment| {
+        segment.write(LENGTH, data.length);
+        segment.write(LKEY, data.lkey);
+        segment.write(ADDRESS, data.address);
+    })
+}
+
+/// Fills `segments` with `list`, unless that is too long. Returns the size of the WQE in segments.
+#[inline(always)]
+pub(super) fn write_sges(mut segments: WqeSegments<'_>, list: &[Segment]) -> Result<usize> {
+    if list.len() > segments.max_sge as usize {
         return Err(EINVAL);
     }
-    // Most lists have one SGE, and deserve no loop.
-    match list {
-        [only] if only.length as i32 > 0 => {
-            write_sge(cursor.segment(first).ok_or(EINVAL)?, only);
-            Ok(first.wrapping_add(1))
+    match *list {
+        // Most lists have one SGE, and get code of their own in which their size is a constant.
+        [only] if only.length as i32 > 0 => write_sge(&mut segments, only)?,
+        _ => {
+            for &data in list {
+                write_sge(&mut segments, data)?;
+            }
         }
-        _ => for_card(list)?.try_fold(first, |next, data| {
-            write_sge(cursor.segment(next).ok_or(EINVAL)?, data);
-            Ok(next.wrapping_add(1))
-        }),
     }
+    Ok(segments.position())
 }
 
-/// The size of the receive WQE at the cursor, whose scatter list has room for `bytes`.
-pub(super) fn segments_of(cursor: &Cursor<MIN_WQE>, mut bytes: u32) -> u32 {
-    let mut size = 1;
-    while let Some(segment) = cursor.segment(size as usize).filter(|_| bytes != 0) {
-        bytes = bytes.saturating_sub(segment.read(LENGTH));
-        size += 1;
+/// Does the same with the scatter list of the first of `requests`, and ends that if it is to be
+/// `terminated`.
+#[inline(always)]
+pub(super) fn write_scatter_list(
+    mut segments: WqeSegments<'_>,
+    terminated: bool,
+    requests: &mut ReceiveRequests<'_>,
+) -> Result<u32> {
+    requests.scatter(
+        segments.max_sge,
+        #[inline(always)]
+        |data| write_sge(&mut segments, data),
+    )?;
+    let size = segments.position() as u32;
+    if terminated {
+        // A list that fills its WQE needs no end.
+        let _ = segments.step(write_invalid_sge);
     }
-    size
+    Ok(size)
+}
+
+/// The size of a receive WQE whose scatter list, in `segments`, has room for `bytes`.
+pub(super) fn segments_of(mut segments: WqeSegments<'_>, mut bytes: u32) -> u32 {
+    while bytes != 0 && (segments.step(|it| bytes = bytes.saturating_sub(it.read(LENGTH)))).is_ok()
+    {
+    }
+    segments.position() as u32
 }
 
 /// Fills the segment that ends a scatter list early.

@@ -26,7 +26,7 @@ use rdma::UserPages;
 
 /// Where a process has put the buffer and the `N` doorbell records of a new CQ, QP or SRQ.
 pub(crate) struct UserQueue<'a, F: Family, const N: usize> {
-    pub(crate) ucontext: &'a Ucontext<F>,
+    pub(crate) ucontext: &'a Arc<Ucontext<F>>,
     pub(crate) lkey: u32,
     /// The index of each record, and the address of its page in the process.
     pub(crate) records: [(u32, u64); N],
@@ -53,7 +53,8 @@ impl<F: Family, const N: usize> UserQueue<'_, F, N> {
 
 struct Resources<F: Family> {
     records: F::UserDbTable,
-    pds: RBTree<u32, Arc<Number<F>>>,
+    /// The numbers of the PDs, each with the count of its [`UserPd`]s.
+    pds: RBTree<u32, (Number<F>, usize)>,
     /// The regions that may be buffers of CQs, by their keys.
     cq_buffers: RBTree<u32, UserPages>,
 }
@@ -102,29 +103,39 @@ impl<F: Family> Ucontext<F> {
     pub(crate) fn uar(&self) -> u32 {
         self.uar.get()
     }
+}
 
-    pub(super) fn add_pd(&self, number: &Arc<Number<F>>) -> Result {
-        self.resources.lock().pds.try_create_and_insert(
-            number.get(),
-            number.clone(),
-            GFP_KERNEL,
-        )?;
-        Ok(())
+/// Keeps a PD's number for one process. The PD has one, and so does each CQ that names the PD,
+/// since ib_core lets such a CQ outlive it.
+pub(super) struct UserPd<F: Family> {
+    ucontext: Arc<Ucontext<F>>,
+    number: u32,
+}
+
+impl<F: Family> UserPd<F> {
+    pub(super) fn new(ucontext: &Arc<Ucontext<F>>, owned: Number<F>) -> Result<Self> {
+        let (number, pds) = (owned.get(), &mut ucontext.resources.lock().pds);
+        pds.try_create_and_insert(number, (owned, 1), GFP_KERNEL)?;
+        let ucontext = ucontext.clone();
+        Ok(Self { ucontext, number })
     }
 
-    pub(super) fn remove_pd(&self, number: u32) {
-        self.resources.lock().pds.remove(&number);
+    /// The PD with this `number`, if that is the process's own.
+    pub(super) fn find(ucontext: &Arc<Ucontext<F>>, number: u32) -> Result<Self> {
+        let pds = &mut ucontext.resources.lock().pds;
+        pds.get_mut(&number).ok_or(EINVAL)?.1 += 1;
+        let ucontext = ucontext.clone();
+        Ok(Self { ucontext, number })
     }
+}
 
-    /// The protection domain with this number, if it is the process's own. No other process gets
-    /// the number while the result lives.
-    pub(super) fn pd(&self, number: u32) -> Result<Arc<Number<F>>> {
-        self.resources
-            .lock()
-            .pds
-            .get(&number)
-            .cloned()
-            .ok_or(EINVAL)
+impl<F: Family> Drop for UserPd<F> {
+    fn drop(&mut self) {
+        let pds = &mut self.ucontext.resources.lock().pds;
+        match pds.get_mut(&self.number) {
+            Some((_, users @ 2..)) => *users -= 1,
+            _ => drop(pds.remove_node(&self.number)),
+        }
     }
 }
 

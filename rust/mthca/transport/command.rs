@@ -6,15 +6,19 @@
 //! is freed while the firmware may still write it: a command that is not answered in time fails
 //! the card.
 //!
-//! Lock order: a slot's `staging`, `hcr`, then `slots`.
+//! Lock order: a slot's `staging`, `hcr`, then `history`.
 
 mod hcr;
 mod history;
+mod slot;
 
 use self::{
     hcr::CommandDoorbell,
     history::{Entry, History},
+    slot::{Slot, SLOTS},
 };
+pub(crate) use slot::Staging;
+
 use super::{
     card::{trace, Card},
     channel::Channel,
@@ -37,23 +41,17 @@ use kernel::{
     },
     time::{Delta, Instant, Monotonic},
 };
-use mad::Block;
 use pin_init::pin_init_array_from_fn;
 use support::{
     dma::Chunks,
+    inline::InlineAtomic,
     memory::View,
     new_irq_lock, ratelimited,
-    sync::{Completion, IrqLock, Permit, Semaphore, Subtract},
+    sync::{lock_irqsave, mb, IrqLock, Permit, Semaphore, Subtract},
 };
 
 /// The size and alignment of a mailbox.
 pub(crate) const MAILBOX: usize = 4096;
-
-/// Commands in flight. A token's low bits are its slot.
-const SLOTS: usize = 8;
-
-/// Room to put the largest mailbox together, which is too large for the stack.
-pub(crate) type Staging = Block<0x200>;
 
 /// How often a waiting command looks whether the card is still alive.
 const HEALTH_INTERVAL: Delta = Delta::from_millis(500);
@@ -64,20 +62,6 @@ const START_TIMEOUT: Delta = Delta::from_secs(60);
 const LATE_SHARE: i64 = 5;
 /// How long the interrupt for a NOP may take.
 const INTERRUPT_TIMEOUT: Delta = Delta::from_secs(2);
-
-#[derive(Clone, Copy)]
-enum Phase {
-    Idle,
-    Waiting,
-    Answered(Outcome),
-}
-
-/// What each slot waits for, and what has happened.
-struct Slots {
-    tokens: [u16; SLOTS],
-    phases: [Phase; SLOTS],
-    history: History,
-}
 
 /// The state of the command interface.
 #[pin_data]
@@ -92,17 +76,15 @@ pub(super) struct Commands {
     /// A bit for each slot that a [`CommandSlot`] has.
     taken: Atomic<u32>,
     #[pin]
-    slots: IrqLock<Slots>,
+    history: IrqLock<History>,
     #[pin]
-    answered: [Completion; SLOTS],
+    slots: [Slot; SLOTS],
     /// The input mailbox of each slot, followed by its output mailbox.
     mailboxes: Chunks,
-    #[pin]
-    staging: [Mutex<Staging>; SLOTS],
-    /// Set while outcomes arrive as events.
-    by_event: Atomic<bool>,
-    /// Set once the card has started. Until then every command is timed.
-    started: Atomic<bool>,
+    /// 1 while outcomes arrive as events, else 0. Unlike a `bool`, this is read inline.
+    by_event: Atomic<u32>,
+    /// 1 once the card has started. Until then every command is timed.
+    started: Atomic<u32>,
 }
 
 impl Commands {
@@ -112,28 +94,19 @@ impl Commands {
             permits <- Semaphore::new(1),
             permit_count: Atomic::new(1),
             taken: Atomic::new(0),
-            slots <- new_irq_lock!(Slots {
-                tokens: core::array::from_fn(|slot| slot as u16),
-                phases: [Phase::Idle; SLOTS],
-                history: History::new()?,
-            }),
-            answered <- pin_init_array_from_fn(|_| Completion::new()),
+            history <- new_irq_lock!(History::new()?),
+            slots <- pin_init_array_from_fn(Slot::new),
             mailboxes: Chunks::new(dev, SLOTS * 2 * MAILBOX, PAGE_SIZE.max(MAILBOX))?,
-            staging <- pin_init_array_from_fn(|_| new_mutex!(Staging::ZERO)),
-            by_event: Atomic::new(false),
-            started: Atomic::new(false),
+            by_event: Atomic::new(0),
+            started: Atomic::new(0),
         })
     }
 
     /// Fails every waiting command, because the card has been stopped.
     pub(super) fn abandon(&self) {
-        let mut slots = self.slots.lock();
-        for (phase, answered) in slots.phases.iter_mut().zip(&self.answered) {
-            if matches!(phase, Phase::Waiting) {
-                *phase = Phase::Idle;
-                answered.complete();
-            }
-        }
+        // A command that the loop misses sees that its epoch is over: see `Slot::expect`.
+        mb();
+        self.slots.iter().for_each(Slot::abandon);
     }
 
     /// Sleeps until no command of a stopped card is being written or polled for.
@@ -143,8 +116,8 @@ impl Commands {
 
     /// Prepares for firmware that has no EQs yet.
     pub(super) fn restart(&self) {
-        self.by_event.store(false, Relaxed);
-        self.started.store(false, Relaxed);
+        self.by_event.store(0, Relaxed);
+        self.started.store(0, Relaxed);
     }
 }
 
@@ -152,8 +125,6 @@ impl Commands {
 pub(crate) struct CommandSlot<'a> {
     channel: Channel<'a>,
     slot: usize,
-    pub(crate) inbox: View<'a>,
-    pub(crate) outbox: View<'a>,
     _permit: Permit<'a>,
 }
 
@@ -172,24 +143,37 @@ pub(crate) enum Output {
 }
 
 impl<'a> CommandSlot<'a> {
+    /// The input mailbox.
+    pub(crate) fn inbox(&self) -> Result<View<'a>> {
+        (self.channel.card.commands.mailboxes).view(self.slot % SLOTS * 2 * MAILBOX, MAILBOX)
+    }
+
+    /// The output mailbox.
+    pub(crate) fn outbox(&self) -> Result<View<'a>> {
+        (self.channel.card.commands.mailboxes).view((self.slot % SLOTS * 2 + 1) * MAILBOX, MAILBOX)
+    }
+
     /// The slot's staging area, with whatever its last user has left there.
     pub(crate) fn staging(&self) -> MutexGuard<'a, Staging> {
-        self.channel.card.commands.staging[self.slot % SLOTS].lock()
+        self.channel.card.commands.slots[self.slot % SLOTS]
+            .staging
+            .lock()
     }
 
     /// Runs a command that reads `mailbox`, and returns its result.
     pub(crate) fn submit(&mut self, command: Command, mailbox: &[u8]) -> Result<u64> {
-        self.inbox.write_bytes(0, mailbox)?;
+        self.inbox()?.write_bytes(0, mailbox)?;
         self.run(command, Input::Mailbox, Output::Value)
     }
 
     /// Runs a command that fills a mailbox, and copies that to `reply`.
     pub(crate) fn query(&mut self, command: Command, reply: &mut [u8]) -> Result {
         self.run(command, Input::Value(0), Output::Mailbox)?;
-        self.outbox.read_bytes(0, reply)
+        self.outbox()?.read_bytes(0, reply)
     }
 
     /// Runs `command`. Fails only if the card does; the caller must check the firmware's status.
+    #[inline(always)]
     pub(crate) fn exchange(
         &mut self,
         command: Command,
@@ -197,7 +181,7 @@ impl<'a> CommandSlot<'a> {
         output: Output,
     ) -> Result<Outcome> {
         let mailboxes = &self.channel.card.commands.mailboxes;
-        let inbox = self.slot * 2 * MAILBOX;
+        let inbox = self.slot % SLOTS * 2 * MAILBOX;
         let input = match input {
             Input::Value(value) => value,
             Input::Mailbox => mailboxes.dma_address(inbox)?,
@@ -206,10 +190,18 @@ impl<'a> CommandSlot<'a> {
             Output::Value => 0,
             Output::Mailbox => mailboxes.dma_address(inbox + MAILBOX)?,
         };
-        self.channel.execute(self.slot, command, input, output)
+        let outcome = (self.channel).execute(self.slot, command, [input, output], None);
+        match outcome {
+            Ok(_) if params::DEBUG_LEVEL.get() == 0 => {}
+            Ok(outcome) => self.channel.card.trace_outcome(command, outcome.status),
+            Err(ETIMEDOUT) => self.channel.time_out(command),
+            Err(_) => {}
+        }
+        outcome
     }
 
     /// Runs `command`, and turns a refusal into an error and a line in the log.
+    #[inline(never)]
     pub(crate) fn run(&mut self, command: Command, input: Input, output: Output) -> Result<u64> {
         let outcome = self.exchange(command, input, output)?;
         self.channel.card.check_status(command, outcome)
@@ -248,7 +240,7 @@ impl<'a> Patience<'a> {
         self.channel.check_health();
         self.channel.check()?;
         let mut limit = self.limit.unwrap_or_else(params::command_timeout);
-        if !self.channel.card.commands.started.load(Relaxed) {
+        if self.channel.card.commands.started.load(Relaxed) == 0 {
             limit = limit.min(START_TIMEOUT);
         }
         if waited >= limit {
@@ -269,42 +261,56 @@ impl<'a> Patience<'a> {
 
 impl<'a> Channel<'a> {
     /// Waits for a free slot. The wait is bounded, since every command is.
+    #[inline(always)]
     pub(crate) fn command_slot(self) -> Result<CommandSlot<'a>> {
         self.check()?;
-        let (commands, mut taken) = (&self.card.commands, 0u32);
-        let permit = commands.permits.acquire();
-        loop {
-            // There are no more permits than slots, so one is free.
-            let slot = taken.trailing_ones() as usize % SLOTS;
-            let (mailboxes, offset) = (&commands.mailboxes, slot * 2 * MAILBOX);
-            let inbox = mailboxes.view(offset, MAILBOX)?;
-            let outbox = mailboxes.view(offset + MAILBOX, MAILBOX)?;
-            if let Err(newer) = commands.taken.cmpxchg(taken, taken | (1 << slot), Acquire) {
-                taken = newer;
-                continue;
-            }
-            return Ok(CommandSlot {
-                channel: self,
-                slot,
-                inbox,
-                outbox,
-                _permit: permit,
-            });
+        let permit = self.card.commands.permits.acquire();
+        // There are no more permits than slots, so one is free.
+        let first_free = |taken: u32| taken.trailing_ones() as usize % SLOTS;
+        let (bits, mut taken) = (&self.card.commands.taken, 0);
+        while let Err(newer) = bits.cmpxchg(taken, taken | (1 << first_free(taken)), Acquire) {
+            taken = newer;
         }
+        Ok(CommandSlot {
+            channel: self,
+            slot: first_free(taken),
+            _permit: permit,
+        })
     }
 
-    fn execute(self, slot: usize, command: Command, input: u64, output: u64) -> Result<Outcome> {
-        let outcome = if self.card.commands.by_event.load(Relaxed) {
-            self.await_event(slot, command, [input, output], None)
+    /// Runs `command` in `slot`, and enters it in the history. `limit` is as in [`Patience`].
+    #[inline(always)]
+    fn execute(
+        self,
+        slot: usize,
+        command: Command,
+        [input, output]: [u64; 2],
+        limit: Option<Delta>,
+    ) -> Result<Outcome> {
+        let commands = &self.card.commands;
+        let (slot, by_event) = (&commands.slots[slot % SLOTS], commands.by_event.read_once());
+        // Reading the clock twice would be a large part of what a command costs the CPU.
+        let is_timed =
+            by_event & commands.started.read_once() == 0 || params::DEBUG_LEVEL.get() != 0;
+        let start = is_timed.then(Instant::<Monotonic>::now);
+        let outcome = if by_event != 0 {
+            let token = slot.expect();
+            let posted = self.post(command, command.words(input, output, Some(token)));
+            let waited = posted.and_then(|()| {
+                let soon = slot.wait(HEALTH_INTERVAL);
+                soon.or_else(|_| await_late(slot, Patience::new(self, command, limit)))
+            });
+            slot.collect(token, waited)
         } else {
-            self.await_poll(command, input, output)
+            self.poll(command, command.words(input, output, None))
         };
-        match outcome {
-            Ok(_) if params::DEBUG_LEVEL.get() == 0 => {}
-            Ok(outcome) => self.card.trace_outcome(command, outcome.status),
-            Err(ETIMEDOUT) => self.time_out(command),
-            Err(_) => {}
-        }
+        let entry = Entry {
+            command,
+            outcome: outcome.ok(),
+            duration: start.map(|start| start.elapsed()),
+        };
+        // SAFETY: Recording creates and drops no other guard.
+        unsafe { lock_irqsave(&commands.history) }.record(entry);
         outcome
     }
 
@@ -315,79 +321,24 @@ impl<'a> Channel<'a> {
         self.fail(fmt!("command {name} on {in_modifier:#x} timed out"));
     }
 
-    #[cold]
-    fn await_poll(self, command: Command, input: u64, output: u64) -> Result<Outcome> {
-        let start = Instant::<Monotonic>::now();
-        let outcome = self.poll(command, command.words(input, output, None));
-        self.card.commands.slots.lock().history.record(Entry {
-            command,
-            outcome: outcome.ok(),
-            duration: Some(start.elapsed()),
-        });
-        outcome
-    }
-
-    fn await_event(
-        self,
-        slot: usize,
-        command: Command,
-        [input, output]: [u64; 2],
-        limit: Option<Delta>,
-    ) -> Result<Outcome> {
-        let (commands, slot) = (&self.card.commands, slot % SLOTS);
-        let token = {
-            let mut slots = commands.slots.lock();
-            slots.phases[slot] = Phase::Waiting;
-            slots.tokens[slot] = slots.tokens[slot].wrapping_add(SLOTS as u16);
-            slots.tokens[slot]
-        };
-
-        // Reading the clock twice would be a large part of what a command costs the CPU.
-        let is_timed = !commands.started.load(Relaxed) || params::DEBUG_LEVEL.get() != 0;
-        let start = is_timed.then(Instant::<Monotonic>::now);
-        let answered = &commands.answered[slot];
-        let waited = self
-            .post(command, command.words(input, output, Some(token)))
-            .and_then(|()| {
-                let soon = answered.wait_timeout(HEALTH_INTERVAL);
-                soon.or_else(|_| await_late(answered, Patience::new(self, command, limit)))
-            });
-
-        let mut slots = commands.slots.lock();
-        let outcome = match core::mem::replace(&mut slots.phases[slot], Phase::Idle) {
-            Phase::Answered(outcome) => Ok(outcome),
-            _ => waited.and(Err(EIO)),
-        };
-        slots.history.record(Entry {
-            command,
-            outcome: outcome.ok(),
-            duration: start.map(|start| start.elapsed()),
-        });
-        if waited.is_err() {
-            // The answer may have come between the timeout and the lock.
-            answered.reinit();
-        }
-        outcome
-    }
-
     /// Fails with `ETIMEDOUT`, and leaves the card alive, if a NOP causes no interrupt.
     pub(crate) fn test_interrupt(self) -> Result {
         // With this input modifier, the firmware completes the NOP at once.
         let nop = Opcode::Nop.on(0x1f);
         let cmd = self.command_slot()?;
-        let outcome = self.await_event(cmd.slot, nop, [0, 0], Some(INTERRUPT_TIMEOUT))?;
+        let outcome = self.execute(cmd.slot, nop, [0, 0], Some(INTERRUPT_TIMEOUT))?;
         self.card.check_status(nop, outcome).map(drop)
     }
 }
 
 /// Goes on waiting for a command that has not been answered in one [`HEALTH_INTERVAL`].
 #[cold]
-fn await_late(answered: &Completion, mut patience: Patience<'_>) -> Result {
+fn await_late(slot: &Slot, mut patience: Patience<'_>) -> Result {
     let mut waited = Delta::ZERO;
     loop {
         waited += HEALTH_INTERVAL;
         patience.keep_waiting(waited)?;
-        if answered.wait_timeout(HEALTH_INTERVAL).is_ok() {
+        if slot.wait(HEALTH_INTERVAL).is_ok() {
             return Ok(());
         }
     }
@@ -431,15 +382,9 @@ impl Card {
     }
 
     /// Hands the outcome in an event to the command with that `token`, if one is waiting.
+    #[inline]
     pub(crate) fn complete(&self, token: u16, outcome: Outcome) -> bool {
-        let slot = usize::from(token) % SLOTS;
-        let mut slots = self.commands.slots.lock();
-        let awaited = slots.tokens[slot] == token && matches!(slots.phases[slot], Phase::Waiting);
-        if awaited {
-            slots.phases[slot] = Phase::Answered(outcome);
-            self.commands.answered[slot].complete();
-        }
-        awaited
+        self.commands.slots[usize::from(token) % SLOTS].answer(token, Some(outcome))
     }
 
     /// Takes on what new firmware says about its command interface. No command may be in flight.
@@ -461,11 +406,11 @@ impl Card {
 
     /// Chooses between waiting for events and polling. No command may be in flight.
     pub(crate) fn use_events(&self, by_event: bool) {
-        self.commands.by_event.store(by_event, Relaxed);
+        self.commands.by_event.store(by_event.into(), Relaxed);
     }
 
     /// Notes that the card has come up. From now on, only `debug_level` has commands timed.
     pub(crate) fn finish_starting(&self) {
-        self.commands.started.store(true, Relaxed);
+        self.commands.started.store(1, Relaxed);
     }
 }

@@ -76,7 +76,7 @@ impl Channel<'_> {
         let place = OPCODES.iter().position(|&it| it == opcode).ok_or(EINVAL)?;
         cmd.run(opcode.into(), Input::Value(0), Output::Mailbox)?;
         let reply = replies[place].insert(Reply::ZERO);
-        cmd.outbox.read_bytes(0, &mut reply.0)?;
+        cmd.outbox()?.read_bytes(0, &mut reply.0)?;
         let parsed = parse(reply);
         if opcode == Opcode::QueryAdapter {
             reply.0[VENDOR_DATA].fill(0);

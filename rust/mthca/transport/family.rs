@@ -14,7 +14,7 @@ use super::{
     card::Card,
     channel::{Channel, Epoch, Undo},
     db_record::DbType,
-    ring::{Ring, Wqe, WqeSegment},
+    ring::{Ring, Wqe, WqeSegment, WqeTable},
     setup::Setup,
     window::TableWindow,
 };
@@ -217,10 +217,8 @@ pub(crate) trait DataPath {
     /// Whether a QP's receive with room to spare needs a segment that ends its list.
     const ENDS_SCATTER_LISTS: bool;
 
-    /// Adds an SRQ's receive to the chain, after entry `previous` of `ring`.
-    fn link_shared_recv(_wqe: WqeSegment<'_>, _ring: &Ring, _previous: u32) -> Result {
-        Ok(())
-    }
+    /// Adds an SRQ's WQE `index` to the chain, after the one that was posted before it.
+    fn link_shared_recv(_wqes: &WqeTable, _index: u32, _previous: u32) {}
 
     /// Announces sends.
     fn ring_send(doorbells: &Doorbells, record: &Self::DbRecord, batch: Batch);

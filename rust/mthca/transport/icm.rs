@@ -69,12 +69,12 @@ fn map(
         .peekable();
 
     let mut cmd = channel.command_slot()?;
-    let mut partly_mapped = false;
+    let (inbox, mut partly_mapped) = (cmd.inbox()?, false);
     while entries.peek().is_some() {
         let mut count = 0;
         for (offset, (icm_address, page)) in (0..MAILBOX).step_by(ENTRY).zip(entries.by_ref()) {
-            cmd.inbox.write(offset, icm_address)?;
-            cmd.inbox.write(offset + 8, page)?;
+            inbox.write(offset, icm_address)?;
+            inbox.write(offset + 8, page)?;
             count += 1;
         }
         if let Err(error) = cmd.run(opcode.on(count), Input::Mailbox, Output::Value) {

@@ -230,17 +230,6 @@ impl<const N: usize> Cursor<N> {
         Entry(unsafe { FixedView::from_raw(self.current) })
     }
 
-    /// Segment `index` of the entry.
-    pub(crate) fn segment(&self, index: usize) -> Option<WqeSegment<'_>> {
-        let offset = index.wrapping_mul(SEGMENT as usize);
-        if offset >= N && offset >= self.stride {
-            return None;
-        }
-        // SAFETY: `offset` is below `stride`, which is at least `N`. Both are multiples of a
-        // segment, so the segment is aligned and ends in the entry, which `self` keeps.
-        Some(unsafe { FixedView::from_raw(self.current.add(offset)) })
-    }
-
     /// Goes back to the first entry.
     pub(crate) fn rewind(&mut self) {
         // `new` has succeeded for this ring before, and so does again.
@@ -250,6 +239,7 @@ impl<const N: usize> Cursor<N> {
     }
 
     /// Moves on by one entry.
+    #[inline(always)]
     pub(crate) fn advance(&mut self) {
         // Only WQEs are linked to their predecessors.
         if N == MIN_WQE {
@@ -281,10 +271,108 @@ impl<const N: usize> Cursor<N> {
 }
 
 impl Cursor<MIN_WQE> {
+    /// The segments of the entry, from number `first` on.
+    pub(crate) fn segments(&self, first: usize) -> WqeSegments<'_> {
+        // INVARIANT: By those of `self`.
+        WqeSegments {
+            head: self.current(),
+            size: self.stride,
+            offset: first.wrapping_mul(SEGMENT as usize),
+            max_sge: self.ring.layout.max_sge,
+        }
+    }
+
     /// The start of the entry before.
     pub(crate) fn previous(&self) -> Wqe<'_> {
         // SAFETY: By the invariants, these are enough aligned bytes of memory that `self` keeps.
         Entry(unsafe { FixedView::from_raw(self.previous) })
+    }
+}
+
+/// A position that goes through the segments of one WQE.
+///
+/// # Invariants
+///
+/// `offset` and `size` are multiples of [`SEGMENT`], and `size` is at least [`MIN_WQE`]. That many
+/// bytes from the start of `head` are in a ring that lives for `'a`.
+pub(crate) struct WqeSegments<'a> {
+    head: Wqe<'a>,
+    size: usize,
+    offset: usize,
+    pub(crate) max_sge: u32,
+}
+
+impl<'a> WqeSegments<'a> {
+    /// The number of the next segment.
+    pub(crate) fn position(&self) -> usize {
+        self.offset / SEGMENT as usize
+    }
+
+    /// Calls `visit` with the next segment and steps on, or fails at the end of the WQE. Returning
+    /// the segment instead would cost a test for null.
+    #[inline(always)]
+    pub(crate) fn step(&mut self, visit: impl FnOnce(WqeSegment<'a>)) -> Result {
+        // SAFETY: By the invariants. The compiler can then drop the test for a fixed position.
+        unsafe { core::hint::assert_unchecked(self.size >= MIN_WQE) };
+        if self.offset >= self.size {
+            return Err(EINVAL);
+        }
+        let start = self.head.view().as_ptr();
+        // SAFETY: `offset` is below `size`, and both are multiples of a segment. So the segment is
+        // aligned, and ends in the WQE.
+        visit(unsafe { FixedView::from_raw(NonNull::new_unchecked(start.add(self.offset))) });
+        self.offset = self.offset.wrapping_add(SEGMENT as usize);
+        Ok(())
+    }
+}
+
+/// The address of each WQE of an SRQ, which uses them in any order. It saves looking up a page for
+/// every request and every completion.
+///
+/// # Invariants
+///
+/// Each of `starts` has been the `current` of `cursor`.
+pub(crate) struct WqeTable {
+    starts: KVVec<NonNull<u8>>,
+    cursor: Cursor<MIN_WQE>,
+}
+
+// SAFETY: The pointers lead into the memory of the cursor's ring, which any thread may access.
+unsafe impl Send for WqeTable {}
+// SAFETY: As above; every access is volatile.
+unsafe impl Sync for WqeTable {}
+
+impl WqeTable {
+    pub(crate) fn new(ring: Ring) -> Result<Self> {
+        let (entries, mut cursor) = (ring.layout.entries, Cursor::new(ring)?);
+        let starts = super::filled(entries as usize, || {
+            cursor.advance();
+            cursor.previous
+        })?;
+        Ok(Self { starts, cursor })
+    }
+
+    pub(crate) fn ring(&self) -> &Ring {
+        &self.cursor.ring
+    }
+
+    /// The start of WQE `index`.
+    #[inline(always)]
+    pub(crate) fn head(&self, index: u32) -> Option<Wqe<'_>> {
+        let start = *self.starts.get(index as usize)?;
+        // SAFETY: By the invariants of `self` and of its cursor, these are enough aligned bytes of
+        // memory that `self` keeps.
+        Some(Entry(unsafe { FixedView::from_raw(start) }))
+    }
+
+    /// The segments of WQE `index` that follow its first.
+    #[inline(always)]
+    pub(crate) fn scatter_list(&self, index: u32) -> Option<WqeSegments<'_>> {
+        // INVARIANT: Every WQE of the ring has the size of the cursor's.
+        Some(WqeSegments {
+            head: self.head(index)?,
+            ..self.cursor.segments(1)
+        })
     }
 }
 

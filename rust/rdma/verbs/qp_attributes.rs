@@ -225,38 +225,36 @@ pub struct QpAttributes {
 }
 
 impl QpAttributes {
-    pub(crate) fn to_raw(self, device: &Device) -> bindings::ib_qp_attr {
-        let mut raw = bindings::ib_qp_attr {
-            qp_state: self.state as u32,
-            cur_qp_state: self.state as u32,
-            sq_draining: self.draining.into(),
-            qp_access_flags: u32::from(self.access) as c_int,
-            pkey_index: self.pkey_index,
-            port_num: self.port.0.into(),
-            qkey: self.qkey.0,
-            path_mtu: self.mtu.map_or(0, |mtu| mtu as u32),
-            timeout: self.timeout,
-            retry_cnt: self.retry_count,
-            rnr_retry: self.rnr_retry,
-            rq_psn: self.receive_psn,
-            sq_psn: self.send_psn,
-            max_rd_atomic: self.initiator_depth,
-            max_dest_rd_atomic: self.responder_resources,
-            min_rnr_timer: self.min_rnr_timer,
-            path_mig_state: self.migration as u32,
-            dest_qp_num: self.destination_qpn.0,
-            ..Default::default()
-        };
+    /// Fills in `raw`, which starts as zeros. It is large, so it is not returned.
+    #[inline]
+    pub(crate) fn store(&self, device: &Device, raw: &mut bindings::ib_qp_attr) {
+        raw.qp_state = self.state as u32;
+        raw.cur_qp_state = self.state as u32;
+        raw.sq_draining = self.draining.into();
+        raw.qp_access_flags = u32::from(self.access) as c_int;
+        raw.pkey_index = self.pkey_index;
+        raw.port_num = self.port.0.into();
+        raw.qkey = self.qkey.0;
+        raw.path_mtu = self.mtu.map_or(0, |mtu| mtu as u32);
+        raw.timeout = self.timeout;
+        raw.retry_cnt = self.retry_count;
+        raw.rnr_retry = self.rnr_retry;
+        raw.rq_psn = self.receive_psn;
+        raw.sq_psn = self.send_psn;
+        raw.max_rd_atomic = self.initiator_depth;
+        raw.max_dest_rd_atomic = self.responder_resources;
+        raw.min_rnr_timer = self.min_rnr_timer;
+        raw.path_mig_state = self.migration as u32;
+        raw.dest_qp_num = self.destination_qpn.0;
         raw.cap.set_capacity(self.capacity);
-        if let Some(path) = self.path {
+        if let Some(path) = &self.path {
             raw.ah_attr = path.to_raw(device);
         }
-        if let Some(alternate) = self.alternate {
+        if let Some(alternate) = &self.alternate {
             raw.alt_ah_attr = alternate.address.to_raw(device);
             raw.alt_port_num = alternate.address.port.0.into();
             raw.alt_pkey_index = alternate.pkey_index;
             raw.alt_timeout = alternate.timeout;
         }
-        raw
     }
 }

@@ -21,7 +21,7 @@ use core::ptr;
 use kernel::{prelude::*, time::Delta, types::Opaque};
 use support::{
     new_irq_lock,
-    sync::{wait_at_most, wait_until, wake_up, Admitted, IrqLock, Users},
+    sync::{lock_irqsave, wait_at_most, wait_until, wake_up, Admitted, IrqLock, Users},
 };
 
 /// How long to wait for a client that has begun to destroy an object, before looking again. The
@@ -88,9 +88,9 @@ impl Inventory {
     #[inline]
     pub(crate) unsafe fn add(&self, entry: *mut Entry, reclaim: &'static Reclaim) {
         let node = Opaque::zeroed();
-        let _list = self.reclaiming.lock();
-        // SAFETY: By the caller's guarantee, and the lock.
+        // SAFETY: By the caller's guarantee, and the lock, under which no other guard is made.
         unsafe {
+            let _list = lock_irqsave(&self.reclaiming);
             entry.write(Entry { node, reclaim });
             bindings::rust_rdma_hlist_add_head(entry.cast(), self.list.get());
         }
@@ -118,7 +118,8 @@ impl Inventory {
         let node = entry.cast_mut().cast::<bindings::hlist_node>();
         let mut is_listed = false;
         wait_until(&self.reclaiming, || {
-            let reclaiming = self.reclaiming.lock();
+            // SAFETY: This closure creates and drops no other guard.
+            let reclaiming = unsafe { lock_irqsave(&self.reclaiming) };
             // SAFETY: The node is initialised, and we hold the lock. It has no predecessor unless it
             // is listed.
             is_listed = !unsafe { (*node).pprev }.is_null();

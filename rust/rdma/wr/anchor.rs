@@ -38,7 +38,10 @@ pub(crate) struct QpRules {
     pub(crate) datagrams: bool,
     /// The length below which no receive succeeds: that of a GRH on a datagram QP.
     pub(crate) least_length: u32,
-    /// Whether its PD has ever had a region that peers may write. [`None`] unless it is RC or UC.
+    /// Whether it is RC or UC, and so can be the target of an RDMA write.
+    pub(crate) connected: bool,
+    /// Whether its PD has ever had a region that peers may write. [`None`] for a process's PD,
+    /// since no code of the kernel acts on a process's completions.
     pub(crate) writable: Option<Arc<Atomic<bool>>>,
 }
 

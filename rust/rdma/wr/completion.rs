@@ -221,9 +221,9 @@ pub struct Received {
 /// - a datagram without room for a GRH.
 ///
 /// An RDMA write with immediate data reports the length of the write, which does not go into the
-/// receive's segments. That length may exceed them only if the QP's PD has had a region that peers
-/// may write. A consumer without such a region expects no write, and would take the length for that
-/// of a receive.
+/// receive's segments. That length may exceed them only if the QP's PD is a process's, or has had a
+/// region that peers may write. A kernel client without such a region expects no write, and would
+/// take the length for that of a receive.
 ///
 /// # Invariants
 ///
@@ -297,10 +297,10 @@ impl Completion<'_> {
     pub fn received(self, message: Received) {
         let (rules, length) = (&self.qp.rules, message.length);
         let fits = length >= rules.least_length && length <= self.posted.length();
-        let fits = match (self.posted.is_receive(), message.opcode, &rules.writable) {
+        let fits = match (self.posted.is_receive(), message.opcode, rules.connected) {
             (true, CompletionOpcode::Receive, _) => fits,
-            (true, CompletionOpcode::ReceiveWriteImmediate, Some(writable)) => {
-                fits || writable.load(Relaxed)
+            (true, CompletionOpcode::ReceiveWriteImmediate, true) => {
+                fits || rules.writable.as_ref().is_none_or(|it| it.load(Relaxed))
             }
             _ => return self.refuse(CompletionStatus::General, length),
         };

@@ -53,8 +53,10 @@ pub struct Packed<W>(pub(crate) W);
 ///
 /// `next` is null or starts a list that was posted to the work queue `queue`. Each element is valid
 /// until it is accepted, or `'a` ends. `datagrams` says whether they are sends on a datagram QP.
+/// `length`, if known, is that of the scatter list of `next`.
 pub struct Requests<'a, W, T> {
     next: *const W,
+    length: Option<u32>,
     queue: QueueKey,
     datagrams: bool,
     _borrow: PhantomData<(&'a W, *mut T)>,
@@ -68,11 +70,12 @@ pub type ReceiveRequests<'a> = Requests<'a, bindings::ib_recv_wr, ()>;
 /// An element of a list of requests.
 pub trait Link: Sized {
     /// Returns the next element or null, the consumer's identifier, and what the request asks for.
+    /// `length` is that of a receive's scatter list, if that has been added up already.
     ///
     /// # Safety
     ///
     /// A consumer is posting the request.
-    unsafe fn read(this: &Packed<Self>) -> (*const Self, u64, Posted);
+    unsafe fn read(this: &Packed<Self>, length: Option<u32>) -> (*const Self, u64, Posted);
 }
 
 /// Returns how many bytes a list holds. The sum saturates, at a length that no message can have.
@@ -88,7 +91,7 @@ fn total_length(segments: &[Segment]) -> u32 {
 
 impl Link for bindings::ib_send_wr {
     #[inline]
-    unsafe fn read(this: &Packed<Self>) -> (*const Self, u64, Posted) {
+    unsafe fn read(this: &Packed<Self>, _: Option<u32>) -> (*const Self, u64, Posted) {
         let length = match this.0.opcode {
             bindings::IB_WR_RDMA_READ => {
                 // SAFETY: The list is as valid as the request.
@@ -105,8 +108,9 @@ impl Link for bindings::ib_send_wr {
 
 impl Link for bindings::ib_recv_wr {
     #[inline]
-    unsafe fn read(this: &Packed<Self>) -> (*const Self, u64, Posted) {
-        let posted = Posted::receive(total_length(ReceiveRequest(this).segments()));
+    unsafe fn read(this: &Packed<Self>, length: Option<u32>) -> (*const Self, u64, Posted) {
+        let length = length.unwrap_or_else(|| total_length(ReceiveRequest(this).segments()));
+        let posted = Posted::receive(length);
         // SAFETY: Both members of the union are plain data.
         let id = unsafe { this.0.__bindgen_anon_1.wr_id };
         (this.0.next, id, posted)
@@ -131,6 +135,7 @@ impl<W: Link, T> Requests<'_, W, T> {
         // INVARIANT: By the caller's guarantee.
         let mut requests = Requests {
             next: first,
+            length: None,
             queue,
             datagrams,
             _borrow: PhantomData,
@@ -169,8 +174,9 @@ impl<W: Link, T> Requests<'_, W, T> {
     /// belongs to another work queue.
     #[inline]
     pub fn accept(&mut self, ids: &RequestIds, index: usize) -> Result {
+        let length = self.length.take();
         // SAFETY: By the invariants.
-        let (next, id, posted) = unsafe { W::read(self.first().ok_or(EINVAL)?) };
+        let (next, id, posted) = unsafe { W::read(self.first().ok_or(EINVAL)?, length) };
         ids.store(self.queue, index, id, posted)?;
         self.next = next;
         Ok(())
@@ -182,14 +188,38 @@ impl<W: Link, T> Requests<'_, W, T> {
         self.next = core::ptr::null();
     }
 
+    /// Accepts the requests that one doorbell announces: at least one, and no more than `most`.
+    ///
+    /// `append` accepts one, and is told whether that is the first. Returns its result for the
+    /// first, and the count. Fails with the first request's error, or with [`ENOMEM`] if `most` is
+    /// 0. A later request that is refused ends the batch, and so is the first of the next.
+    #[inline(always)]
+    pub fn batch<R>(
+        &mut self,
+        most: u32,
+        mut append: impl FnMut(&mut Self, bool) -> Result<R>,
+    ) -> Result<(R, u32)> {
+        if most == 0 {
+            return Err(ENOMEM);
+        }
+        let (first, mut count) = (append(self, true)?, 1);
+        while !self.is_empty() && count != most && append(self, false).is_ok() {
+            count = count.wrapping_add(1);
+        }
+        Ok((first, count))
+    }
+
     /// Lends the list to a rare path that is not inlined. Passing `self` there would keep its
     /// fields out of registers on the common path too.
     #[inline]
     pub fn aside<R>(&mut self, rare: impl FnOnce(&mut Requests<'_, W, T>) -> R) -> R {
         // INVARIANT: Only one of the two is in use at a time.
-        let mut copy = Requests { ..*self };
+        let mut copy = Requests {
+            length: None,
+            ..*self
+        };
         let result = rare(&mut copy);
-        self.next = copy.next;
+        (self.next, self.length) = (copy.next, None);
         result
     }
 }
@@ -199,6 +229,37 @@ impl ReceiveRequests<'_> {
     #[inline]
     pub fn peek(&self) -> Option<ReceiveRequest<'_>> {
         self.first().map(ReceiveRequest)
+    }
+
+    /// Calls `write` with each segment of the first request. Fails if that does, or if there are
+    /// over `most` of them.
+    ///
+    /// This is quicker than a loop over [`ReceiveRequest::segments`], since it also adds the
+    /// lengths up for [`Self::accept`].
+    #[inline(always)]
+    pub fn scatter(&mut self, most: u32, mut write: impl FnMut(Segment) -> Result) -> Result {
+        let request = self.first().ok_or(EINVAL)?;
+        let (list, count) = (request.0.sg_list.cast::<Segment>(), request.0.num_sge);
+        if count > most as c_int {
+            return Err(EINVAL);
+        }
+        let mut visit = |index: usize| {
+            // SAFETY: The list is as valid as the request, and `index` is below its count.
+            // `layout.rs` asserts that the two types are alike.
+            let segment = unsafe { list.add(index).read() };
+            write(segment).map(|()| segment.length)
+        };
+        // Most lists have one segment, and deserve no loop.
+        self.length = Some(if count == 1 {
+            visit(0)?
+        } else {
+            let mut sum = 0u64;
+            for index in 0..count.max(0) as usize {
+                sum = sum.wrapping_add(visit(index)?.into());
+            }
+            sum.try_into().unwrap_or(u32::MAX)
+        });
+        Ok(())
     }
 }
 

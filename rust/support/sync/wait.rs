@@ -5,7 +5,12 @@
 //! The kernel crate's `Completion` has no timeout, and its `CondVar` only an interruptible one.
 
 use crate::{bindings, jiffies};
-use kernel::{prelude::*, time::Delta, types::Opaque};
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Full},
+    time::Delta,
+    types::Opaque,
+};
 
 /// A completion that can time out and be used again.
 #[pin_data]
@@ -35,12 +40,6 @@ impl Completion {
         unsafe { bindings::complete(self.raw.get()) }
     }
 
-    /// Forgets the calls of [`Self::complete`] that no wait has used.
-    pub fn reinit(&self) {
-        // SAFETY: `raw` is initialised. Unlike `reinit_completion()`, this takes the lock.
-        while unsafe { bindings::try_wait_for_completion(self.raw.get()) } {}
-    }
-
     /// Sleeps until [`Self::complete`] is called, or fails with [`ETIMEDOUT`].
     #[inline]
     pub fn wait_timeout(&self, timeout: Delta) -> Result {
@@ -52,9 +51,13 @@ impl Completion {
     }
 }
 
-/// A counting semaphore.
+/// A counting semaphore. It costs one atomic operation each way unless somebody has to wait, and
+/// then serves the waiters in order, as the kernel's does.
 #[pin_data]
 pub struct Semaphore {
+    /// The free permits, less the waiters.
+    free: Atomic<i32>,
+    /// Holds only the permits that are on their way to a waiter.
     #[pin]
     raw: Opaque<bindings::semaphore>,
 }
@@ -68,26 +71,29 @@ impl Semaphore {
     /// Creates a semaphore with that many permits.
     pub fn new(permits: u16) -> impl PinInit<Self> {
         pin_init!(Self {
+            free: Atomic::new(permits.into()),
             // SAFETY: `slot` is valid for writes and pinned.
-            raw <- Opaque::ffi_init(|slot| unsafe {
-                bindings::support_sema_init(slot, permits.into())
-            }),
+            raw <- Opaque::ffi_init(|slot| unsafe { bindings::support_sema_init(slot, 0) }),
         })
     }
 
     /// Sleeps until a permit is free.
     #[inline]
     pub fn acquire(&self) -> Permit<'_> {
-        // SAFETY: `raw` is initialised.
-        unsafe { bindings::down(self.raw.get()) };
+        if self.free.fetch_add(-1, Full) <= 0 {
+            // SAFETY: `raw` is initialised.
+            unsafe { bindings::down(self.raw.get()) };
+        }
         Permit(self)
     }
 
     /// Adds a permit, such as one whose [`Permit`] was forgotten. Works in any context.
     #[inline]
     pub fn release(&self) {
-        // SAFETY: `raw` is initialised.
-        unsafe { bindings::up(self.raw.get()) }
+        if self.free.fetch_add(1, Full) < 0 {
+            // SAFETY: `raw` is initialised.
+            unsafe { bindings::up(self.raw.get()) }
+        }
     }
 }
 

@@ -54,7 +54,8 @@ struct Peer {
     work: Work,
     #[pin]
     reached: Completion,
-
+    #[pin]
+    permit: Semaphore,
     #[pin]
     table: NumberTable<Arc<Atomic<u32>>>,
     users: Users,
@@ -66,6 +67,7 @@ impl Peer {
         let peer = pin_init!(Self {
             work <- new_work!("Peer::work"),
             reached <- Completion::new(),
+            permit <- Semaphore::new(1),
             table <- NumberTable::new(),
             users: Users::none(),
             count: Atomic::new(0),
@@ -159,15 +161,33 @@ fn timeouts() -> Result {
     let peer = Peer::new()?;
     peer.reached.complete();
     peer.reached.wait_timeout(BRIEF)?;
-    peer.reached.complete();
-    peer.reached.reinit();
     ensure!(peer.reached.wait_timeout(BRIEF) == Err(ETIMEDOUT));
-
-    let semaphore = KBox::pin_init(Semaphore::new(1), GFP_KERNEL)?;
-    // Each wait would last for good if the permit before it had not come back.
-    (0..3).for_each(|_| drop(semaphore.acquire()));
     ensure!(peer.reached.wait_timeout(Delta::from_millis(-1)) == Err(ETIMEDOUT));
     Ok(())
+}
+
+fn permits_exclude() -> Result {
+    const ROUNDS: u32 = 50;
+    // A step is lost if the other thread takes one while this one sleeps.
+    fn take_turns(peer: &Peer) {
+        for _ in 0..ROUNDS {
+            let _permit = peer.permit.acquire();
+            let count = peer.count.load_acquire();
+            fsleep(Delta::from_millis(1));
+            peer.count.store_release(count + 1);
+        }
+    }
+    Peer::with(take_turns, |peer| {
+        let permit = peer.permit.acquire();
+        peer.work.queue();
+        fsleep(BRIEF);
+        ensure!(peer.count.load_acquire() == 0);
+        drop(permit);
+        take_turns(peer);
+        peer.work.flush();
+        ensure!(peer.count.load_acquire() == 2 * ROUNDS);
+        Ok(())
+    })
 }
 
 fn periodic_work_stops() -> Result {
@@ -266,6 +286,7 @@ impl kernel::Module for SupportTest {
             windows,
             locks,
             timeouts,
+            permits_exclude,
             periodic_work_stops,
             work_is_flushed,
             removal_waits_for_readers,

@@ -29,7 +29,7 @@ parameters() {
 	expect_eq version "$(</sys/module/support_test/version)" "$(modinfo -F version support_test)"
 }
 
-for name in windows locks timeouts periodic_work_stops work_is_flushed \
+for name in windows locks timeouts permits_exclude periodic_work_stops work_is_flushed \
 	removal_waits_for_readers rate_limit; do
 	check "${name//_/ }" passed $name
 done

@@ -14,6 +14,8 @@
 /* A page of doorbell records, which may be only a part of a page of the host. */
 #define PAGE 4096
 #define RECORDS_PER_PAGE 512
+/* The size of the table of PDs. A number's higher bits change with each round through it. */
+#define PDS 32768
 
 struct create_cq {
 	struct ib_uverbs_create_cq core;
@@ -40,28 +42,39 @@ static struct {
 	struct mthca_create_cq_resp driver;
 } created;
 
+static struct {
+	struct ib_uverbs_alloc_pd_resp core;
+	struct mthca_alloc_pd_resp driver;
+} pd;
+
+static void destroy_created_cq(void)
+{
+	struct ib_uverbs_destroy_cq_resp destroyed;
+	struct ib_uverbs_destroy_cq destroy = { .response = (uintptr_t)&destroyed,
+						.cq_handle = created.core.cq_handle };
+
+	EXPECT(try_command(IB_USER_VERBS_CMD_DESTROY_CQ, &destroy, sizeof(destroy), sizeof(destroyed)), 0);
+}
+
 /* Returns the errno of the creation; a CQ that was created is destroyed again. */
 static int try_create_cq(const struct create_cq *command, size_t size)
 {
-	struct ib_uverbs_destroy_cq_resp destroyed;
-	struct ib_uverbs_destroy_cq destroy = { .response = (uintptr_t)&destroyed };
 	int error = try_command(IB_USER_VERBS_CMD_CREATE_CQ, command, size, sizeof(created));
 
-	destroy.cq_handle = created.core.cq_handle;
 	if (!error)
-		EXPECT(try_command(IB_USER_VERBS_CMD_DESTROY_CQ, &destroy, sizeof(destroy),
-				   sizeof(destroyed)),
-		       0);
+		destroy_created_cq();
 	return error;
+}
+
+static int try_alloc_pd(void)
+{
+	struct ib_uverbs_alloc_pd command = { .response = (uintptr_t)&pd };
+
+	return try_command(IB_USER_VERBS_CMD_ALLOC_PD, &command, sizeof(command), sizeof(pd));
 }
 
 static void set_up(void)
 {
-	struct {
-		struct ib_uverbs_alloc_pd_resp core;
-		struct mthca_alloc_pd_resp driver;
-	} pd;
-	struct ib_uverbs_alloc_pd alloc_pd = { .response = (uintptr_t)&pd };
 	struct ib_uverbs_reg_mr_resp region;
 	struct {
 		struct ib_uverbs_reg_mr core;
@@ -74,7 +87,7 @@ static void set_up(void)
 			 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + 3 * getpagesize();
 	pages = no_access - 3 * PAGE;
 	MUST(!mprotect(no_access, PAGE, PROT_NONE));
-	EXPECT(try_command(IB_USER_VERBS_CMD_ALLOC_PD, &alloc_pd, sizeof(alloc_pd), sizeof(pd)), 0);
+	EXPECT(try_alloc_pd(), 0);
 	reg_mr.core.start = reg_mr.core.hca_va = (uintptr_t)pages;
 	reg_mr.core.pd_handle = pd.core.pd_handle;
 	EXPECT(try_command(IB_USER_VERBS_CMD_REG_MR, &reg_mr, sizeof(reg_mr), sizeof(region)), 0);
@@ -171,6 +184,27 @@ static void foreign_domain(void)
 	SPOIL(driver.pdn, UINT32_MAX, EINVAL);
 }
 
+/* ib_core does not know that a CQ has a PD, so it lets the PD go first. */
+static void outlived_domain(void)
+{
+	struct ib_uverbs_dealloc_pd dealloc;
+	struct create_cq holder;
+
+	set_up();
+	EXPECT(try_alloc_pd(), 0);
+	holder = good;
+	holder.driver.pdn = pd.driver.pdn;
+	dealloc.pd_handle = pd.core.pd_handle;
+	EXPECT(try_command(IB_USER_VERBS_CMD_CREATE_CQ, &holder, sizeof(holder), sizeof(created)), 0);
+	EXPECT(try_command(IB_USER_VERBS_CMD_DEALLOC_PD, &dealloc, sizeof(dealloc), 0), 0);
+
+	while (!try_alloc_pd())
+		MUST(pd.driver.pdn % PDS != holder.driver.pdn % PDS);
+	destroy_created_cq();
+	EXPECT(try_create_cq(&holder, sizeof(holder)), EINVAL);
+	EXPECT(try_alloc_pd(), 0);
+}
+
 static void large_mapping(void)
 {
 	context = open_context();
@@ -188,6 +222,7 @@ int main(int argc __attribute__((unused)), char **argv)
 		{ "first-index-past-the-table", first_index_past_the_table },
 		{ "unmappable-doorbell", unmappable_doorbell },
 		{ "foreign-domain", foreign_domain },
+		{ "outlived-domain", outlived_domain },
 		{ "large-mapping", large_mapping },
 	};
 

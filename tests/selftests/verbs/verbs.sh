@@ -121,6 +121,7 @@ check "a truncated command" tidy mthca_commands truncated
 check "a response that cannot be written" tidy mthca_commands unwritable-response
 check "a mapping of two pages" tidy mthca_commands large-mapping
 check "a CQ in another's domain" unchecked_in_c foreign-domain "the PD number"
+check "a CQ keeps the number of its domain" unchecked_in_c outlived-domain "the PD number"
 if is_mem_free 2>/dev/null; then
 	check "bad doorbell records" tidy mthca_commands doorbell-records
 	check "the first doorbell past the table" unchecked_in_c first-index-past-the-table "that index"

@@ -41,13 +41,13 @@ pub(super) fn exchange(
     reply: &mut Mad,
 ) -> Result<bool> {
     let mut cmd = channel.command_slot()?;
-    cmd.inbox.write_bytes(0, &request.mad.0)?;
+    cmd.inbox()?.write_bytes(0, &request.mad.0)?;
     // The firmware needs the MAD's origin in order to say in a trap who has used a wrong key.
     // Without one, keys are not checked.
     let Some(origin) = &request.origin else {
         return collect(channel, &mut cmd, own_command(request.port), reply);
     };
-    cmd.inbox.write_bytes(Mad::SIZE, &describe(origin).0)?;
+    cmd.inbox()?.write_bytes(Mad::SIZE, &describe(origin).0)?;
     let op_modifier = HAS_ORIGIN
         | (u8::from(request.ignore_mkey) * IGNORE_MKEY)
         | (u8::from(request.ignore_bkey) * IGNORE_BKEY);
@@ -68,7 +68,7 @@ fn collect(
         return Ok(false);
     }
     channel.card.check_status(command, outcome)?;
-    cmd.outbox.read_bytes(0, &mut reply.0)?;
+    cmd.outbox()?.read_bytes(0, &mut reply.0)?;
     Ok(true)
 }
 
@@ -137,7 +137,7 @@ pub(super) fn set(
     let mut mad = Mad::request(Class::SUBNET_LID_ROUTED, Method::SET, attribute, modifier);
     mad.set_smp_data(data);
     let mut cmd = channel.command_slot()?;
-    cmd.inbox.write_bytes(0, &mad.0)?;
+    cmd.inbox()?.write_bytes(0, &mad.0)?;
     collect(channel, &mut cmd, own_command(port), &mut mad).map(drop)
 }
 
@@ -146,7 +146,7 @@ pub(super) fn set(
 #[inline(never)]
 fn write_get(cmd: &CommandSlot<'_>, attribute: AttributeId, modifier: u32) -> Result {
     let request = Mad::subnet_get(attribute, modifier);
-    cmd.inbox.write_bytes(0, &request.0)
+    cmd.inbox()?.write_bytes(0, &request.0)
 }
 
 /// What follows a received MAD in the mailbox of MAD_IFC.

@@ -99,14 +99,14 @@ impl Mlx<'_> {
     #[cold]
     #[inline(never)]
     pub(super) fn post<F: Family, T: Verbs<Ah = Ah<F>>>(
-        mut self,
+        self,
         ring: &mut SendRing<F>,
         qp: &Number<F>,
         requests: &mut SendRequests<'_, T>,
     ) -> Result {
         let target = requests.peek().and_then(|it| it.datagram()).ok_or(EINVAL)?;
         target.ah.is_used.store(true, Relaxed);
-        ring.post(qp, requests, &mut self)
+        ring.post(qp, requests, self)
     }
 }
 
@@ -115,7 +115,7 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
     fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
         let headers = &mut *self.headers;
         let (opcode, target) = (datagram_opcode(request)?, request.datagram().ok_or(EINVAL)?);
-        let size = write_sges(cursor, 2, request.segments())?;
+        let size = write_sges(cursor.segments(2), request.segments())?;
         let payload = request
             .segments()
             .iter()
@@ -150,11 +150,8 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
             length: length as u32,
             lkey: headers.lkey,
         };
-        write_sge(cursor.segment(1).ok_or(EINVAL)?, &header);
-        cursor
-            .segment(size)
-            .ok_or(EINVAL)?
-            .write(data::LENGTH, join(INLINE | ICRC, 0));
+        write_sge(&mut cursor.segments(1), header)?;
+        (cursor.segments(size)).step(|icrc| icrc.write(data::LENGTH, join(INLINE | ICRC, 0)))?;
 
         let bit = |set: bool, bit| if set { bit } else { 0 };
         let flags = bit(request.flags().contains(SendFlag::Signaled), flag::SIGNALED)

@@ -6,7 +6,7 @@ use crate::{
     objects::{
         hca::Number,
         kernel_cq::KernelCq,
-        sge::{segments_of, write_invalid_sge, write_sges},
+        sge::{segments_of, write_scatter_list},
     },
     transport::{
         channel::Epoch,
@@ -15,7 +15,7 @@ use crate::{
     },
 };
 use kernel::{prelude::*, sync::Arc};
-use rdma::{rotate_left, ReceiveRequests, Segment, WqHead, WqTail};
+use rdma::{rotate_left, ReceiveRequests, WqHead, WqTail};
 
 /// The posting end of a receive queue.
 pub(super) struct RecvQueue<F: Family> {
@@ -27,21 +27,6 @@ pub(super) struct RecvQueue<F: Family> {
     /// The epoch in which the card was given the queue. In any other, receives only wait in the
     /// ring.
     pub(super) epoch: Epoch,
-}
-
-/// Fills the cursor's WQE with `list`, and returns its size in segments.
-#[inline(always)]
-fn write_scatter_list<F: Family>(cursor: &Cursor<MIN_WQE>, list: &[Segment]) -> Result<usize> {
-    let size = write_sges(cursor, 1, list)?;
-    if F::ENDS_SCATTER_LISTS && size <= cursor.ring().layout.max_sge as usize {
-        write_invalid_sge(cursor.segment(size).ok_or(EINVAL)?);
-    }
-    Ok(size)
-}
-
-#[inline(never)]
-fn write_long_scatter_list<F: Family>(cursor: &Cursor<MIN_WQE>, list: &[Segment]) -> Result<usize> {
-    write_scatter_list::<F>(cursor, list)
 }
 
 impl<F: Family> RecvQueue<F> {
@@ -74,7 +59,10 @@ impl<F: Family> RecvQueue<F> {
     /// Adds the WQE that the cursor has found in the ring to the chain, and returns its size.
     #[cold]
     fn relink(&mut self) -> u32 {
-        let size = segments_of(&self.cursor, self.head.receive_length(self.cursor.index()));
+        let size = segments_of(
+            self.cursor.segments(1),
+            self.head.receive_length(self.cursor.index()),
+        );
         F::link_recv(self.cursor.current(), self.cursor.previous(), size);
         self.cursor.advance();
         size
@@ -106,20 +94,15 @@ impl<F: Family> RecvQueue<F> {
     /// Writes the first of `requests`, and returns its size in segments.
     #[inline(always)]
     fn write_wqe(&mut self, requests: &mut ReceiveRequests<'_>) -> Result<u32> {
-        let data = requests.peek().ok_or(EINVAL)?.segments();
         let cursor = &mut self.cursor;
-        // Most lists have one SGE, and get code of their own in which their size is a constant.
-        let size = if data.len() == 1 || !F::ENDS_SCATTER_LISTS {
-            write_scatter_list::<F>(cursor, data)?
-        } else {
-            write_long_scatter_list::<F>(cursor, data)?
-        };
+        let size = write_scatter_list(cursor.segments(1), F::ENDS_SCATTER_LISTS, requests)?;
         self.head.accept(requests, cursor.index())?;
-        F::link_recv(cursor.current(), cursor.previous(), size as u32);
+        F::link_recv(cursor.current(), cursor.previous(), size);
         cursor.advance();
-        Ok(size as u32)
+        Ok(size)
     }
 
+    #[inline(always)]
     pub(super) fn post(
         &mut self,
         qp: &Number<F>,
@@ -127,22 +110,13 @@ impl<F: Family> RecvQueue<F> {
         requests: &mut ReceiveRequests<'_>,
     ) -> Result {
         while !requests.is_empty() {
-            let most = self.head.room().min(F::RECVS_PER_DOORBELL);
-            if most == 0 {
-                return Err(if self.unused { EINVAL } else { ENOMEM });
-            }
             let offset = self.offset();
-            let size = self.write_wqe(requests)?;
-
-            // A request that is refused here starts the next batch, which then reports the error.
-            let mut count = 1;
-            while !requests.is_empty() {
-                if count == most || self.write_wqe(requests).is_err() {
-                    break;
-                }
-                count = count.wrapping_add(1);
-            }
-
+            let batch = requests.batch(
+                self.head.room().min(F::RECVS_PER_DOORBELL),
+                #[inline(always)]
+                |requests, _| self.write_wqe(requests),
+            );
+            let (size, count) = batch.map_err(|error| if self.unused { EINVAL } else { error })?;
             if !self.announce(qp, offset, size, count) {
                 cq.request_flush();
             }

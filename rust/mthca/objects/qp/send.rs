@@ -102,32 +102,22 @@ impl<F: Family> SendRing<F> {
         Ok(doorbell)
     }
 
+    #[inline(always)]
     pub(super) fn post<T: Verbs>(
         &mut self,
         qp: &Number<F>,
         requests: &mut SendRequests<'_, T>,
-        writer: &mut impl Writer<T>,
+        mut writer: impl Writer<T>,
     ) -> Result {
         while !requests.is_empty() {
-            let most = self.head.room().min(F::SENDS_PER_DOORBELL);
-            if most == 0 {
-                return Err(ENOMEM);
-            }
-            let [offset, size, operation] = self.append(requests, writer, true)?;
-
-            // A request that is refused here starts the next batch, which then reports the error.
-            let mut count = 1;
-            while !requests.is_empty() {
-                if count == most || self.append(requests, writer, false).is_err() {
-                    break;
-                }
-                count = count.wrapping_add(1);
-            }
-
-            let before = self.head.advance(count);
+            let ([offset, size, operation], count) = requests.batch(
+                self.head.room().min(F::SENDS_PER_DOORBELL),
+                #[inline(always)]
+                |requests, is_first| self.append(requests, &mut writer, is_first),
+            )?;
             let batch = Batch {
                 queue: qp.get(),
-                before,
+                before: self.head.advance(count),
                 count,
                 offset,
                 size,
@@ -193,23 +183,28 @@ impl<T: Verbs> Writer<T> for Connected {
     fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
         let wqe = cursor.current();
         write_flags(wqe, request, false);
-        // The commonest operation gets code of its own, in which its size is a constant.
-        if request.opcode() == Some(Opcode::Send) {
-            let size = write_sges(cursor, 1, request.segments())?;
-            return Ok(WqeInfo {
-                opcode: opcode::SEND,
-                size,
-            });
-        }
-        let Some(operation) = request.opcode() else {
-            return self.write_masked(cursor, request);
+        // The commonest operations get code of their own, in which their size is a constant.
+        let opcode = match request.opcode() {
+            Some(Opcode::Send) => return finish(cursor, opcode::SEND, 1, request.segments()),
+            Some(Opcode::Write) => opcode::WRITE,
+            Some(Opcode::Read) if self.reliable => opcode::READ,
+            _ => return Self::write_rare(self.reliable, cursor, *request),
         };
-        let (opcode, first) = self.write_operation(wqe, request, operation)?;
-        Ok(WqeInfo {
-            opcode,
-            size: write_sges(cursor, first, request.segments())?,
-        })
+        write_remote(wqe, request.remote().ok_or(EINVAL)?);
+        finish(cursor, opcode, 2, request.segments())
     }
+}
+
+/// Ends the cursor's WQE with `list`, from segment `first` on.
+#[inline(always)]
+fn finish(
+    cursor: &Cursor<MIN_WQE>,
+    opcode: u32,
+    first: usize,
+    list: &[Segment],
+) -> Result<WqeInfo> {
+    let size = write_sges(cursor.segments(first), list)?;
+    Ok(WqeInfo { opcode, size })
 }
 
 /// Writes the operands of an atomic `operation`. Returns its opcode, and the next segment.
@@ -234,15 +229,13 @@ fn write_atomic<T: Verbs>(
 }
 
 impl Connected {
-    /// Writes a masked atomic operation, which the card lacks. RDS posts every atomic as one, and
-    /// never gets past a request that is refused. So one whose masks matter is made to fail
-    /// instead.
+    /// Writes any operation but a plain send, write or read.
     #[cold]
     #[inline(never)]
-    fn write_masked<T: Verbs>(
-        &self,
+    fn write_rare<T: Verbs>(
+        reliable: bool,
         cursor: &Cursor<MIN_WQE>,
-        request: &SendRequest<'_, T>,
+        request: SendRequest<'_, T>,
     ) -> Result<WqeInfo> {
         /// No region of the driver has key 0, so the card fails a send of this before it starts.
         const UNREADABLE: Segment = Segment {
@@ -250,51 +243,33 @@ impl Connected {
             length: 1,
             lkey: 0,
         };
-        let masked = request.masked_atomic().filter(|_| self.reliable);
-        let ((opcode, first), list) = match masked.ok_or(EINVAL)? {
-            MaskedAtomic::Plain(operation, atomic) => (
-                write_atomic(cursor.current(), request, operation, atomic)?,
-                request.segments(),
-            ),
-            MaskedAtomic::Masked => ((opcode::SEND, 1), &[UNREADABLE][..]),
-        };
-        let size = write_sges(cursor, first, list)?;
-        Ok(WqeInfo { opcode, size })
-    }
-
-    /// Writes what `operation` needs besides its data. Returns its opcode, and the next segment.
-    fn write_operation<T: Verbs>(
-        &self,
-        wqe: Wqe<'_>,
-        request: &SendRequest<'_, T>,
-        operation: Opcode,
-    ) -> Result<(u32, usize)> {
-        let remote = |opcode| {
-            write_remote(wqe, request.remote().ok_or(EINVAL)?);
-            Ok((opcode, 2))
-        };
-        match operation {
-            Opcode::Send => Ok((opcode::SEND, 1)),
-            Opcode::SendWithImmediate => {
+        let (wqe, request) = (cursor.current(), &request);
+        let (opcode, first) = match request.opcode() {
+            Some(Opcode::SendWithImmediate) => {
                 write_immediate(wqe, request);
-                Ok((opcode::SEND_WITH_IMMEDIATE, 1))
+                (opcode::SEND_WITH_IMMEDIATE, 1)
             }
-            Opcode::Write => remote(opcode::WRITE),
-            Opcode::WriteWithImmediate => {
+            Some(Opcode::WriteWithImmediate) => {
                 write_immediate(wqe, request);
-                remote(opcode::WRITE_WITH_IMMEDIATE)
+                write_remote(wqe, request.remote().ok_or(EINVAL)?);
+                (opcode::WRITE_WITH_IMMEDIATE, 2)
             }
-            _ if !self.reliable => Err(EINVAL),
+            _ if !reliable => return Err(EINVAL),
             // The card cannot send with invalidate, so this leaves as a plain send. The NVMe target
             // asks for it whatever a device can do. Its host, like the NFS and iSER clients, then
             // invalidates the key itself.
-            Opcode::SendWithInvalidate => Ok((opcode::SEND, 1)),
-            Opcode::Register | Opcode::LocalInvalidate => Err(EINVAL),
-            Opcode::Read => remote(opcode::READ),
-            Opcode::CompareSwap | Opcode::FetchAdd => {
-                write_atomic(wqe, request, operation, request.atomic().ok_or(EINVAL)?)
+            Some(Opcode::SendWithInvalidate) => (opcode::SEND, 1),
+            Some(operation) => {
+                write_atomic(wqe, request, operation, request.atomic().ok_or(EINVAL)?)?
             }
-        }
+            // The card lacks masked atomics. RDS posts every atomic as one, and never gets past a
+            // request that is refused. So one whose masks matter is made to fail instead.
+            None => match request.masked_atomic().ok_or(EINVAL)? {
+                MaskedAtomic::Plain(operation, it) => write_atomic(wqe, request, operation, it)?,
+                MaskedAtomic::Masked => return finish(cursor, opcode::SEND, 1, &[UNREADABLE]),
+            },
+        };
+        finish(cursor, opcode, first, request.segments())
     }
 }
 
@@ -321,9 +296,6 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
         write_flags(wqe, request, F::CHECKSUMS);
         F::place_destination(&target.ah.destination, self.0)?;
         F::write_ud_segment(wqe, &target.ah.destination, target.qpn.0, target.qkey.0);
-        Ok(WqeInfo {
-            opcode,
-            size: write_sges(cursor, 4, request.segments())?,
-        })
+        finish(cursor, opcode, 4, request.segments())
     }
 }

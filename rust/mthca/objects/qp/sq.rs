@@ -94,10 +94,10 @@ impl<F: Family> SendQueue<F> {
         let ring = &mut self.ring;
         match &mut self.transport {
             &mut Transport::Connected { reliable } => {
-                ring.post(qp, requests, &mut Connected { reliable })
+                ring.post(qp, requests, Connected { reliable })
             }
             Transport::Held(backlog) => requests.aside(|requests| backlog.post(ring, requests)),
-            Transport::Datagram => ring.post(qp, requests, &mut Unconnected(ring.epoch)),
+            Transport::Datagram => ring.post(qp, requests, Unconnected(ring.epoch)),
             Transport::Mlx(headers) => {
                 let mlx = Mlx {
                     headers,

@@ -90,6 +90,7 @@ impl Channel<'_> {
         }
     }
 
+    #[inline(always)]
     fn write_hcr(self, command: Command, words: [u32; 7]) -> Result {
         self.await_hcr(command)?;
         let ([a, b, c, d, e, f, control], registers) = (words, &self.card.registers);
@@ -116,6 +117,7 @@ impl Channel<'_> {
         })
     }
 
+    #[inline(always)]
     pub(super) fn post(self, command: Command, words: [u32; 7]) -> Result {
         let doorbell = self.card.commands.hcr.lock();
         self.check()?;

@@ -53,9 +53,9 @@ impl fmt::Display for Entry {
 impl Card {
     /// Lists the last commands, oldest first.
     pub(in crate::transport) fn list_commands(&self, line: Sink<'_>) -> fmt::Result {
-        let serials = self.commands.slots.lock().history.serials();
+        let serials = self.commands.history.lock().serials();
         for serial in serials {
-            let entry = self.commands.slots.lock().history.get(serial);
+            let entry = self.commands.history.lock().get(serial);
             if let Some(entry) = entry {
                 line(fmt!("{serial:8} {}", entry))?;
             }

@@ -165,15 +165,16 @@ impl Tavor {
         let mut pages = pages.take(bytes.len() / MTT_BYTES as usize).peekable();
         let mut address = self.mtt_base + bytes.start as u64;
         let mut cmd = channel.command_slot()?;
+        let inbox = cmd.inbox()?;
         while pages.peek().is_some() {
-            let list = cmd.inbox.view(HEADER, MAILBOX - HEADER)?;
+            let list = inbox.view(HEADER, MAILBOX - HEADER)?;
             let count = list.write_all(&mut pages)?;
             // The firmware takes entries in pairs.
             if count % 2 != 0 {
                 list.write(count * MTT_BYTES as usize, 0u64)?;
             }
-            cmd.inbox.write(0, address)?;
-            cmd.inbox.write(8, 0u64)?;
+            inbox.write(0, address)?;
+            inbox.write(8, 0u64)?;
             let command = Opcode::WriteMtt.on(count.next_multiple_of(2) as u32);
             cmd.run(command, Input::Mailbox, Output::Value)?;
             address += count as u64 * u64::from(MTT_BYTES);
@@ -197,7 +198,7 @@ fn query_limits(channel: Channel<'_>) -> Result<Limits> {
 #[inline(never)]
 fn switch_srqs_on(channel: Channel<'_>) -> Result<bool> {
     let mut cmd = channel.command_slot()?;
-    cmd.inbox.write_bytes(0, &srq_configuration().0)?;
+    cmd.inbox()?.write_bytes(0, &srq_configuration().0)?;
     let outcome = cmd.exchange(Opcode::ModStatCfg.into(), Input::Mailbox, Output::Value)?;
     Ok(outcome.status == Status::OK)
 }
@@ -398,10 +399,11 @@ impl DataPath for Tavor {
         previous.write(EE_NDS, NEXT_DBD | size);
     }
 
-    fn link_shared_recv(wqe: WqeSegment<'_>, ring: &Ring, previous: u32) -> Result {
-        wqe.write(EE_NDS, 0u32);
-        ring.head::<16>(previous)?.write(EE_NDS, NEXT_DBD);
-        Ok(())
+    fn link_shared_recv(wqes: &WqeTable, index: u32, previous: u32) {
+        if let (Some(wqe), Some(previous)) = (wqes.head(index), wqes.head(previous)) {
+            wqe.write(EE_NDS, 0u32);
+            previous.write(EE_NDS, NEXT_DBD);
+        }
     }
 
     fn ring_send(doorbells: &Doorbells, (): &(), batch: Batch) {

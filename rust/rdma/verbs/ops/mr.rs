@@ -33,8 +33,8 @@ pub(crate) unsafe fn create<T: Verbs>(
         let access = AccessFlags::from_raw(access as u32);
         let place = KBox::<Mr<T>>::new_uninit(GFP_KERNEL | __GFP_ZERO)?;
         let (memory, (data, keys)) = create(&provider, pd, access)?;
-        if access.contains(Access::RemoteWrite) {
-            pd.extra.store(true, Relaxed);
+        if let (Some(writable), true) = (&pd.extra, access.contains(Access::RemoteWrite)) {
+            writable.store(true, Relaxed);
         }
         let mr = KBox::into_raw(place).cast::<bindings::ib_mr>();
         // SAFETY: The allocation is ours, and of the right size; a zeroed header is valid. Only

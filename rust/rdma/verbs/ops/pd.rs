@@ -46,7 +46,9 @@ unsafe extern "C" fn create_pd<T: Verbs>(
         let (provider, user) = unsafe { (Call::<T>::enter(pd)?, User::from_raw(udata)?) };
         // SAFETY: The core is creating the PD.
         unsafe { clients::admit_client(provider.device.as_ref(), pd) }?;
-        let writable = Arc::new(Atomic::new(false), GFP_KERNEL)?;
+        // See `QpRules::writable`.
+        let writable = (user.is_none()).then(|| Arc::new(Atomic::new(false), GFP_KERNEL));
+        let writable = writable.transpose()?;
         let data = provider.create_pd(user)?;
         // SAFETY: The core allocated `size_ib_pd` bytes, has not yet shown them to anyone, and
         // calls `dealloc_pd` before it frees them.

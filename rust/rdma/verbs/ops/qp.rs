@@ -81,7 +81,8 @@ unsafe extern "C" fn create<T: Verbs>(
             signal_all: wanted.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
             datagrams: kind.is_datagram(),
             least_length: u32::from(kind.is_datagram()) * size_of::<Grh>() as u32,
-            writable: matches!(kind, QpType::Rc | QpType::Uc).then(|| pd.extra.clone()),
+            connected: matches!(kind, QpType::Rc | QpType::Uc),
+            writable: pd.extra.clone(),
         };
         let extra = QpExtra {
             anchor: Anchor::new(qp, rules)?,
@@ -156,21 +157,20 @@ unsafe extern "C" fn query<T: Verbs>(
     from_result(|| {
         // SAFETY: The QP is one of `T`, and live during the call.
         let (provider, qp) = unsafe { (Call::<T>::enter(qp)?, Qp::<T>::from_raw(qp)) };
-        let attributes = provider.query_qp(qp)?.to_raw(qp.device());
-        let created = bindings::ib_qp_init_attr {
-            cap: attributes.cap,
-            qp_type: qp.qp_type() as u32,
-            sq_sig_type: match qp.extra.anchor.rules.signal_all {
-                true => bindings::IB_SIGNAL_ALL_WR,
-                false => bindings::IB_SIGNAL_REQ_WR,
-            },
-            ..Default::default()
+        let attributes = provider.query_qp(qp);
+        let attributes = attributes.as_ref().map_err(|error| *error)?;
+        // SAFETY: The core lends us both for writing, and zeros are valid for either.
+        let (out, init) = unsafe {
+            out.write_bytes(0, 1);
+            init.write_bytes(0, 1);
+            (&mut *out, &mut *init)
         };
-        // SAFETY: The core lends us both for writing.
-        unsafe {
-            out.write(attributes);
-            init.write(created);
-        }
+        attributes.store(qp.device(), out);
+        (init.cap, init.qp_type) = (out.cap, qp.qp_type() as u32);
+        init.sq_sig_type = match qp.extra.anchor.rules.signal_all {
+            true => bindings::IB_SIGNAL_ALL_WR,
+            false => bindings::IB_SIGNAL_REQ_WR,
+        };
         Ok(0)
     })
 }

@@ -134,9 +134,10 @@ impl mgm::MgmTable for Table<'_, '_> {
         Ok(self.0.u8().into())
     }
 
-    fn read(&mut self, index: u32) -> Result<mgm::Mgm, Self::Error> {
+    fn read(&mut self, index: u32, entry: &mut mgm::Mgm) -> Result<(), Self::Error> {
         assert!(index < 2 * Self::BUCKETS);
-        Ok(mgm::Mgm(Block(self.0.bytes())))
+        *entry = mgm::Mgm(Block(self.0.bytes()));
+        Ok(())
     }
 
     fn write(&mut self, index: u32, _: &mgm::Mgm) -> Result<(), Self::Error> {

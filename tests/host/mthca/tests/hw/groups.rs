@@ -61,9 +61,10 @@ impl MgmTable for Table {
         Ok(u32::from(gid[15] % 2))
     }
 
-    fn read(&mut self, index: u32) -> Result<Mgm, Refusal> {
+    fn read(&mut self, index: u32, entry: &mut Mgm) -> Result<(), Refusal> {
         self.reads += 1;
-        Ok(self.entries[index as usize])
+        *entry = self.entries[index as usize];
+        Ok(())
     }
 
     fn write(&mut self, index: u32, entry: &Mgm) -> Result<(), Refusal> {
