@@ -53,11 +53,8 @@ impl<F: Family> KernelCq<F> {
     /// Makes the buffer and the doorbell records that `description` lacks.
     #[inline(never)]
     pub(super) fn new(hca: &Arc<Hca<F>>, mut description: context::Cq) -> Result<Arc<Self>> {
-        let (cqn, entries, pd) = (
-            description.number,
-            description.entries,
-            description.queue_buffer.pd,
-        );
+        let (cqn, entries) = (description.number, description.entries);
+        let pd = description.queue_buffer.pd;
         let record = hca.family.record(DbType::CqConsumer, cqn)?;
         let arm_record = hca.family.record(DbType::CqArm, cqn)?;
         let cursor = Cursor::hw_owned(hca.card.device(), entries)?;
@@ -86,15 +83,8 @@ impl<F: Family> KernelCq<F> {
     /// Asks the card for an event. The caller holds the poller, and has seen its epoch live.
     fn ring_arm(&self, solicited_only: bool) {
         let CqDoorbell { hca, cqn, record } = &self.doorbell;
-        let (doorbells, events) = (&hca.doorbells, self.events.read_once());
-        F::arm_cq(
-            doorbells,
-            record,
-            &self.arm_record,
-            *cqn,
-            events,
-            solicited_only,
-        );
+        let (arm, events) = (&self.arm_record, self.events.read_once());
+        F::arm_cq(&hca.doorbells, record, arm, *cqn, events, solicited_only);
     }
 
     /// Asks for an event. Returns whether requests wait to be flushed. For CQEs that are already

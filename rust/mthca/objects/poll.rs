@@ -31,6 +31,15 @@ pub(super) enum RecvSource<F: Family> {
     Shared(Arc<KernelSrq<F>>, QpHandle),
 }
 
+impl<F: Family> RecvSource<F> {
+    fn own(&mut self) -> Option<&mut WorkQueue> {
+        match self {
+            Self::Own(wq) => Some(wq),
+            _ => None,
+        }
+    }
+}
+
 /// The queues of one QP that complete on this CQ.
 pub(super) struct Member<F: Family> {
     pub(super) sends: Option<WorkQueue>,
@@ -99,10 +108,7 @@ impl<F: Family> Poller<F> {
 
     /// Its receive queue, likewise.
     pub(super) fn receives(&mut self, qpn: u32) -> Option<&mut WorkQueue> {
-        match &mut self.members.get_mut(qpn)?.receives {
-            RecvSource::Own(wq) => Some(wq),
-            _ => None,
-        }
+        self.members.get_mut(qpn)?.receives.own()
     }
 
     /// The least number of a member that is not below `qpn`.
@@ -174,15 +180,10 @@ impl<F: Family> Poller<F> {
 
     /// Tells the card of the CQEs that have been consumed since `consumed` was `start`.
     fn free(&self, doorbell: &CqDoorbell<F>, start: u32) {
+        let CqDoorbell { hca, cqn, record } = doorbell;
         let count = self.consumed.wrapping_sub(start);
         if count > 0 {
-            F::set_cq_ci(
-                &doorbell.hca.doorbells,
-                &doorbell.record,
-                doorbell.cqn,
-                count,
-                self.consumed,
-            );
+            F::set_cq_ci(&hca.doorbells, record, *cqn, count, self.consumed);
         }
     }
 
@@ -252,14 +253,9 @@ impl<F: Family> Poller<F> {
                 continue;
             };
             if source.get(QPN) == qpn {
-                if let Some(Member {
-                    receives: RecvSource::Shared(srq, _),
-                    ..
-                }) = self.members.get_mut(qpn)
-                {
-                    if !is_send(&source) {
-                        srq.retire(source.get(WQE));
-                    }
+                let receives = self.members.get_mut(qpn).map(|it| &it.receives);
+                if let (Some(RecvSource::Shared(srq, _)), false) = (receives, is_send(&source)) {
+                    srq.retire(source.get(WQE));
                 }
                 removed += 1;
             } else if let Some(target) = cqe(distance + removed).filter(|_| removed > 0) {
@@ -277,11 +273,7 @@ impl<F: Family> Poller<F> {
 
 impl<F: Family> Member<F> {
     fn work_queues(&mut self) -> impl Iterator<Item = &mut WorkQueue> {
-        let receives = match &mut self.receives {
-            RecvSource::Own(wq) => Some(wq),
-            _ => None,
-        };
-        self.sends.as_mut().into_iter().chain(receives)
+        self.sends.as_mut().into_iter().chain(self.receives.own())
     }
 
     /// Reports the WQE that `cqe` is about, if that is outstanding and has succeeded. A QP
@@ -316,10 +308,9 @@ impl<F: Family> Member<F> {
     /// Fails a WQE that the card has skipped in writing `cqe`, since its consumer waits for a
     /// completion.
     fn catch_up(&mut self, cqe: Cqe<'_>, completions: &mut Completions<'_>) -> Option<Step> {
-        let wq = match (is_send(&cqe), &mut self.receives) {
-            (true, _) => self.sends.as_mut()?,
-            (false, RecvSource::Own(wq)) => wq,
-            _ => return None,
+        let wq = match is_send(&cqe) {
+            true => self.sends.as_mut()?,
+            false => self.receives.own()?,
         };
         let index = entry_index(wq, cqe.get(OPCODE), cqe.get(WQE));
         let overtaken = wq.tail.overtaken(index)?;

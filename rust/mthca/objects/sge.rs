@@ -69,8 +69,10 @@ pub(super) fn write_scatter_list(
 
 /// The size of a receive WQE whose scatter list, in `segments`, has room for `bytes`.
 pub(super) fn segments_of(mut segments: WqeSegments<'_>, mut bytes: u32) -> u32 {
-    while bytes != 0 && (segments.step(|it| bytes = bytes.saturating_sub(it.read(LENGTH)))).is_ok()
-    {
+    while bytes != 0 {
+        let mut length = bytes;
+        let _ = segments.step(|it| length = it.read(LENGTH));
+        bytes = bytes.saturating_sub(length);
     }
     segments.position() as u32
 }

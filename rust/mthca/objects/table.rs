@@ -46,12 +46,8 @@ impl<T> ObjectTable<T> {
 
     pub(super) fn get(&self, number: u32) -> Option<&T> {
         let (leaf, entry) = self.position(number);
-        match &self.leaves.get(leaf)?.as_ref()?.entries[entry] {
-            Some((known, object)) if *known == number || *known & self.mask == number => {
-                Some(object)
-            }
-            _ => None,
-        }
+        let (known, object) = self.leaves.get(leaf)?.as_ref()?.entries[entry].as_ref()?;
+        (*known == number || *known & self.mask == number).then_some(object)
     }
 
     /// [`Self::get`], for a change.

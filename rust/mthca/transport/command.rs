@@ -155,9 +155,8 @@ impl<'a> CommandSlot<'a> {
 
     /// The slot's staging area, with whatever its last user has left there.
     pub(crate) fn staging(&self) -> MutexGuard<'a, Staging> {
-        self.channel.card.commands.slots[self.slot % SLOTS]
-            .staging
-            .lock()
+        let slot = &self.channel.card.commands.slots[self.slot % SLOTS];
+        slot.staging.lock()
     }
 
     /// Runs a command that reads `mailbox`, and returns its result.

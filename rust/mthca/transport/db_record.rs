@@ -10,7 +10,7 @@ use super::{
     filled,
     icm::PageMapping,
     numbers,
-    ring::Cell,
+    ring::RecordMemory,
     Bitmap,
 };
 use crate::hw::{allocator::NumberAllocator, firmware::ICM_PAGE, profile::UARC_BYTES};
@@ -79,7 +79,7 @@ pub(super) struct DbTable {
 
 /// One of the kernel's records.
 pub(crate) struct DbRecord {
-    pub(super) cell: Cell,
+    pub(super) memory: RecordMemory,
     pub(super) index: u32,
     at_end: bool,
     records: Arc<DbTable>,
@@ -127,29 +127,28 @@ impl DbTable {
 
         let rank = side.ranks.take().ok_or(ENOMEM)?;
         let index = mirror(at_end, RECORDS, rank);
-        let cell = self
-            .cell(side, rank, index, pages_in_use)
+        let page = (rank / PER_PAGE) as usize;
+        let memory = (self.grow(side, page, index, pages_in_use))
+            .and_then(|()| side.pages.get(page).ok_or(EINVAL))
+            .and_then(|(_, it)| RecordMemory::new(it, (index % PER_PAGE * RECORD) as usize))
             .inspect_err(|_| side.ranks.release(rank))?;
-        cell.get().write(0, u64::from(db_type.label(number)));
+        memory.get().write(0, u64::from(db_type.label(number)));
         Ok(DbRecord {
-            cell,
+            memory,
             index,
             at_end,
             records: self.clone(),
         })
     }
 
-    fn cell(&self, side: &mut Side, rank: u32, index: u32, pages_in_use: usize) -> Result<Cell> {
-        let page = (rank / PER_PAGE) as usize;
-        if page == side.pages.len() {
+    /// Makes sure that `side` has its `page`, which is to hold record `index`.
+    fn grow(&self, side: &mut Side, page: usize, index: u32, pages_in_use: usize) -> Result {
+        match page < side.pages.len() {
+            true => Ok(()),
             // The two sides never touch.
-            if pages_in_use + 1 >= PAGES as usize {
-                return Err(ENOMEM);
-            }
-            without_io(|| self.add_page(side, index))?;
+            false if pages_in_use + 1 >= PAGES as usize => Err(ENOMEM),
+            false => without_io(|| self.add_page(side, index)),
         }
-        let (_, memory) = side.pages.get(page).ok_or(EINVAL)?;
-        Cell::new(memory, (index % PER_PAGE * RECORD) as usize)
     }
 
     #[cold]
@@ -165,11 +164,10 @@ impl DbTable {
 
 impl Drop for DbRecord {
     fn drop(&mut self) {
-        self.cell.get().write(0, 0u64);
+        self.memory.get().write(0, 0u64);
         let rank = mirror(self.at_end, RECORDS, self.index);
-        self.records.sides.lock()[usize::from(self.at_end)]
-            .ranks
-            .release(rank);
+        let side = &mut self.records.sides.lock()[usize::from(self.at_end)];
+        side.ranks.release(rank);
     }
 }
 

@@ -102,19 +102,25 @@ impl Ring {
     /// Calls `format` on each entry of a work queue, with the offset of the entry after it.
     pub(crate) fn format(&self, format: impl Fn(Wqe<'_>, u32)) -> Result {
         let stride = 1u32 << self.layout.log_stride;
-        let mut index = 0;
+        let mut next = self.layout.offset;
+        self.for_each_entry(|wqe| {
+            next = next.wrapping_add(stride);
+            format(wqe, next);
+        })?;
+        // The last entry leads back to the first.
+        if let Some(last) = self.layout.entries.checked_sub(1) {
+            format(self.head(last)?, self.layout.offset);
+        }
+        Ok(())
+    }
+
+    /// Calls `visit` with the first `N` bytes of each entry, in order.
+    fn for_each_entry<const N: usize>(&self, mut visit: impl FnMut(Entry<'_, N>)) -> Result {
+        let (mut index, stride) = (0, 1 << self.layout.log_stride);
         while index < self.layout.entries {
             let (entries, limit) = self.run(index)?;
-            let mut next = self.offset(index);
-            for wqe in entries.blocks(stride as usize)? {
-                next = next.wrapping_add(stride);
-                format(Entry(wqe), next);
-            }
+            entries.blocks(stride)?.for_each(|it| visit(Entry(it)));
             index = limit;
-        }
-        // The last entry leads back to the first.
-        if let Some(last) = index.checked_sub(1) {
-            format(self.head(last)?, self.layout.offset);
         }
         Ok(())
     }
@@ -151,13 +157,7 @@ impl Ring {
 
     /// Marks every entry of an EQ or a CQ as the card's to fill.
     pub(crate) fn set_hw_owned(&self) -> Result {
-        let mut index = 0;
-        while index < self.layout.entries {
-            let (entries, limit) = self.run(index)?;
-            entries.blocks(32)?.for_each(|it| Entry(it).set_hw_owned());
-            index = limit;
-        }
-        Ok(())
+        self.for_each_entry(|entry: Cqe<'_>| entry.set_hw_owned())
     }
 
     /// The first `N` bytes of entry `index`.
@@ -430,17 +430,17 @@ pub(crate) fn fill_with_errors(piece: View<'_>) -> Result {
 /// # Invariants
 ///
 /// `base` points to eight aligned bytes of `_page`.
-pub(crate) struct Cell {
+pub(crate) struct RecordMemory {
     base: NonNull<u8>,
     _page: Arc<Buffer>,
 }
 
 // SAFETY: The pointer leads into `_page`, which any thread may access.
-unsafe impl Send for Cell {}
+unsafe impl Send for RecordMemory {}
 // SAFETY: As above; every access is volatile.
-unsafe impl Sync for Cell {}
+unsafe impl Sync for RecordMemory {}
 
-impl Cell {
+impl RecordMemory {
     pub(crate) fn new(page: &Arc<Buffer>, offset: usize) -> Result<Self> {
         let base = page.view().block::<8>(offset)?.view().as_ptr();
         // INVARIANT: `block` has checked the bounds and the alignment.

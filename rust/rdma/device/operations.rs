@@ -62,8 +62,7 @@ unsafe extern "C" fn query_port<T: Provider>(
     from_result(|| {
         // SAFETY: The device is `T`'s, and the core lends us `out` for the call.
         let (provider, out) = unsafe { (Call::<T>::enter(device)?, &mut *out) };
-        let device = provider.device;
-        let port = device.port(port)?;
+        let port = provider.device.port(port)?;
         provider.query_port(port.number)?.store(port, out);
         Ok(0)
     })
@@ -81,8 +80,7 @@ unsafe extern "C" fn query_gid<T: Provider>(
     from_result(|| {
         // SAFETY: The device is `T`'s, and the core lends us `out` for the call.
         let (provider, out) = unsafe { (Call::<T>::enter(device)?, &mut *out) };
-        let device = provider.device;
-        let port = device.port(port)?;
+        let port = provider.device.port(port)?;
         let index = u16::try_from(index)?;
         if index >= port.tables.gids {
             return Err(EINVAL);
@@ -127,9 +125,8 @@ unsafe extern "C" fn modify_port<T: Provider>(
     from_result(|| {
         // SAFETY: The device is `T`'s, and the core lends us `change` for the call.
         let (provider, change) = unsafe { (Call::<T>::enter(device)?, &*change) };
-        let device = provider.device;
         let change = PortModify::load(mask as u32, change);
-        provider.modify_port(device.port(port)?.number, &change)?;
+        provider.modify_port(provider.device.port(port)?.number, &change)?;
         Ok(0)
     })
 }

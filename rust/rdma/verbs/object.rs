@@ -11,7 +11,7 @@ use crate::{
         leaks,
     },
 };
-use core::{mem::offset_of, ops::Deref};
+use core::{mem::offset_of, ops::Deref, ptr};
 use kernel::{prelude::*, types::Opaque};
 
 /// The data of a kind of object that a provider does not have.
@@ -40,21 +40,15 @@ pub(crate) trait Release<T: Provider>: Header + Sized {
     /// Whether [`Self::release`] may sleep.
     const SLEEPS: bool = true;
 
+    /// The offset of the header's entry in the core's resource tracking, if its kind has one.
+    const RESOURCE: Option<usize> = None;
+
     /// Hands the object's data back to the provider.
     ///
     /// # Safety
     ///
     /// [`Object::fill`] has completed the object for `T`, and no verb uses its data from now on.
     unsafe fn release(provider: &T, this: *mut Self);
-
-    /// Returns the object's entry in the core's resource tracking, or null if its kind has none.
-    ///
-    /// # Safety
-    ///
-    /// `this` points to a header that has not been freed.
-    unsafe fn resource(_this: *mut Self) -> *mut bindings::rdma_restrack_entry {
-        core::ptr::null_mut()
-    }
 
     /// Notes that the object's client has leaked it.
     fn note_leak(_this: *mut Self) {}
@@ -69,6 +63,11 @@ const fn entry_offset<H>() -> usize {
 #[inline]
 pub(crate) fn entry<H>(header: *mut H) -> *mut Entry {
     header.wrapping_byte_add(entry_offset::<H>()).cast()
+}
+
+/// Returns an object's entry in the core's resource tracking, or null if its kind has none.
+fn resource<T: Provider, H: Release<T>>(header: *mut H) -> *mut bindings::rdma_restrack_entry {
+    H::RESOURCE.map_or(ptr::null_mut(), |it| header.wrapping_byte_add(it).cast())
 }
 
 /// Removes an object from the inventory, and hands its data back to the provider. Does nothing if
@@ -108,7 +107,7 @@ unsafe fn reclaim<T: Provider, H: Release<T>>(entry: *const Entry) {
     // SAFETY: By the caller's guarantee.
     unsafe {
         let header = entry.byte_sub(entry_offset::<H>()).cast_mut().cast::<H>();
-        leaks::untrack(H::resource(header));
+        leaks::untrack(resource::<T, H>(header));
         H::note_leak(header);
         H::release(Device::from_raw(H::device(header)).provider(), header);
     }
@@ -120,8 +119,8 @@ unsafe fn reclaim<T: Provider, H: Release<T>>(entry: *const Entry) {
 unsafe fn is_leaving<T: Provider, H: Release<T>>(entry: *const Entry) -> bool {
     // SAFETY: By the caller's guarantee.
     unsafe {
-        let resource = H::resource(entry.byte_sub(entry_offset::<H>()).cast_mut().cast());
-        leaks::is_being_destroyed(resource)
+        let header = entry.byte_sub(entry_offset::<H>()).cast_mut().cast();
+        leaks::is_being_destroyed(resource::<T, H>(header))
     }
 }
 

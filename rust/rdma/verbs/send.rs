@@ -162,14 +162,6 @@ pub struct SendRequest<'a, T> {
     _borrow: PhantomData<(&'a (), *mut T)>,
 }
 
-impl<T> Copy for SendRequest<'_, T> {}
-
-impl<T> Clone for SendRequest<'_, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
 impl<'a, T: Verbs> SendRequest<'a, T> {
     #[inline]
     fn common(&self) -> &'a Packed<bindings::ib_send_wr> {

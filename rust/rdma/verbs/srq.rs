@@ -177,6 +177,8 @@ unsafe extern "C" fn query<T: SharedReceiveQueues>(
 }
 
 impl<T: SharedReceiveQueues> Release<T> for bindings::ib_srq {
+    const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
+
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: The SRQ is a live one of `T`. Once it is silent, nothing else uses it.
         let (_, data) = unsafe {
@@ -184,11 +186,6 @@ impl<T: SharedReceiveQueues> Release<T> for bindings::ib_srq {
             Srq::<T>::take(this)
         };
         provider.destroy_srq(data);
-    }
-
-    unsafe fn resource(this: *mut Self) -> *mut bindings::rdma_restrack_entry {
-        // SAFETY: By the caller's guarantee.
-        unsafe { &raw mut (*this).res }
     }
 }
 

@@ -214,12 +214,10 @@ impl<W: Link, T> Requests<'_, W, T> {
     #[inline]
     pub fn aside<R>(&mut self, rare: impl FnOnce(&mut Requests<'_, W, T>) -> R) -> R {
         // INVARIANT: Only one of the two is in use at a time.
-        let mut copy = Requests {
-            length: None,
-            ..*self
-        };
+        self.length = None;
+        let mut copy = Requests { ..*self };
         let result = rare(&mut copy);
-        (self.next, self.length) = (copy.next, None);
+        self.next = copy.next;
         result
     }
 }

@@ -22,6 +22,7 @@ use mad::CompletionStatus;
 use support::inline::InlineAtomic;
 
 use order::{Order, Slots};
+
 struct Shared {
     ids: RequestIds,
     /// A copy of [`Order::retired`].
@@ -67,14 +68,12 @@ impl RequestIds {
             order: Order::behind(entries, 0),
             lost: 0,
         };
-        Ok((
-            WqHead {
-                shared,
-                entries,
-                posted: 0,
-            },
-            tail,
-        ))
+        let head = WqHead {
+            shared,
+            entries,
+            posted: 0,
+        };
+        Ok((head, tail))
     }
 }
 

@@ -117,28 +117,26 @@ impl Chunks {
     }
 
     #[inline]
-    fn chunk_at(&self, offset: usize) -> Result<View<'_>> {
-        let chunk = self.chunks.get(offset.wrapping_shr(self.shift));
-        Ok(chunk.ok_or(EINVAL)?.view())
+    fn chunk_at(&self, offset: usize) -> Result<&Buffer> {
+        (self.chunks.get(offset.wrapping_shr(self.shift))).ok_or(EINVAL)
     }
 
     /// The address at which the device sees the byte at `offset`.
     #[inline]
     pub fn dma_address(&self, offset: usize) -> Result<u64> {
-        let chunk = self.chunks.get(offset.wrapping_shr(self.shift));
-        let start = chunk.ok_or(EINVAL)?.dma_address();
+        let start = self.chunk_at(offset)?.dma_address();
         Ok(start.wrapping_add((offset & self.mask) as u64))
     }
 
     /// The `len` bytes at `offset`, which must lie within one chunk.
     #[inline]
     pub fn view(&self, offset: usize, len: usize) -> Result<View<'_>> {
-        self.chunk_at(offset)?.view(offset & self.mask, len)
+        self.chunk_at(offset)?.view().view(offset & self.mask, len)
     }
 
     /// The `N` bytes at `offset`, which must lie within one chunk.
     #[inline]
     pub fn block<const N: usize>(&self, offset: usize) -> Result<FixedView<'_, N>> {
-        self.chunk_at(offset)?.block(offset & self.mask)
+        self.chunk_at(offset)?.view().block(offset & self.mask)
     }
 }

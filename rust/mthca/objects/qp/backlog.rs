@@ -73,7 +73,7 @@ impl<F: Family> Backlog<F> {
         ring: &mut SendRing<F>,
         requests: &mut SendRequests<'_, T>,
     ) -> Result {
-        let (request, index) = (&requests.peek().ok_or(EINVAL)?, ring.cursor.index());
+        let (request, index) = (requests.peek().ok_or(EINVAL)?, ring.cursor.index());
         let slot = self
             .slots
             .get_mut(index as usize)
@@ -94,7 +94,7 @@ impl<F: Family> Backlog<F> {
         };
         let info = match wait {
             Some(_) => {
-                write_flags(ring.cursor.current(), request, false);
+                write_flags(ring.cursor.current(), &request, false);
                 ring.cursor.current().write(FLAGS + 4, 0u32);
                 NOP
             }

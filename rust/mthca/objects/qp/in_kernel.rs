@@ -167,10 +167,7 @@ fn queues<F: Family>(
     fast_mrs: Option<&Arc<FastMrs<F>>>,
 ) -> Result<Queues<F>> {
     let (hca, qpn) = (&number.hca, number.get());
-    let (send, recv) = (
-        ring(memory, config.layout.send),
-        ring(memory, config.layout.recv),
-    );
+    let [send, recv] = [config.layout.send, config.layout.recv].map(|it| ring(memory, it));
     F::format_queues(&send, &recv)?;
 
     let recv_record = hca.family.record(DbType::Recv, qpn)?;
@@ -201,12 +198,7 @@ impl<F: Family> KernelQp<F> {
         let (hca, qpn) = (&number.hca, number.get());
         let send_cq = params.send_cq.queue.clone().ok_or(EINVAL)?;
         let recv_cq = params.receive_cq.queue.clone().ok_or(EINVAL)?;
-        let bytes = config
-            .layout
-            .send
-            .end()
-            .max(1)
-            .next_multiple_of(PAGE_SIZE as u32);
+        let bytes = (config.layout.send.end().max(1)).next_multiple_of(PAGE_SIZE as u32);
         let memory = &ring::allocate(hca.card.device(), bytes)?;
         let (sq, rq, receiving, sending) = queues(number, params, config, memory, fast_mrs)?;
 

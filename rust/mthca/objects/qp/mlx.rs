@@ -112,8 +112,8 @@ impl Mlx<'_> {
 
 impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
     #[inline(never)]
-    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
-        let headers = &mut *self.headers;
+    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
+        let (headers, request) = (&mut *self.headers, &request);
         let (opcode, target) = (datagram_opcode(request)?, request.datagram().ok_or(EINVAL)?);
         let size = write_sges(cursor.segments(2), request.segments())?;
         let payload = request

@@ -59,10 +59,8 @@ impl<F: Family> RecvQueue<F> {
     /// Adds the WQE that the cursor has found in the ring to the chain, and returns its size.
     #[cold]
     fn relink(&mut self) -> u32 {
-        let size = segments_of(
-            self.cursor.segments(1),
-            self.head.receive_length(self.cursor.index()),
-        );
+        let bytes = self.head.receive_length(self.cursor.index());
+        let size = segments_of(self.cursor.segments(1), bytes);
         F::link_recv(self.cursor.current(), self.cursor.previous(), size);
         self.cursor.advance();
         size

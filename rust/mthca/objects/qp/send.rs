@@ -52,7 +52,7 @@ impl WqeInfo {
 
 /// A way to write a request into the cursor's WQE, apart from its link.
 pub(super) trait Writer<T: Verbs> {
-    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo>;
+    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo>;
 }
 
 /// The WQEs of a send queue.
@@ -87,17 +87,19 @@ impl<F: Family> SendRing<F> {
         writer: &mut impl Writer<T>,
         first_of_batch: bool,
     ) -> Result<[u32; 3]> {
-        let request = &requests.peek().ok_or(EINVAL)?;
         let cursor = &mut self.cursor;
-        let info = writer.write(cursor, request)?;
-        let fenced = request.flags().contains(SendFlag::Fence);
+        let info = writer.write(cursor, requests.peek().ok_or(EINVAL)?)?;
+        let flags = requests.peek().ok_or(EINVAL)?.flags();
         self.head.accept(requests, cursor.index())?;
 
-        let (wqes, offset) = (
-            [cursor.previous(), cursor.current()],
-            cursor.ring().offset(cursor.index()),
+        let wqes = [cursor.previous(), cursor.current()];
+        let offset = cursor.ring().offset(cursor.index());
+        let doorbell = info.link::<F>(
+            wqes,
+            offset,
+            flags.contains(SendFlag::Fence),
+            first_of_batch,
         );
-        let doorbell = info.link::<F>(wqes, offset, fenced, first_of_batch);
         cursor.advance();
         Ok(doorbell)
     }
@@ -156,17 +158,13 @@ pub(super) fn write_flags<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>, 
     } else {
         SendFlag::IpChecksum as usize
     };
-    wqe.write(
-        FLAGS,
-        u32::from_be(WORDS[u32::from(request.flags()) as usize % known]),
-    );
+    let set = u32::from(request.flags()) as usize % known;
+    wqe.write(FLAGS, u32::from_be(WORDS[set]));
 }
 
 fn write_immediate<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>) {
-    wqe.write(
-        IMMEDIATE,
-        u32::from_be_bytes(request.immediate().unwrap_or_default()),
-    );
+    let data = request.immediate().unwrap_or_default();
+    wqe.write(IMMEDIATE, u32::from_be_bytes(data));
 }
 
 fn write_remote(wqe: Wqe<'_>, target: Remote) {
@@ -180,15 +178,15 @@ pub(super) struct Connected {
 
 impl<T: Verbs> Writer<T> for Connected {
     #[inline(always)]
-    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
+    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
         let wqe = cursor.current();
-        write_flags(wqe, request, false);
+        write_flags(wqe, &request, false);
         // The commonest operations get code of their own, in which their size is a constant.
         let opcode = match request.opcode() {
             Some(Opcode::Send) => return finish(cursor, opcode::SEND, 1, request.segments()),
             Some(Opcode::Write) => opcode::WRITE,
             Some(Opcode::Read) if self.reliable => opcode::READ,
-            _ => return Self::write_rare(self.reliable, cursor, *request),
+            _ => return Self::write_rare(self.reliable, cursor, request),
         };
         write_remote(wqe, request.remote().ok_or(EINVAL)?);
         finish(cursor, opcode, 2, request.segments())
@@ -287,8 +285,9 @@ pub(super) struct Unconnected(pub(super) Epoch);
 
 impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
     #[inline(always)]
-    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: &SendRequest<'_, T>) -> Result<WqeInfo> {
-        let (wqe, opcode) = (cursor.current(), datagram_opcode(request)?);
+    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
+        let (wqe, request) = (cursor.current(), &request);
+        let opcode = datagram_opcode(request)?;
         if opcode == opcode::SEND_WITH_IMMEDIATE {
             write_immediate(wqe, request);
         }

@@ -241,11 +241,8 @@ impl<F: Family> QpCore<F> {
         if result.is_err() && self.kernel_qp.is_some() && (shadow.is_lost || !channel.is_live()) {
             self.channel(shadow);
             attributes.state = shadow.state;
-            (attributes.port, attributes.pkey_index, attributes.qkey) = (
-                self.config.port.unwrap_or(shadow.port),
-                shadow.pkey_index,
-                shadow.qkey,
-            );
+            attributes.port = self.config.port.unwrap_or(shadow.port);
+            (attributes.pkey_index, attributes.qkey) = (shadow.pkey_index, shadow.qkey);
             return Ok(());
         }
         result
@@ -271,6 +268,13 @@ impl<F: Family> QpCore<F> {
         Ok(())
     }
 
+    /// Takes the QP off the card, or stops the card if the firmware refuses.
+    fn reclaim(&self, shadow: &Shadow, modifier: u8) {
+        let command = Opcode::ToReset.on(self.number.get()).op_modifier(modifier);
+        let channel = self.number.hca.card.channel(shadow.epoch);
+        channel.reclaim(command, 0, Output::Mailbox);
+    }
+
     /// Takes a QP that is being destroyed off the card, and out of its CQs.
     pub(super) fn take_back(&self) {
         let (shadow, qpn) = (&mut *self.shadow.lock(), self.number.get());
@@ -278,9 +282,7 @@ impl<F: Family> QpCore<F> {
             kernel_qp.stop_releasing(qpn);
         }
         if shadow.is_on_card() {
-            let command = Opcode::ToReset.on(qpn).op_modifier(RESET_WITH_COPY);
-            let channel = self.number.hca.card.channel(shadow.epoch);
-            channel.reclaim(command, 0, Output::Mailbox);
+            self.reclaim(shadow, RESET_WITH_COPY);
         }
         (shadow.state, shadow.link) = (State::Reset, None);
         if let Some(kernel_qp) = &self.kernel_qp {
@@ -333,22 +335,14 @@ impl<F: Family> Resident for QpCore<F> {
 
 impl<F: Family> Evict for QpCore<F> {
     fn evict(&self) {
-        let (shadow, hca, qpn) = (
-            &mut *self.shadow.lock(),
-            &self.number.hca,
-            self.number.get(),
-        );
-        let channel = hca.card.channel(shadow.epoch);
-        let on_card = shadow.is_on_card() && channel.is_live();
+        let (shadow, qpn) = (&mut *self.shadow.lock(), self.number.get());
+        let hca = &self.number.hca;
+        let on_card = shadow.is_on_card() && hca.card.is_in(shadow.epoch);
         let Some(kernel_qp) = self.kernel_qp.as_ref().filter(|_| on_card) else {
             return;
         };
         kernel_qp.silence();
-        channel.reclaim(
-            Opcode::ToReset.on(qpn).op_modifier(RESET),
-            0,
-            Output::Mailbox,
-        );
+        self.reclaim(shadow, RESET);
         kernel_qp.abandon(qpn);
         if self.config.srq.is_some() && shadow.state != State::Init {
             hca.listeners

@@ -100,12 +100,8 @@ impl Slot {
             // `answer` is running on another CPU, and never sleeps.
             while self.wait(Delta::from_secs(1)).is_err() {}
         }
-        let status = Status(
-            self.status
-                .read_once()
-                .try_into()
-                .or(waited.and(Err(EIO)))?,
-        );
+        let status = self.status.read_once().try_into();
+        let status = Status(status.or(waited.and(Err(EIO)))?);
         let output = self.output.read_once();
         Ok(Outcome { status, output })
     }

@@ -250,10 +250,8 @@ const ARM_NEXT: u32 = 2;
 /// Publishes the WQEs of `batch` in `record`, whose counter has 16 bits.
 fn count(record: &DbRecord, batch: &Batch) {
     dma_wmb();
-    record
-        .cell
-        .get()
-        .write(0, batch.before.wrapping_add(batch.count) & 0xffff);
+    let total = batch.before.wrapping_add(batch.count);
+    record.memory.get().write(0, total & 0xffff);
 }
 
 impl DataPath for MemFree {
@@ -283,7 +281,7 @@ impl DataPath for MemFree {
     fn set_cq_ci(_: &Doorbells, record: &DbRecord, _: u32, _: u32, total: u32) {
         // The entries must be marked as the card's before it learns that it may fill them again.
         dma_wmb();
-        record.cell.get().write(0, total);
+        record.memory.get().write(0, total);
     }
 
     fn arm_cq(
@@ -301,18 +299,11 @@ impl DataPath for MemFree {
         } else {
             ARM_NEXT
         };
-        let consumed = consumer.cell.get().read(0);
-        arm.cell.get().write(
-            0,
-            join(
-                consumed,
-                DbType::CqArm.label(number) | (sequence << 3) | command,
-            ),
-        );
-        doorbells.write_be64(
-            CQ_DOORBELL,
-            join((sequence << 28) | (command << 24) | number, consumed),
-        );
+        let consumed = consumer.memory.get().read(0);
+        let request = DbType::CqArm.label(number) | (sequence << 3) | command;
+        arm.memory.get().write(0, join(consumed, request));
+        let request = (sequence << 28) | (command << 24) | number;
+        doorbells.write_be64(CQ_DOORBELL, join(request, consumed));
     }
 
     fn format_queues(send: &Ring, recv: &Ring) -> Result {
@@ -339,12 +330,12 @@ impl DataPath for MemFree {
     }
 
     fn rewind(record: &DbRecord) {
-        record.cell.get().write(0, 0u32);
+        record.memory.get().write(0, 0u32);
     }
 
     fn rewind_arming(arm: &DbRecord, number: u32) {
         let label = DbType::CqArm.label(number);
-        arm.cell.get().write(0, u64::from(label));
+        arm.memory.get().write(0, u64::from(label));
     }
 
     fn write_ud_segment(wqe: Wqe<'_>, destination: &[u64; 4], qpn: u32, qkey: u32) {

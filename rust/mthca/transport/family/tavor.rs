@@ -351,10 +351,8 @@ impl DataPath for Tavor {
     }
 
     fn set_cq_ci(doorbells: &Doorbells, (): &(), number: u32, count: u32, _: u32) {
-        doorbells.write_be64(
-            CQ_DOORBELL,
-            join(CQ_ADD_TO_CONSUMER | number, count.wrapping_sub(1)),
-        );
+        let request = join(CQ_ADD_TO_CONSUMER | number, count.wrapping_sub(1));
+        doorbells.write_be64(CQ_DOORBELL, request);
     }
 
     fn arm_cq(doorbells: &Doorbells, (): &(), (): &(), number: u32, _: u32, solicited_only: bool) {
@@ -407,21 +405,14 @@ impl DataPath for Tavor {
     }
 
     fn ring_send(doorbells: &Doorbells, (): &(), batch: Batch) {
-        doorbells.write_be64(
-            SEND_DOORBELL,
-            join(
-                batch.offset | batch.operation,
-                (batch.queue << 8) | batch.size,
-            ),
-        );
+        let (first, queue) = (batch.offset | batch.operation, batch.queue << 8);
+        doorbells.write_be64(SEND_DOORBELL, join(first, queue | batch.size));
     }
 
     fn ring_recv(doorbells: &Doorbells, (): &(), batch: Batch) {
         // A count of zero stands for a full batch.
         let count = batch.count % Self::RECVS_PER_DOORBELL;
-        doorbells.write_be64(
-            RECV_DOORBELL,
-            join(batch.offset | batch.size, (batch.queue << 8) | count),
-        );
+        let (first, queue) = (batch.offset | batch.size, batch.queue << 8);
+        doorbells.write_be64(RECV_DOORBELL, join(first, queue | count));
     }
 }

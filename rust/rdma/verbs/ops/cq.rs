@@ -109,6 +109,8 @@ unsafe extern "C" fn silence<T: Verbs>(cq: *mut bindings::ib_cq) -> c_int {
 }
 
 impl<T: Verbs> Release<T> for bindings::ib_cq {
+    const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
+
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: The CQ is a live one of `T`. Once it is silent, nothing else uses it.
         let (_, data) = unsafe {
@@ -116,11 +118,6 @@ impl<T: Verbs> Release<T> for bindings::ib_cq {
             Cq::<T>::take(this)
         };
         provider.destroy_cq(data);
-    }
-
-    unsafe fn resource(this: *mut Self) -> *mut bindings::rdma_restrack_entry {
-        // SAFETY: By the caller's guarantee.
-        unsafe { &raw mut (*this).res }
     }
 }
 

@@ -101,16 +101,13 @@ unsafe extern "C" fn destroy<T: Verbs>(
 }
 
 impl<T: Verbs> Release<T> for bindings::ib_mr {
+    const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
+
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: By the caller's guarantee.
         let (memory, data) = unsafe { Mr::<T>::take(this) };
         provider.destroy_mr(data);
         drop(memory);
-    }
-
-    unsafe fn resource(this: *mut Self) -> *mut bindings::rdma_restrack_entry {
-        // SAFETY: By the caller's guarantee.
-        unsafe { &raw mut (*this).res }
     }
 
     /// A leaked region's header is never freed, since only this module's code could free it.

@@ -75,13 +75,10 @@ unsafe extern "C" fn destroy_pd<T: Verbs>(
 }
 
 impl<T: Verbs> Release<T> for bindings::ib_pd {
+    const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
+
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: By the caller's guarantee.
         provider.destroy_pd(unsafe { Pd::<T>::take(this) }.1);
-    }
-
-    unsafe fn resource(this: *mut Self) -> *mut bindings::rdma_restrack_entry {
-        // SAFETY: By the caller's guarantee.
-        unsafe { &raw mut (*this).res }
     }
 }

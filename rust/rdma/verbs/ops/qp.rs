@@ -176,6 +176,8 @@ unsafe extern "C" fn query<T: Verbs>(
 }
 
 impl<T: Verbs> Release<T> for bindings::ib_qp {
+    const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
+
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: The QP is live, and this function destroys it.
         unsafe { qp_dumps::end_queries(this) };
@@ -196,11 +198,6 @@ impl<T: Verbs> Release<T> for bindings::ib_qp {
         qp.extra.anchor.close();
         // SAFETY: Neither the core nor a handle uses the QP any more.
         provider.destroy_qp(unsafe { Qp::<T>::take(this) }.1);
-    }
-
-    unsafe fn resource(this: *mut Self) -> *mut bindings::rdma_restrack_entry {
-        // SAFETY: By the caller's guarantee.
-        unsafe { &raw mut (*this).res }
     }
 }
 
