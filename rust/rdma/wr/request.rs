@@ -53,7 +53,7 @@ pub struct Packed<W>(pub(crate) W);
 ///
 /// `next` is null or starts a list that was posted to the work queue `queue`. Each element is valid
 /// until it is accepted, or `'a` ends. `datagrams` says whether they are sends on a datagram QP.
-/// `length`, if known, is that of the scatter list of `next`.
+/// `length`, if known, is how many bytes `next` can take in.
 pub struct Requests<'a, W, T> {
     next: *const W,
     length: Option<u32>,
@@ -70,7 +70,7 @@ pub type ReceiveRequests<'a> = Requests<'a, bindings::ib_recv_wr, ()>;
 /// An element of a list of requests.
 pub trait Link: Sized {
     /// Returns the next element or null, the consumer's identifier, and what the request asks for.
-    /// `length` is that of a receive's scatter list, if that has been added up already.
+    /// `length` is how many bytes the request can take in, if that is known already.
     ///
     /// # Safety
     ///
@@ -91,12 +91,11 @@ fn total_length(segments: &[Segment]) -> u32 {
 
 impl Link for bindings::ib_send_wr {
     #[inline]
-    unsafe fn read(this: &Packed<Self>, _: Option<u32>) -> (*const Self, u64, Posted) {
+    unsafe fn read(this: &Packed<Self>, length: Option<u32>) -> (*const Self, u64, Posted) {
+        // SAFETY: The list is as valid as the request.
+        let sum = || total_length(unsafe { segments(this.0.sg_list, this.0.num_sge) });
         let length = match this.0.opcode {
-            bindings::IB_WR_RDMA_READ => {
-                // SAFETY: The list is as valid as the request.
-                total_length(unsafe { segments(this.0.sg_list, this.0.num_sge) })
-            }
+            bindings::IB_WR_RDMA_READ => length.unwrap_or_else(sum),
             _ => 0,
         };
         let posted = Posted::send(this.0.opcode, this.0.send_flags, length);
@@ -180,6 +179,13 @@ impl<W: Link, T> Requests<'_, W, T> {
         ids.store(self.queue, index, id, posted)?;
         self.next = next;
         Ok(())
+    }
+
+    /// Spares the next [`Self::accept`] its test for an RDMA read, if these are a datagram QP's
+    /// sends. That pays in code which serves only such QPs.
+    #[inline]
+    pub fn expect_datagram(&mut self) {
+        self.length = self.datagrams.then_some(0);
     }
 
     /// Accepts all the requests and forgets them, so that none ever completes.

@@ -52,6 +52,8 @@ impl WqeInfo {
 
 /// A way to write a request into the cursor's WQE, apart from its link.
 pub(super) trait Writer<T: Verbs> {
+    const DATAGRAMS: bool = false;
+
     fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo>;
 }
 
@@ -81,15 +83,18 @@ impl<F: Family> SendRing<F> {
 
     /// Writes and links the first of `requests`. Returns what [`WqeInfo::link`] does.
     #[inline(always)]
-    fn append<T: Verbs>(
+    fn append<T: Verbs, W: Writer<T>>(
         &mut self,
         requests: &mut SendRequests<'_, T>,
-        writer: &mut impl Writer<T>,
+        writer: &mut W,
         first_of_batch: bool,
     ) -> Result<[u32; 3]> {
         let cursor = &mut self.cursor;
         let info = writer.write(cursor, requests.peek().ok_or(EINVAL)?)?;
         let flags = requests.peek().ok_or(EINVAL)?.flags();
+        if W::DATAGRAMS {
+            requests.expect_datagram();
+        }
         self.head.accept(requests, cursor.index())?;
 
         let wqes = [cursor.previous(), cursor.current()];
@@ -284,6 +289,8 @@ pub(super) fn datagram_opcode<T: Verbs>(request: &SendRequest<'_, T>) -> Result<
 pub(super) struct Unconnected(pub(super) Epoch);
 
 impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
+    const DATAGRAMS: bool = true;
+
     #[inline(always)]
     fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
         let (wqe, request) = (cursor.current(), &request);
