@@ -2,7 +2,7 @@
 /*
  * Samples every verb that a process can call, for `make bench`: calls [CASE]
  *
- * A case prints a line for each of its series, in the form that guest.sh describes. Posting and
+ * A case prints a line for each of its series, in the form that common.sh describes. Posting and
  * polling are missing, because libmthca does those without the kernel.
  */
 

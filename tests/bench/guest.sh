@@ -2,12 +2,10 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Measures drivers in turn, in one boot: guest.sh 'PART...' c|rust...
-#
-# It prints "driver TURN", then a line for each measurement: "value ROW NUMBER",
-# or "series ROW UNITS" for the plugin's next series, in which a sample is UNITS
-# units of work. A TURN is c or rust, with any suffix; its symbols go to /lab/output.
 set -euo pipefail
 shopt -s inherit_errexit
+# shellcheck source=tests/bench/common.sh
+. "${0%/*}/common.sh"
 # shellcheck source=tests/bench/storage.sh
 . "${0%/*}/storage.sh"
 
@@ -20,42 +18,11 @@ wants() {
 	[[ " ${PARTS[*]} " == *" $1 "* ]]
 }
 
-# await COMMAND...
-await() {
-	local tries=600
-
-	until "$@" &>/dev/null; do
-		((--tries)) || { echo "gave up waiting for: $*" >&2 && exit 1; }
-		sleep 0.1
-	done
-}
-
-# Prints the count of firmware commands, once it has stopped growing.
-commands() {
-	local before=-1 now
-
-	while now=$(lab stat node1 commands) && ((now != before)); do
-		before=$now
-		sleep 0.5
-	done
-	echo "$now"
-}
-
 # Prints the bytes that are free once caches are dropped, per-CPU lists included.
 free_memory() {
 	echo 3 >/proc/sys/vm/drop_caches
 	echo 1 >/proc/sys/vm/stat_refresh
 	awk '/^ *pages free/ { n += $3 } /^ *count:/ { n += $2 } END { printf "%.0f\n", n * 4096 }' /proc/zoneinfo
-}
-
-# insert c|rust [PARAMETER]
-insert() {
-	if [[ $1 == rust ]]; then
-		insmod /lab/modules/ib_mthca.ko "${@:2}"
-	else
-		modprobe ib_mthca
-	fi
-	await test -e /sys/class/infiniband/mthca0
 }
 
 load() {
@@ -66,10 +33,6 @@ load() {
 	insert "$1"
 	echo "value load.commands $(($(commands) - before))"
 	echo "value load.memory $((memory - $(free_memory)))"
-}
-
-ports_active() {
-	[[ $(cat /sys/class/infiniband/mthca0/ports/[12]/state) == *ACTIVE*ACTIVE ]]
 }
 
 has_carrier() {
@@ -95,47 +58,6 @@ stop_ipoib() {
 	ip netns delete far
 	ip link set ib0 down
 	ip address flush dev ib0
-}
-
-# counted COMMAND...: runs it under the plugin. A stopped subnet manager takes no instructions.
-counted() {
-	kill -STOP "$SM"
-	workload instrument
-	"$@"
-	workload run-free
-	kill -CONT "$SM"
-}
-
-kernel_series() {
-	echo "$1" >/proc/ib_bench
-	echo "series ${1// /.} $2"
-}
-
-measure_verbs() {
-	local service batch
-
-	for service in rc ud floor; do
-		for batch in 1 32; do
-			kernel_series "post_send $service $batch" $batch
-			kernel_series "post_recv $service $batch" $batch
-			kernel_series "poll_cq $service $batch" $((2 * batch))
-		done
-	done
-	for batch in 1 32; do
-		for service in sge4 write read; do
-			kernel_series "post_send $service $batch" $batch
-		done
-		kernel_series "post_recv sge4 $batch" $batch
-		kernel_series "post_recv srq $batch" $batch
-		kernel_series "poll_cq srq $batch" $((2 * batch))
-	done
-	kernel_series interrupt 1
-}
-
-# user_series ROW UNITS ARG...
-user_series() {
-	workload "${@:3}"
-	echo "series $1 $2"
 }
 
 measure_ipoib() {
@@ -202,23 +124,6 @@ measure_scaling() {
 	done
 }
 
-# begin_turn TURN: with the driver loaded.
-begin_turn() {
-	opensm -f /tmp/opensm.log --timeout 5000 --sweep 0 >/dev/null &
-	SM=$!
-	await ports_active
-	insmod /lab/modules/ib_bench.ko
-	cat /proc/kallsyms >"/lab/output/$1.symbols"
-	counted user_series calibration 1 calibrate
-}
-
-# The C driver oopses if it is unloaded while ib_core still handles one of the manager's events.
-stop_sm() {
-	kill -KILL "$SM"
-	wait "$SM" 2>/dev/null || :
-	commands >/dev/null
-}
-
 measure() {
 	local pages before
 
@@ -240,6 +145,21 @@ measure() {
 	before=$(commands)
 	rmmod ib_mthca
 	echo "value unload.commands $(($(commands) - before))"
+}
+
+# Each row has a load of its own, so that no earlier work leaves it more to free.
+measure_teardown() {
+	echo "driver $1-unload"
+	insert "$1"
+	save_symbols "$1-unload"
+	commands >/dev/null
+	teardown unload
+
+	echo "driver $1-exit"
+	insert "$1"
+	save_symbols "$1-exit"
+	teardown exit
+	rmmod ib_mthca
 }
 
 # These rows come last, since a loaded client adds its own work to a driver's load and reregister.
@@ -264,7 +184,7 @@ measure_stack() {
 	insert "$1"
 	echo 0 >/proc/sys/kernel/stack_tracer_enabled
 	echo "value stack $(</sys/kernel/tracing/stack_max_size)"
-	cat /proc/kallsyms >"/lab/output/$1-stack.symbols"
+	save_symbols "$1-stack"
 	rmmod ib_mthca
 }
 
@@ -282,7 +202,6 @@ measure_fast_registration() {
 	rmmod ib_bench ib_mthca
 }
 
-install /lab/output/{workload,calls} /usr/local/bin
 echo 1 >/proc/sys/net/ipv6/conf/default/disable_ipv6
 # What a first load leaves behind in the kernel is charged to neither driver.
 if wants totals; then
@@ -292,6 +211,11 @@ fi
 for driver; do
 	measure "$driver"
 done
+if wants teardown; then
+	for driver; do
+		measure_teardown "$driver"
+	done
+fi
 modprobe ib_ipoib
 if wants stack; then
 	mount -t tracefs none /sys/kernel/tracing

@@ -22,6 +22,7 @@ REPEATABLE = 0.02
 FLAT = 0.2
 PROFILE_LINES = 25
 VERBS = ("post_send", "post_recv", "poll_cq")
+SERVICES = ("rc", "ud", "sge4", "write", "read", "srq")
 
 # Measurements by card and row, then by driver; one for each boot.
 Results = dict[tuple[str, str], dict[str, list[Measurement]]]
@@ -39,14 +40,21 @@ TARGETS: list[tuple[str, str, float | None]] = [
     *(
         (f"{verb}.{service}.{batch}", f"{verb} {service.upper()} x{batch}", target)
         for verb in VERBS
-        for service in ("rc", "ud", "sge4", "write", "read", "srq")
+        for service in SERVICES
         for batch, target in ((1, 0.85), (32, 0.8 if verb == "poll_cq" else 0.5))
+    ),
+    *(
+        (f"{verb}.cpus.{batch}", f"{verb} two CPUs x{batch}", 1.0)
+        for verb in VERBS
+        for batch in (1, 32)
     ),
     ("interrupt", "completion interrupt", 1.0),
     ("reg_mr.4k", "reg_mr 4 KiB", 0.85),
     ("reg_mr.16m", "reg_mr 16 MiB", 0.9),
     ("reg_mr.huge", "reg_mr 64 MiB huge", None),
     ("connect", "QP create to destroy", 0.9),
+    ("exit", "exit with 10,000 objects", 1.0),
+    ("unload", "unload", 1.0),
     ("ipoib", "IPoIB datagram", 1.0),
     ("tcp.datagram", "TCP MiB, datagram", 0.98),
     ("tcp.connected", "TCP MiB, connected", 0.98),
@@ -155,6 +163,44 @@ def make_rows(results: Results) -> Iterator[Row]:
                 )
 
 
+@dataclass
+class EhcaRow:
+    """The eHCA has no C driver. Each figure has a value for each boot."""
+
+    work: str
+    whole: list[float]
+    floor: list[float]
+    share: list[float]
+    registers: list[float]
+    hcalls: list[float]
+
+
+def make_ehca_rows(results: Results) -> Iterator[EhcaRow]:
+    boots = {row: it["ehca"] for (card, row), it in results.items() if card == "ehca"}
+
+    def values(row: str, metric: str) -> list[float]:
+        return [one.metrics[metric] for one in boots.get(row, [])]
+
+    plugin, model = values("check.plugin", "commands"), values("check.model", "value")
+    if plugin != model:
+        raise ValueError(f"{model} hypervisor calls were counted as {plugin}")
+    titles = {row: title for row, title, _ in TARGETS if row in boots} | {
+        row: row.removeprefix("control.").replace(".", ", ")
+        for row in boots
+        if row.startswith("control.")
+    }
+    for row, title in titles.items():
+        floor = f"{row.partition('.')[0]}.floor.{row.rpartition('.')[2]}"
+        yield EhcaRow(
+            title,
+            values(row, "whole"),
+            values(floor, "whole"),
+            values(row, "driver"),
+            values(row, "registers"),
+            values(row, "commands"),
+        )
+
+
 def table(title: str, lines: list[list[str]]) -> str:
     """A table that reads well in a terminal and is reStructuredText too."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -181,18 +227,35 @@ def ratio_tables(rows: list[Row]) -> Iterator[str]:
 
 
 def floor_tables(results: Results) -> Iterator[str]:
-    """The floor is the same on every card, and beside either driver."""
-    floors = {
-        row: amount([one.metrics["whole"] for turn in drivers.values() for one in turn])
-        for (_, row), drivers in results.items()
-        if ".floor." in row
-    }
-    if floors:
-        lines = [
-            [verb, floors[f"{verb}.floor.1"], floors[f"{verb}.floor.32"]]
-            for verb in VERBS
-        ]
-        yield table("The floor", [["Work", "x1", "x32"], *lines])
+    """The floor depends on the architecture, but not on the card or the driver."""
+    for title, arm64 in (("The floor", False), ("The floor on arm64", True)):
+        floors = {
+            row: amount([one.metrics["whole"] for turn in it.values() for one in turn])
+            for (card, row), it in results.items()
+            if ".floor." in row and card.endswith("-arm64") == arm64
+        }
+        if floors:
+            lines = [
+                [verb, floors[f"{verb}.floor.1"], floors[f"{verb}.floor.32"]]
+                for verb in VERBS
+            ]
+            yield table(title, [["Work", "x1", "x32"], *lines])
+
+
+def ehca_table(rows: list[EhcaRow]) -> str:
+    lines = [
+        [it.work, *map(amount, (it.whole, it.floor, it.share, it.registers, it.hcalls))]
+        for it in rows
+    ]
+    heading = [
+        "Work",
+        "Rust",
+        "Floor",
+        "Driver's share",
+        "Registers",
+        "Hypervisor calls",
+    ]
+    return table("ehca", [heading, *lines])
 
 
 def scaling(results: Results) -> dict[str, dict[int, float]]:
@@ -246,14 +309,15 @@ def model_figures(path: Path) -> dict[str, float]:
 
 def chart(rows: list[Row]) -> str:
     """A bar for each ratio."""
-    left, scale, step, limit = 170, 300, 22, 1.5
+    left, scale, height, limit = 170, 300, 8, 1.5
     colours = dict(
         zip(
             sorted({row.card for row in rows}),
-            ("#1f6fb2", "#e08a1e", "#4a9b4a"),
+            ("#1f6fb2", "#e08a1e", "#4a9b4a", "#b2403f", "#7a5aa8"),
             strict=False,
         )
     )
+    step = 6 + height * max(len(colours), 2)
     rows = [row for row in rows if any(row.judged.c)]
     works = list(dict.fromkeys(row.work for row in rows))
     bottom = 30 + step * len(works)
@@ -268,9 +332,8 @@ def chart(rows: list[Row]) -> str:
     )
     for index, (card, colour) in enumerate(colours.items()):
         parts.append(
-            f'<text x="{left + index * 120}" y="16" fill="{colour}">■ {card}</text>'
+            f'<text x="{10 + index * 130}" y="16" fill="{colour}">■ {card}</text>'
         )
-    height = (step - 6) / max(len(colours), 1)
     for row in rows:
         y = 33 + step * works.index(row.work) + height * list(colours).index(row.card)
         width = min(row.judged.ratio or 0, limit) * scale
@@ -310,10 +373,15 @@ def main(raw: Path, stem: Path) -> int:
     for folder in sorted(path.parent for path in raw.glob("*/log")):
         for row, driver, measurement in read_boot(folder):
             results[folder.stem, row][driver].append(measurement)
+    if not results and not (raw / "model").exists():
+        raise ValueError("none of those cards has any of those parts")
     rows, costs = list(make_rows(results)), scaling(results)
+    ehca = list(make_ehca_rows(results))
     model = model_figures(raw / "model") if (raw / "model").exists() else {}
 
     text = [*ratio_tables(rows), *floor_tables(results)]
+    if ehca:
+        text.append(ehca_table(ehca))
     if costs:
         text.append(scaling_table(costs))
     if model:
@@ -340,10 +408,14 @@ def main(raw: Path, stem: Path) -> int:
     records = [
         {**asdict(row), "ratio": row.judged.ratio, "missed": row.missed} for row in rows
     ]
+    figures = {
+        "rows": records,
+        "ehca": [asdict(row) for row in ehca],
+        "scaling": costs,
+        "lab": model,
+    }
     stem.with_suffix(".txt").write_text("\n".join(text))
-    stem.with_suffix(".json").write_text(
-        json.dumps({"rows": records, "scaling": costs, "lab": model}, indent=1) + "\n"
-    )
+    stem.with_suffix(".json").write_text(json.dumps(figures, indent=1) + "\n")
     stem.with_suffix(".svg").write_text(chart(rows))
     stem.with_suffix(".profile").write_text("\n".join(profiles(results)) + "\n")
     print(f"Wrote {stem}.txt, .json, .svg and .profile")

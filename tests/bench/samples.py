@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median_low
 
-DRIVER = "[ib_mthca]"
+MTHCA = "[ib_mthca]"
+EHCA = "[ib_ehca]"
 HARNESS = "[ib_bench]"
 # The only functions of the harness that count.
 FLOOR = "floor_"
@@ -46,16 +47,20 @@ class Symbols:
         return self.names[index - 1] if index else "(user space)"
 
     def driver(self) -> str:
-        """Which ib_mthca runs, by whether its names are mangled."""
+        """Which driver is measured. The Rust ib_mthca is known by its mangled names."""
+        if any(name.endswith(EHCA) for name in self.names):
+            return "ehca"
         mangled = any(
-            name.startswith("_R") and name.endswith(DRIVER) for name in self.names
+            name.startswith("_R") and name.endswith(MTHCA) for name in self.names
         )
         return "rust" if mangled else "c"
 
 
 def is_drivers(function: str) -> bool:
     """The kernel's own Rust code counts, since C would have had it inline."""
-    return function.endswith(DRIVER) or function.startswith(("_R", "rust_helper_"))
+    return function.endswith((MTHCA, EHCA)) or function.startswith(
+        ("_R", "rust_helper_")
+    )
 
 
 def demangle(function: str) -> str:
@@ -77,7 +82,7 @@ def demangle(function: str) -> str:
 
 
 def read_sample(line: str, symbols: Symbols, units: int) -> Measurement:
-    reads, writes, *blocks = line.split()
+    reads, writes, commands, *blocks = line.split()
     functions: Counter[str] = Counter()
     for block in blocks:
         address, count = block.split(":")
@@ -91,6 +96,7 @@ def read_sample(line: str, symbols: Symbols, units: int) -> Measurement:
         "driver": sum(count for name, count in profile.items() if is_drivers(name)),
         "whole": sum(profile.values()),
         "registers": (int(reads) + int(writes)) / units,
+        "commands": int(commands) / units,
     }
     return Measurement(metrics, profile)
 
@@ -135,7 +141,13 @@ def read_boot(folder: Path) -> Iterator[tuple[str, str, Measurement]]:
             if kind == "value":
                 yield row, driver, Measurement({"value": int(number)})
                 continue
-            measurement = summarise(row, next(series, []), symbols, int(number))
+            samples = next(series, [])
+            if kind != "single":
+                measurement = summarise(row, samples, symbols, int(number))
+            elif len(samples) == 1:
+                measurement = read_sample(samples[0], symbols, int(number))
+            else:
+                raise ValueError(f"{row}: {len(samples)} samples in place of one")
             if row != "calibration":
                 yield row, driver, measurement
             elif measurement.metrics["whole"] != CALIBRATION:

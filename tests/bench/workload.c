@@ -52,7 +52,11 @@ static void calibrate(void)
 {
 	for (int round = 0; round < ROUNDS; round++) {
 		mark(MARK_BEGIN);
+#ifdef __aarch64__
+		asm volatile("mov w9, %0; 1: subs w9, w9, 1; b.ne 1b" : : "i"(CALIBRATION_LOOPS) : "x9", "cc");
+#else
 		asm volatile("mov %0, %%ecx; 1: dec %%ecx; jnz 1b" : : "i"(CALIBRATION_LOOPS) : "ecx", "cc");
+#endif
 		mark(MARK_END);
 	}
 	mark(MARK_END_SERIES);

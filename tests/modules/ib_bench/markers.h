@@ -14,13 +14,19 @@ enum marker {
 	MARK_DISCARD,		/* Ends a sample that did not go as planned. */
 	MARK_END_SERIES,
 	MARK_PAUSE,		/* Gives the model time, at no cost in instructions. */
+	MARK_BEGIN_COMMANDS,	/* For work that waits only for firmware commands. */
+	MARK_SUSPEND,		/* Leaves what follows out of the sample, up to MARK_RESUME. */
+	MARK_RESUME,
 };
 
-#ifdef __x86_64__
-/* The jump ends QEMU's block, so that a sample holds only whole blocks. */
+/* The jumps end QEMU's blocks, so that a sample holds only whole blocks. */
+#if defined(__x86_64__)
 #define mark(code) \
 	asm volatile("jmp 1f; 1: .byte 0x0f, 0x1f, 0x84, 0, %c0, 0xbe, 0x5e, 0x1b; jmp 2f; 2:" \
 		     : : "i"(code) : "memory")
+#elif defined(__aarch64__)
+#define mark(code) \
+	asm volatile("b 1f; 1: movz xzr, %0; b 2f; 2:" : : "i"((code) << 8 | 0xb8) : "memory")
 #else
 #define mark(code) ((void)(code))
 #endif

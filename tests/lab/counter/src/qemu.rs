@@ -34,7 +34,9 @@ unsafe extern "C" {
     pub safe fn qemu_plugin_reset(id: u64, done: extern "C" fn(data: u64), data: u64);
     pub safe fn qemu_plugin_scoreboard_new(size: usize) -> Opaque;
     pub safe fn qemu_plugin_mem_is_store(access: u32) -> bool;
+    pub safe fn qemu_plugin_num_vcpus() -> c_int;
     pub fn qemu_plugin_u64_get(score: Score, cpu: c_uint) -> u64;
+    pub fn qemu_plugin_u64_add(score: Score, cpu: c_uint, amount: u64);
     pub fn qemu_plugin_tb_vaddr(block: Opaque) -> u64;
     pub fn qemu_plugin_tb_n_insns(block: Opaque) -> usize;
     pub fn qemu_plugin_tb_get_insn(block: Opaque, index: usize) -> Opaque;
