@@ -152,6 +152,8 @@ qp_is_stopped() {
 # The MAD layer waits without a limit for the completion of each reply that it has sent.
 lost_mad() {
 	restart_afterwards
+	# The lost send may be a query of ib_sa's, whose answer would lead to the bug sa-answered-send.
+	sm_pause
 	lab inject node2 lose-mad-completions 1
 	ehca_answers
 	monitor_port

@@ -100,6 +100,15 @@ sm_stop() {
 	rm /run/ib-selftests/opensm.pid
 }
 
+# Keeps OpenSM from answering until the check ends.
+sm_pause() {
+	local pid
+
+	pid=$(</run/ib-selftests/opensm.pid)
+	defer kill -CONT "$pid"
+	kill -STOP "$pid"
+}
+
 # Sends SIGHUP, and waits for the heavy sweep that it causes.
 sm_sweep() {
 	local before
