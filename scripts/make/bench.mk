@@ -2,7 +2,7 @@
 
 .PHONY: bench bench-scaling
 
-bench: ## Count what the Rust and the C ib_mthca spend on the same work
+bench: ## Count what the drivers spend on each call, beside the C ib_mthca
 	@tests/bench/run
 
 bench-scaling: ## The same for creating up to 60,000 objects, which takes far longer
