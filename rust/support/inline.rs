@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the data path does inline on x86-64: atomic loads and stores, DMA barriers and doorbells.
+//! What the data path does inline. All of the project's inline assembly is in this file.
 //!
-//! Each is one instruction or none, where the kernel crate calls a C helper. What that saves is in
-//! `Documentation/figures.rst`. All of the project's inline assembly is in this file.
+//! On x86-64, an atomic load or store, a DMA barrier or a doorbell is one instruction or none, where
+//! the kernel crate calls a C helper. On arm64, packed structures are read by whole words. What
+//! that saves is in `Documentation/figures.rst`.
 
 use crate::bindings;
 use kernel::sync::atomic::{Acquire, Atomic, Relaxed, Release};
@@ -37,6 +38,31 @@ pub fn dma_wmb() {
         // SAFETY: A barrier has no preconditions.
         unsafe { bindings::support_dma_wmb() }
     }
+}
+
+/// Gives quick access to the fields of a packed structure.
+///
+/// rustc's target for arm64 forbids unaligned accesses, and so loads such a field byte by byte.
+/// Linux allows them, and its C makes them. There the result is a copy, made of whole words, of which
+/// the compiler loads only those that are used.
+#[inline(always)]
+pub fn unpack<T: Copy>(packed: &T) -> impl core::ops::Deref<Target = T> + '_ {
+    #[cfg(CONFIG_ARM64)]
+    let packed = {
+        let (from, mut copy) = (core::ptr::from_ref(packed).cast::<*const u8>(), *packed);
+        for index in 0..size_of::<T>() / 8 {
+            // A word of this type can hold padding, and keeps a pointer's provenance.
+            let word: core::mem::MaybeUninit<*const u8>;
+            // SAFETY: The word lies within `packed`, which is normal memory, and is written
+            // unchanged to its own place in `copy`.
+            unsafe {
+                core::arch::asm!("ldr {}, [{}]", lateout(reg) word, in(reg) from.add(index), options(pure, readonly, nostack, preserves_flags));
+                core::ptr::write_unaligned((&raw mut copy).byte_add(8 * index).cast(), word);
+            }
+        }
+        core::mem::ManuallyDrop::new(copy)
+    };
+    packed
 }
 
 /// The loads and stores of an [`Atomic`], as the C headers define them for x86.

@@ -12,6 +12,7 @@ use crate::{
 use kernel::prelude::*;
 use mad::join;
 use rdma::{ReceiveRequests, Segment};
+use support::inline::unpack;
 
 /// Fills the next segment with `data`, unless that is empty: the card would take a length of 0 for
 /// 2 GiB. The top bit of a length marks inline data, so an SGE that has it is refused.
@@ -34,12 +35,12 @@ pub(super) fn write_sges(mut segments: WqeSegments<'_>, list: &[Segment]) -> Res
     if list.len() > segments.max_sge as usize {
         return Err(EINVAL);
     }
-    match *list {
+    match list {
         // Most lists have one SGE, and get code of their own in which their size is a constant.
-        [only] if only.length as i32 > 0 => write_sge(&mut segments, only)?,
+        [only] if unpack(only).length as i32 > 0 => write_sge(&mut segments, *unpack(only))?,
         _ => {
-            for &data in list {
-                write_sge(&mut segments, data)?;
+            for data in list {
+                write_sge(&mut segments, *unpack(data))?;
             }
         }
     }

@@ -10,8 +10,9 @@ use crate::{
         request::{self, Packed, Segment, SendRequests},
     },
 };
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ops::Deref};
 use mad::{Qkey, Qpn};
+use support::inline::unpack;
 
 c_flags! {
     /// The modifiers of a send request.
@@ -164,9 +165,9 @@ pub struct SendRequest<'a, T> {
 
 impl<'a, T: Verbs> SendRequest<'a, T> {
     #[inline]
-    fn common(&self) -> &'a Packed<bindings::ib_send_wr> {
+    fn common(&self) -> impl Deref<Target = Packed<bindings::ib_send_wr>> + 'a {
         // SAFETY: By the invariants.
-        unsafe { &*self.raw.cast() }
+        unpack(unsafe { &*self.raw.cast() })
     }
 
     /// Returns the operation, or [`None`] for one that this crate does not know.
@@ -208,7 +209,7 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
         );
         (rdma && !self.datagram).then(|| {
             // SAFETY: By the invariants, and the opcode.
-            let request = unsafe { self.raw.cast::<bindings::ib_rdma_wr>().read_unaligned() };
+            let request = unpack(unsafe { &*self.raw.cast::<Packed<bindings::ib_rdma_wr>>() }).0;
             Remote {
                 address: request.remote_addr,
                 rkey: request.rkey,
@@ -288,7 +289,7 @@ impl<'a, T: Verbs> SendRequest<'a, T> {
         let send = matches!(self.opcode()?, Opcode::Send | Opcode::SendWithImmediate);
         (send && self.datagram).then(|| {
             // SAFETY: By the invariants, and the opcode.
-            let request = unsafe { self.raw.cast::<bindings::ib_ud_wr>().read_unaligned() };
+            let request = unpack(unsafe { &*self.raw.cast::<Packed<bindings::ib_ud_wr>>() }).0;
             Datagram {
                 // SAFETY: A consumer names a live address handle of the QP's device.
                 ah: unsafe { Ah::<T>::from_raw(request.ah) },

@@ -8,6 +8,7 @@ use crate::{
 };
 use core::{marker::PhantomData, slice};
 use kernel::prelude::*;
+use support::inline::unpack;
 
 /// A piece of local memory: an entry of a scatter or gather list.
 ///
@@ -25,6 +26,7 @@ pub struct Segment {
 }
 
 /// A C request at any address: the iSER target keeps its own in a packed structure.
+#[derive(Clone, Copy)]
 #[repr(C, packed)]
 pub struct Packed<W>(pub(crate) W);
 
@@ -82,16 +84,17 @@ pub trait Link: Sized {
 #[inline]
 fn total_length(segments: &[Segment]) -> u32 {
     match segments {
-        [only] => only.length,
+        [only] => unpack(only).length,
         _ => segments
             .iter()
-            .fold(0, |sum, segment| sum.saturating_add(segment.length)),
+            .fold(0, |sum, segment| sum.saturating_add(unpack(segment).length)),
     }
 }
 
 impl Link for bindings::ib_send_wr {
     #[inline]
     unsafe fn read(this: &Packed<Self>, length: Option<u32>) -> (*const Self, u64, Posted) {
+        let this = &*unpack(this);
         // SAFETY: The list is as valid as the request.
         let sum = || total_length(unsafe { segments(this.0.sg_list, this.0.num_sge) });
         let length = match this.0.opcode {
@@ -109,7 +112,7 @@ impl Link for bindings::ib_recv_wr {
     #[inline]
     unsafe fn read(this: &Packed<Self>, length: Option<u32>) -> (*const Self, u64, Posted) {
         let length = length.unwrap_or_else(|| total_length(ReceiveRequest(this).segments()));
-        let posted = Posted::receive(length);
+        let (this, posted) = (unpack(this), Posted::receive(length));
         // SAFETY: Both members of the union are plain data.
         let id = unsafe { this.0.__bindgen_anon_1.wr_id };
         (this.0.next, id, posted)
@@ -243,14 +246,14 @@ impl ReceiveRequests<'_> {
     #[inline(always)]
     pub fn scatter(&mut self, most: u32, mut write: impl FnMut(Segment) -> Result) -> Result {
         let request = self.first().ok_or(EINVAL)?;
-        let (list, count) = (request.0.sg_list.cast::<Segment>(), request.0.num_sge);
+        let (list, count) = (unpack(request).0.sg_list, unpack(request).0.num_sge);
         if count > most as c_int {
             return Err(EINVAL);
         }
         let mut visit = |index: usize| {
             // SAFETY: The list is as valid as the request, and `index` is below its count.
             // `layout.rs` asserts that the two types are alike.
-            let segment = unsafe { list.add(index).read() };
+            let segment = *unpack(unsafe { &*list.add(index).cast::<Segment>() });
             write(segment).map(|()| segment.length)
         };
         // Most lists have one segment, and deserve no loop.
@@ -298,6 +301,6 @@ impl<'a> ReceiveRequest<'a> {
     #[inline]
     pub fn segments(&self) -> &'a [Segment] {
         // SAFETY: The list is as valid as the request.
-        unsafe { segments(self.0 .0.sg_list, self.0 .0.num_sge) }
+        unsafe { segments(unpack(self.0).0.sg_list, unpack(self.0).0.num_sge) }
     }
 }
