@@ -2,8 +2,9 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Unbinds an eHCA that has lost the completion of an SA query, which the manager has answered.
+# The kernel is told to panic at the report, since it would otherwise spin on the freed lock.
 #
-# Options: --kernel debug --param ib_core.recv_queue_size=64 --share tests/selftests --node mt25204 --node ehca:ports=1
+# Options: --kernel debug --append kasan.fault=panic --param ib_core.recv_queue_size=64 --share tests/selftests --node mt25204 --node ehca:ports=1
 # Symptom: KASAN: slab-use-after-free
 
 # shellcheck source=tests/selftests/lib.sh
