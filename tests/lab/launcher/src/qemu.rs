@@ -59,7 +59,7 @@ fn kernel_command_line(options: &Options, node: &Node, board: &Board) -> String 
         // The consoles belong to the launcher and to its shell.
         words.push("lab_systemd=1 systemd.getty_auto=no systemd.show_status=no".to_owned());
         words.push(match options.root_of(node) {
-            Some(_) => "lab_root=/dev/vdd".to_owned(),
+            Some(_) => "lab_root=1".to_owned(),
             // Each of these would cost an emulated CPU time for every process that systemd starts.
             None => "lsm=landlock,lockdown,yama,apparmor audit=0 init_on_alloc=0".to_owned(),
         });
@@ -206,6 +206,8 @@ pub fn command(
         add("-device", "virtconsole,chardev=terminal");
     }
 
+    // The guest finds each disk by its serial number.
+    let mut disk = |id| virtio(&format!("virtio-blk-pci,drive={id},serial={id}"));
     for (id, image) in [
         ("system", &setup::system(node)),
         ("modules", &setup::kernel(node).join("modules.erofs")),
@@ -216,14 +218,14 @@ pub fn command(
             "-drive",
             &format!("if=none,id={id},format=raw,readonly=on,file={image}"),
         );
-        add("-device", &virtio(&format!("virtio-blk-pci,drive={id}")));
+        add("-device", &disk(id));
     }
     if options.root_of(node).is_some() {
         add(
             "-drive",
             &format!("if=none,id=root,format=raw,file={}", setup::ROOT),
         );
-        add("-device", &virtio("virtio-blk-pci,drive=root"));
+        add("-device", &disk("root"));
     }
     let output = options
         .output
