@@ -207,6 +207,8 @@ step_prebuilt_boot() {
 	local module=/lib/modules/$RELEASE/updates/ib_mthca.ko guid card
 
 	came_up rust
+	# Without this file the selftests take the machine for an admin's, and its card for a real one.
+	rm /run/lab/nodes
 	manual report
 	card=$(realpath /sys/class/infiniband/*/device)
 	guid=$(cat /sys/class/infiniband/*/node_guid)
