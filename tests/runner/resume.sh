@@ -107,6 +107,14 @@ longest_first() {
 	expect_eq order "$(xargs <build/ran)" 'b a'
 }
 
+times_add_up() {
+	enter a b
+	runs 0 'a b'
+	echo '1 0 0 3000' | tee build/cache/build/*/test-logs/{a,b}.count
+	runs 0 ''
+	expect_match table "$out" 'add up to 100 min'
+}
+
 only_skips() {
 	enter a
 	echo 'a t:one' >tests/plans/skips
@@ -167,5 +175,6 @@ check "a suite that has passed is skipped, and one that has failed is not" passe
 check "a change reruns the suites that depend on it, and no others" changes
 check "a pass is not kept if the code has changed meanwhile" change_meanwhile
 check "a stopped soak ends its suites, prints the table, and goes on where it was" stopped
+check "the table adds up the times of earlier parts" times_add_up
 check "the suite that took longest starts first" longest_first
 run_checks :
