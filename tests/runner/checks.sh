@@ -163,6 +163,15 @@ names_in_plans() {
 	done
 }
 
+# ib-rust-report runs every test without arguments or variables, and an empty plan is a failure.
+plans_by_default() {
+	local test
+
+	for test in "$CHECKOUT"/tests/selftests/*/*.sh; do
+		[[ ${test%/*} == */@(lib|host) ]] || IB_TEST_ONLY='' "$RUN" --list "${test##*/}" | tail -n 3
+	done
+}
+
 check "a command that fails inside \$(...) fails the check" failure_in_substitution
 check "so does one that \`on\` runs there" failure_through_on
 check "a skip does not hide it" failure_before_a_skip
@@ -175,4 +184,5 @@ check "checks are chosen by their exact names" choice
 check "a name that no check has fails the test, beside good ones too" unknown_name
 check "so do two checks with one name" shared_name
 check "the plans name only checks that exist" names_in_plans
+check "every selftest has a check when nothing is asked of it" plans_by_default
 run_checks :

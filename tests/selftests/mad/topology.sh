@@ -91,5 +91,6 @@ chassis)
 	check "OpenSM logs no error" sm_saw_no_error
 	check "OpenSM learns of a disabled link by trap" sm_follows_traps
 	;;
+*) check "OpenSM logs no error" sm_saw_no_error ;;
 esac
 run_checks set_up "$@"

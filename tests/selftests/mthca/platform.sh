@@ -66,6 +66,7 @@ set_up() {
 	fabric_up
 }
 
+[[ ${IB_TEST_PLATFORM-} ]] || check -n unnamed "the platform is as asked" skip "IB_TEST_PLATFORM names no feature"
 for feature in ${IB_TEST_PLATFORM//,/ }; do
 	case $feature in
 	iommu) check "DMA goes through a strict IOMMU" on_all iommu ;;
