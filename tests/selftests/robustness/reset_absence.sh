@@ -36,10 +36,11 @@ is_driven() {
 }
 
 ports_are_down() {
-	local port
+	local port state
 
 	for ((port = 1; port <= $(port_count); port++)); do
-		port_is DOWN $port || fail "port $port is $(port_attribute state $port)"
+		state=$(cat "/sys/class/infiniband/$(adapter)/ports/$port/state") || fail "the state of port $port cannot be read"
+		[[ $state == *DOWN ]] || fail "port $port is $state"
 	done
 	expect_eq "IPoIB's carrier" "$(<"/sys/class/net/$(ipoib_interface)/carrier")" 0
 }
