@@ -174,15 +174,22 @@ ipoib_interface() {
 	return 1
 }
 
-ipoib_address() {
-	local interface address
+# Prints that interface's first IPv4 address, as ADDRESS/LENGTH.
+ipoib_prefix() {
+	local interface prefix
 
 	interface=$(ipoib_interface) || return
-	read -r _ _ address _ < <(ip -4 -brief address show dev "$interface") || return
-	echo "${address%/*}"
+	read -r _ _ prefix _ < <(ip -4 -brief address show dev "$interface") || return
+	echo "$prefix"
 }
 
-# ipoib_configure ADDRESS
+ipoib_address() {
+	local prefix
+
+	prefix=$(ipoib_prefix) && echo "${prefix%/*}"
+}
+
+# ipoib_configure ADDRESS [LENGTH]
 ipoib_configure() {
 	local interface
 
@@ -191,10 +198,25 @@ ipoib_configure() {
 	fi
 	interface=$(ipoib_interface)
 	ip -batch - <<-END
-		address replace $1/24 dev $interface
+		address replace $1/${2:-24} dev $interface
 		link set $interface up
 	END
 	wait_for prints 1 cat "/sys/class/net/$interface/carrier"
+}
+
+# ipoib_restore ADDRESS LENGTH: unless the machine's own configuration has already done so.
+ipoib_restore() {
+	[[ $(ipoib_prefix) ]] || { wait_for ipoib_interface && ipoib_configure "$@"; }
+}
+
+# Reloading or unbinding a driver removes IPoIB's address, which on hardware only the admin knows.
+restoring_commands() {
+	local node prefix
+
+	! in_lab && may_disturb || return 0
+	for node in "${NODES[@]}"; do
+		! prefix=$(on "$node" ipoib_prefix) || printf 'on %q ipoib_restore %q %q\n' "$node" "${prefix%/*}" "${prefix#*/}"
+	done 2>/dev/null
 }
 
 # address NODE: its IPoIB address, once ipoib_up has run.

@@ -162,13 +162,18 @@ run_check() {
 	return "$status"
 }
 
+# Prints the commands that undo what a whole test may do to the machines. fabric.sh replaces it.
+restoring_commands() {
+	:
+}
+
 # run_checks [SET_UP...]: runs the plan. As a test's last command, it gives kselftest's status.
 #
 # SET_UP runs first, in the same way as a check. If it skips or fails, so does
 # every check.
 # shellcheck disable=SC2120
 run_checks() {
-	local index passed=0 failed=0 status
+	local index passed=0 failed=0 status restore
 
 	verify_plan || return
 	if [[ ${IB_TEST_LIST-} ]]; then
@@ -177,6 +182,7 @@ run_checks() {
 	fi
 	WORK=$(mktemp -d)
 	trap 'rm -rf "$WORK"' EXIT
+	restore=$(restoring_commands)
 	echo "KTAP version 1"
 	echo "1..$((${#check_labels[@]} + 1))"
 	run_check 1 "set-up, with the expected drivers" "prove_drivers; ${*@Q}" >"$WORK/set-up"
@@ -195,6 +201,7 @@ run_checks() {
 		1) failed=1 ;;
 		esac
 	done
+	[[ ! $restore ]] || (eval "$restore") 2>&1 </dev/null | sed 's/^/# /'
 	((failed)) && return 1
 	((passed)) || return "$KSFT_SKIP"
 }

@@ -1,8 +1,8 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Runs the selftests of what the C driver lacks as on a real machine: they cannot see the lab, and
-# the subnet manager is on another node. It needs scripts/lab --suspend.
+# Runs the selftests as on a real machine: they cannot see the lab, and the subnet manager is on
+# another node. It needs scripts/lab --suspend.
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
@@ -15,19 +15,44 @@ set_up() {
 	wait_active
 }
 
-# without_the_lab TEST PASSES: that many checks pass, the set-up included, and none fails.
-without_the_lab() {
+# hidden WORD...: gives these to run.sh, and fails if a check fails.
+hidden() {
 	wait_for port_is ACTIVE
 	# shellcheck disable=SC2016
 	IB_TEST_DISTURB=1 IB_TEST_SUSPEND=1 IB_TEST_DRIVER=rust IB_TEST_ONLY=. unshare --mount \
-		sh -c 'mount -t tmpfs none /run && exec bash "$@"' - "$SELFTESTS/run.sh" "$1" | tee "$WORK/report"
+		sh -c 'mount -t tmpfs none /run && exec bash "$@"' - "$SELFTESTS/run.sh" "$@" >"$WORK/report" ||
+		fail "$(grep -B5 '^not ok' "$WORK/report")"
 	grep -q '^# node1: hardware' "$WORK/report" || fail "the test has seen the lab"
-	expect_eq "checks that have passed" "$(grep '^ok' "$WORK/report" | grep -vc '# SKIP')" "$2"
+}
+
+passes() {
+	grep '^ok' "$WORK/report" | grep -vc '# SKIP'
+}
+
+# without_the_lab TEST PASSES: that many checks pass, the set-up included.
+without_the_lab() {
+	hidden "$1"
+	cat "$WORK/report"
+	expect_eq "checks that have passed" "$(passes)" "$2"
+}
+
+# Several of them reload the driver before the tests of traffic have their turn.
+other_tests() {
+	local tests
+
+	mapfile -t tests < <(grep -l '^run_checks' "$SELFTESTS"/*/*.sh |
+		grep -vE '/lib/|/(extensions|tables|event_bursts|interruptions)\.sh')
+	wait_for ipoib_configure "$(address node1)"
+	hidden IB_TEST_MIB=4 "${tests[@]##*/}"
+	note "$(passes) checks have passed"
+	expect_failure grep 'SKIP.* no IPv4 address' "$WORK/report"
+	expect_eq "IPoIB's address" "$(ipoib_address)" "$(address node1)"
 }
 
 check "large pages, completion vectors, counters and event 0x16" without_the_lab extensions 7
 check "GID_CHANGE" without_the_lab tables 2
 check "a burst of events" without_the_lab event_bursts 2
 check "unbind, reset, namespaces and suspend" without_the_lab interruptions 5
+check "every other test passes or skips, and leaves IPoIB its address" other_tests
 check -n sm_given_back "the peer gives the SM back" on "$PEER" sm_stop
 run_checks set_up
