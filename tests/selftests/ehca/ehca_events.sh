@@ -90,8 +90,6 @@ dead_adapter() {
 	defer wait_active
 	defer on node2 modprobe ib_ehca
 	defer lab inject node2 reset
-	# IPoIB may destroy its CQs before it has reaped a connection: see tests/kernel-bugs/ipoib-silent-peer.patch.
-	[[ $1 == datagram ]] || expect_warnings_from ib_ipoib node2
 	took=$(on node2 unload_dead)
 	note "$1: unloaded in $took ms"
 	((took <= 5000))
