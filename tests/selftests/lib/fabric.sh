@@ -174,7 +174,7 @@ ipoib_interface() {
 	return 1
 }
 
-# Prints that interface's first IPv4 address, as ADDRESS/LENGTH.
+# Prints the IPoIB interface's first IPv4 address, as ADDRESS/LENGTH.
 ipoib_prefix() {
 	local interface prefix
 
@@ -204,7 +204,7 @@ ipoib_configure() {
 	wait_for prints 1 cat "/sys/class/net/$interface/carrier"
 }
 
-# ipoib_restore ADDRESS LENGTH: unless the machine's own configuration has already done so.
+# ipoib_restore ADDRESS LENGTH: gives IPoIB this address, unless the interface has one.
 ipoib_restore() {
 	[[ $(ipoib_prefix) ]] || { wait_for ipoib_interface && ipoib_configure "$@"; }
 }

@@ -162,7 +162,8 @@ run_check() {
 	return "$status"
 }
 
-# Prints the commands that undo what a whole test may do to the machines. fabric.sh replaces it.
+# Prints the commands that undo what a whole test may do to the machines. fabric.sh redefines
+# this function.
 restoring_commands() {
 	:
 }

@@ -15,7 +15,7 @@ set_up() {
 	wait_active
 }
 
-# hidden WORD...: gives these to run.sh, and fails if a check fails.
+# hidden WORD...: calls run.sh with these words and the lab hidden, and fails if a check fails.
 hidden() {
 	wait_for port_is ACTIVE
 	# shellcheck disable=SC2016
@@ -36,7 +36,7 @@ without_the_lab() {
 	expect_eq "checks that have passed" "$(passes)" "$2"
 }
 
-# Several of them reload the driver before the tests of traffic have their turn.
+# Runs the rest of the collection. Several tests reload the driver before those of traffic run.
 other_tests() {
 	local tests
 
