@@ -15,6 +15,7 @@
 
 #include "atomics.h"
 #include "fast_registration.h"
+#include "lists.h"
 #include "masked_atomics.h"
 #include "rig.h"
 #include "segments.h"
@@ -493,6 +494,7 @@ static const struct test_case {
 	int (*run)(struct rig *rig);
 	enum ib_qp_type type;
 	bool shared;
+	u32 depth;
 } cases[] = {
 	{ "rc", exact_data, IB_QPT_RC },
 	{ "uc", exact_data, IB_QPT_UC },
@@ -520,6 +522,9 @@ static const struct test_case {
 	{ "huge-rc", huge_segments, IB_QPT_RC },
 	{ "huge-ud", huge_segments, IB_QPT_UD },
 	{ "huge-srq", huge_segments, IB_QPT_RC, true },
+	{ "lists-rc", long_lists, IB_QPT_RC, false, LIST_DEPTH },
+	{ "lists-ud", long_lists, IB_QPT_UD, false, LIST_DEPTH },
+	{ "lists-srq", long_lists, IB_QPT_RC, true, LIST_DEPTH },
 	{ "rtrs", rtrs_is_refused, IB_QPT_RC },
 	{ "promise", promise, IB_QPT_RC },
 	{ "reuse", reuse, IB_QPT_RC },
@@ -561,6 +566,7 @@ static int run_on(struct ib_device *device)
 	if (rig) {
 		rig->device = device;
 		rig->type = request.test->type;
+		rig->depth = request.test->depth;
 		prandom_seed_state(&rig->random, request.seed);
 		request.result = rig_init(rig, request.test->shared) ?: request.test->run(rig);
 		rig_free(rig);

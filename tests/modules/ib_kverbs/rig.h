@@ -83,6 +83,8 @@ struct rig {
 	struct end a, b;
 	struct rnd_state random;
 	u8 retries;
+	/* The requests that each queue holds, if that is not DEPTH. */
+	u32 depth;
 	/* Its CQs raise no events, and only ib_process_cq_direct() polls them. */
 	bool polled_by_hand;
 	/* What the QPs allow beside reads and writes. */
@@ -295,11 +297,12 @@ static int reconnect(struct rig *rig)
 
 static int end_init(struct rig *rig, struct end *end, u32 port, struct ib_srq *srq)
 {
+	u32 depth = rig->depth ?: DEPTH;
 	struct ib_qp_init_attr init = {
 		.event_handler = on_event,
 		.qp_context = end,
 		.srq = srq,
-		.cap = { DEPTH, srq ? 0 : DEPTH, SEGMENTS, srq ? 0 : SEGMENTS },
+		.cap = { depth, srq ? 0 : depth, SEGMENTS, srq ? 0 : SEGMENTS },
 		.sq_sig_type = IB_SIGNAL_REQ_WR,
 		.qp_type = rig->type,
 	};
@@ -319,7 +322,7 @@ static int end_init(struct rig *rig, struct end *end, u32 port, struct ib_srq *s
 	TRY(ib_dma_mapping_error(rig->device, end->address));
 	end->buffer = no_free_ptr(buffer);
 
-	KEEP(end->cq, ib_alloc_cq(rig->device, end, 8 * DEPTH, 0,
+	KEEP(end->cq, ib_alloc_cq(rig->device, end, 8 * depth, 0,
 				  rig->polled_by_hand ? IB_POLL_DIRECT : IB_POLL_WORKQUEUE));
 	init.send_cq = end->cq;
 	init.recv_cq = end->cq;
@@ -332,7 +335,7 @@ static int rig_init(struct rig *rig, bool shared)
 	struct ib_srq_init_attr srq = {
 		.event_handler = on_event,
 		.srq_context = &rig->b,
-		.attr = { .max_wr = DEPTH, .max_sge = SEGMENTS },
+		.attr = { .max_wr = rig->depth ?: DEPTH, .max_sge = SEGMENTS },
 		.srq_type = IB_SRQT_BASIC,
 	};
 	struct rdma_ah_attr to_b;

@@ -76,6 +76,12 @@ odd_segments() {
 	[[ ${IB_TEST_SRQ-} == none ]] || run_case "$1-srq"
 }
 
+lists() {
+	run_case lists-rc
+	run_case lists-ud
+	[[ ${IB_TEST_SRQ-} == none ]] || run_case lists-srq
+}
+
 rtrs() {
 	require_rust "$NODE" "the C driver refuses no client"
 	run_case rtrs
@@ -94,6 +100,7 @@ check "unsignaled requests free their entries" run_case unsignaled
 check "draining an RC QP flushes each request once, in order" run_case drain-rc
 check "so does draining a UD QP" run_case drain-ud
 check "full queues and too many segments are refused" run_case full
+check "long lists of mixed requests move exact data, up to one that is refused" lists
 check "each RC error has its status, and flushes the rest" run_case errors
 check "a UD QP recovers from a send error" run_case send-error-ud
 check "so does a UC QP" run_case send-error-uc
