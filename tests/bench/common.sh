@@ -69,6 +69,8 @@ measure_data_path() {
 			kernel_series "poll_cq $service $batch" $((2 * batch))
 		done
 	done
+	kernel_series "post_send rc 2" 2
+	kernel_series "post_recv rc 2" 2
 	for batch in 1 32; do
 		for service in sge4 write read; do
 			kernel_series "post_send $service $batch" $batch

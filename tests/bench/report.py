@@ -43,6 +43,7 @@ TARGETS: list[tuple[str, str, float | None]] = [
         for service in SERVICES
         for batch, target in ((1, 0.85), (32, 0.8 if verb == "poll_cq" else 0.5))
     ),
+    *((f"{verb}.rc.2", f"{verb} RC x2", 1.0) for verb in VERBS),
     *(
         (f"{verb}.cpus.{batch}", f"{verb} two CPUs x{batch}", 1.0)
         for verb in VERBS
