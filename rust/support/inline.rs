@@ -2,42 +2,52 @@
 
 //! What the data path does inline. All of the project's inline assembly is in this file.
 //!
-//! On x86-64, an atomic load or store, a DMA barrier or a doorbell is one instruction or none, where
-//! the kernel crate calls a C helper. On arm64, packed structures are read by whole words. What
-//! that saves is in `Documentation/figures.rst`.
+//! On x86-64 and arm64, an atomic load or store or a DMA barrier is one instruction or none, where
+//! the kernel crate calls a C helper. So is a doorbell on x86-64. On arm64, packed structures are
+//! read by whole words. What that saves is in `Documentation/figures.rst`.
 
 use crate::bindings;
+use core::arch::asm;
 use kernel::sync::atomic::{Acquire, Atomic, Relaxed, Release};
 
-const INLINE: bool = cfg!(CONFIG_X86_64);
+const X86: bool = cfg!(CONFIG_X86_64);
+const ARM: bool = cfg!(CONFIG_ARM64);
 
 /// C's `barrier()`, which the kernel crate keeps to itself.
 #[inline]
 fn barrier() {
     // SAFETY: There is no instruction.
-    unsafe { core::arch::asm!("", options(nostack, preserves_flags)) };
+    unsafe { asm!("", options(nostack, preserves_flags)) };
 }
 
-/// Orders reads of coherent memory: an entry's ownership bit, then its contents.
-#[inline]
-pub fn dma_rmb() {
-    if INLINE {
-        barrier()
-    } else {
-        // SAFETY: A barrier has no preconditions.
-        unsafe { bindings::support_dma_rmb() }
-    }
+/// Defines a DMA barrier, given its `instruction` on arm64, and its `shim`.
+macro_rules! dma_barrier {
+    ($(#[$doc:meta])* $name:ident, $instruction:literal, $shim:ident) => {
+        $(#[$doc])*
+        #[inline]
+        pub fn $name() {
+            if X86 {
+                return barrier();
+            }
+            // SAFETY: A barrier has no preconditions.
+            unsafe {
+                #[cfg(CONFIG_ARM64)]
+                asm!($instruction, options(nostack, preserves_flags));
+                if !ARM {
+                    bindings::$shim();
+                }
+            }
+        }
+    };
 }
 
-/// Orders writes to coherent memory: an entry's contents, then its ownership bit.
-#[inline]
-pub fn dma_wmb() {
-    if INLINE {
-        barrier()
-    } else {
-        // SAFETY: A barrier has no preconditions.
-        unsafe { bindings::support_dma_wmb() }
-    }
+dma_barrier! {
+    /// Orders reads of coherent memory: an entry's ownership bit, then its contents.
+    dma_rmb, "dmb oshld", support_dma_rmb
+}
+dma_barrier! {
+    /// Orders writes to coherent memory: an entry's contents, then its ownership bit.
+    dma_wmb, "dmb oshst", support_dma_wmb
 }
 
 /// Gives quick access to the fields of a packed structure.
@@ -56,7 +66,7 @@ pub fn unpack<T: Copy>(packed: &T) -> impl core::ops::Deref<Target = T> + '_ {
             // SAFETY: The word lies within `packed`, which is normal memory, and is written
             // unchanged to its own place in `copy`.
             unsafe {
-                core::arch::asm!("ldr {}, [{}]", lateout(reg) word, in(reg) from.add(index), options(pure, readonly, nostack, preserves_flags));
+                asm!("ldr {}, [{}]", lateout(reg) word, in(reg) from.add(index), options(pure, readonly, nostack, preserves_flags));
                 core::ptr::write_unaligned((&raw mut copy).byte_add(8 * index).cast(), word);
             }
         }
@@ -65,7 +75,7 @@ pub fn unpack<T: Copy>(packed: &T) -> impl core::ops::Deref<Target = T> + '_ {
     packed
 }
 
-/// The loads and stores of an [`Atomic`], as the C headers define them for x86.
+/// The loads and stores of an [`Atomic`], as the C headers define them for x86 and arm64.
 pub trait InlineAtomic<T> {
     /// `load(Relaxed)`.
     fn read_once(&self) -> T;
@@ -77,12 +87,13 @@ pub trait InlineAtomic<T> {
     fn store_release(&self, value: T);
 }
 
+/// Implements the trait for each type, given the name of an arm64 register of its width.
 macro_rules! inline_atomics {
-    ($($type:ty),*) => {$(
+    ($($type:ty: $register:literal),*) => {$(
         impl InlineAtomic<$type> for Atomic<$type> {
             #[inline]
             fn read_once(&self) -> $type {
-                if !INLINE {
+                if !X86 && !ARM {
                     return self.load(Relaxed);
                 }
                 // SAFETY: The pointer is valid and aligned, so this is `READ_ONCE()`.
@@ -91,17 +102,26 @@ macro_rules! inline_atomics {
 
             #[inline]
             fn load_acquire(&self) -> $type {
-                if !INLINE {
+                if !X86 && !ARM {
                     return self.load(Acquire);
                 }
-                let value = self.read_once();
-                barrier();
+                let value;
+                // SAFETY: The pointer is valid and aligned, so this is `smp_load_acquire()`.
+                #[cfg(CONFIG_ARM64)]
+                unsafe {
+                    asm!(concat!("ldar ", $register, ", [{}]"), lateout(reg) value, in(reg) self.as_ptr(), options(nostack, preserves_flags));
+                }
+                #[cfg(not(CONFIG_ARM64))]
+                {
+                    value = self.read_once();
+                    barrier();
+                }
                 value
             }
 
             #[inline]
             fn write_once(&self, value: $type) {
-                if !INLINE {
+                if !X86 && !ARM {
                     return self.store(value, Relaxed);
                 }
                 // SAFETY: The pointer is valid and aligned, so this is `WRITE_ONCE()`.
@@ -110,17 +130,38 @@ macro_rules! inline_atomics {
 
             #[inline]
             fn store_release(&self, value: $type) {
-                if !INLINE {
-                    return self.store(value, Release);
+                // SAFETY: The pointer is valid and aligned, so this is `smp_store_release()`.
+                #[cfg(CONFIG_ARM64)]
+                unsafe {
+                    asm!(concat!("stlr ", $register, ", [{}]"), in(reg) value, in(reg) self.as_ptr(), options(nostack, preserves_flags));
                 }
-                barrier();
-                self.write_once(value);
+                if X86 {
+                    barrier();
+                    self.write_once(value);
+                } else if !ARM {
+                    self.store(value, Release);
+                }
             }
         }
     )*};
 }
 
-inline_atomics!(u32, u64, usize);
+inline_atomics!(u32: "{:w}", u64: "{:x}", usize: "{:x}");
+
+/// `fetch_add(value, Full)`.
+#[inline]
+pub fn fetch_add_full(atomic: &Atomic<u64>, value: u64) -> u64 {
+    #[cfg(not(CONFIG_X86_64))]
+    let before = atomic.fetch_add(value, kernel::sync::atomic::Full);
+    // SAFETY: The pointer is valid and aligned, so this is `atomic64_fetch_add()`.
+    #[cfg(CONFIG_X86_64)]
+    let before = unsafe {
+        let before;
+        asm!("lock xadd [{}], {}", in(reg) atomic.as_ptr(), inout(reg) value => before, options(nostack));
+        before
+    };
+    before
+}
 
 /// `writeq()`.
 ///
@@ -132,7 +173,7 @@ pub(crate) unsafe fn writeq(value: u64, register: *mut u64) {
     // SAFETY: The caller guarantees that the register can be written.
     unsafe {
         #[cfg(CONFIG_X86_64)]
-        core::arch::asm!("mov [{}], {}", in(reg) register, in(reg) value, options(nostack, preserves_flags));
+        asm!("mov [{}], {}", in(reg) register, in(reg) value, options(nostack, preserves_flags));
         #[cfg(not(CONFIG_X86_64))]
         bindings::writeq(value, register.cast());
     }
@@ -148,7 +189,7 @@ pub(crate) unsafe fn writel(value: u32, register: *mut u32) {
     // SAFETY: The caller guarantees that the register can be written.
     unsafe {
         #[cfg(CONFIG_X86_64)]
-        core::arch::asm!("mov [{}], {:e}", in(reg) register, in(reg) value, options(nostack, preserves_flags));
+        asm!("mov [{}], {:e}", in(reg) register, in(reg) value, options(nostack, preserves_flags));
         #[cfg(not(CONFIG_X86_64))]
         bindings::writel(value, register.cast());
     }

@@ -37,9 +37,23 @@ pub unsafe fn lock_irqsave<T: Unpin>(lock: &IrqLock<T>) -> impl DerefMut<Target 
 }
 
 /// Where a C macro only calls one exported function, Rust calls that function without a shim.
-#[cfg(all(CONFIG_X86_64, CONFIG_SMP, not(CONFIG_PREEMPT_RT)))]
+#[cfg(all(
+    CONFIG_SMP,
+    not(any(
+        CONFIG_PREEMPT_RT,
+        CONFIG_INLINE_SPIN_LOCK_IRQSAVE,
+        CONFIG_INLINE_SPIN_UNLOCK_IRQRESTORE
+    ))
+))]
 use bindings::{_raw_spin_lock_irqsave as lock, _raw_spin_unlock_irqrestore as unlock};
-#[cfg(not(all(CONFIG_X86_64, CONFIG_SMP, not(CONFIG_PREEMPT_RT))))]
+#[cfg(not(all(
+    CONFIG_SMP,
+    not(any(
+        CONFIG_PREEMPT_RT,
+        CONFIG_INLINE_SPIN_LOCK_IRQSAVE,
+        CONFIG_INLINE_SPIN_UNLOCK_IRQRESTORE
+    ))
+)))]
 use bindings::{support_spin_lock_irqsave as lock, support_spin_unlock_irqrestore as unlock};
 
 /// The back end that takes a spinlock with `spin_lock_irqsave()`.
