@@ -126,8 +126,10 @@ pub use wr::{
     completion::{Completion, CompletionOpcode, Completions, Received},
     handles::{CqHandle, QpHandle, SrqHandle},
     opcode::Opcode,
-    request::{ReceiveRequest, ReceiveRequests, Requests, Segment, SendRequests},
-    request_ids::{RequestIds, WrId},
+    request::{
+        Link, RawReceive, RawSend, ReceiveRequest, ReceiveRequests, Requests, Segment, SendRequests,
+    },
+    request_ids::{RequestIds, Slots, WrId},
     work_queue::{rotate_left, WqHead, WqTail},
 };
 

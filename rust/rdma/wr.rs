@@ -6,6 +6,7 @@ pub(crate) mod anchor;
 pub(crate) mod completion;
 pub(crate) mod handles;
 pub(crate) mod opcode;
+pub(crate) mod posted;
 pub(crate) mod request;
 pub(crate) mod request_ids;
 pub(crate) mod work_queue;

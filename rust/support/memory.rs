@@ -260,6 +260,17 @@ impl<'a, const N: usize> FixedView<'a, N> {
         unsafe { self.field::<T>(offset).write_volatile(value.swap_be()) }
     }
 
+    /// The `M` bytes at `offset`, which is a multiple of 8.
+    #[inline(always)]
+    pub fn part<const M: usize>(self, offset: usize) -> FixedView<'a, M> {
+        build_assert!(fits(offset, M, N) && offset % 8 == 0);
+        // INVARIANT: The range is part of `self`, is no longer, and is aligned as well as that.
+        FixedView {
+            base: self.field::<u8>(offset),
+            _memory: PhantomData,
+        }
+    }
+
     /// The same bytes, for offsets that are known only at run time.
     #[inline]
     pub fn view(self) -> View<'a> {

@@ -15,8 +15,8 @@ fields! {
     pub(crate) SOURCE_QPN = 0x08[23:0];
     pub(crate) SL = 0x0c[31:28];
     pub(crate) IP_OK = 0x0c[24:24];
-    pub(crate) HAS_GRH = 0x0c[23:23];
-    pub(crate) PATH_BITS = 0x0c[22:16];
+    /// [`HAS_GRH`], and the low bits of the destination's LID.
+    pub(crate) GRH_AND_PATH_BITS = 0x0c[23:16];
     pub(crate) SLID = 0x0c[15:0];
     pub(crate) IMMEDIATE = 0x10[31:0];
     pub(crate) PKEY_INDEX = 0x10[31:16];
@@ -34,6 +34,8 @@ fields! {
     pub(crate) DB_COUNT = 0x10[15:0];
 }
 
+/// In [`GRH_AND_PATH_BITS`]: the buffer starts with a GRH.
+pub(crate) const HAS_GRH: u8 = 0x80;
 /// The [`OPCODE`] of a failed receive.
 pub(crate) const RECV_FAILED: u32 = 0xfe;
 /// The [`OPCODE`] of a failed send.

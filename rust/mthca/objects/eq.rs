@@ -21,7 +21,7 @@ use crate::{
         channel::{Channel, Epoch, Placement},
         command::Output,
         family::Family,
-        ring::{Cursor, Eqe},
+        ring::{Eqe, RingReader},
     },
 };
 use kernel::{fmt, prelude::*, sync::Arc};
@@ -37,12 +37,11 @@ const REPORT_INTERVAL: u32 = 32;
 pub(super) const SPARE_ENTRIES: u32 = 2 * REPORT_INTERVAL;
 
 struct Reader<F: Family> {
-    cursor: Cursor<32>,
-    consumed: u32,
+    entries: RingReader,
     completions: u64,
     /// The CQs that report their completions here.
     cqs: ObjectTable<Arc<CqListener<F>>>,
-    /// The value of `consumed` at the watchdog's last check, if an EQE was waiting then.
+    /// The count of consumed EQEs at the watchdog's last check, if an EQE was waiting then.
     waiting_at: Option<u32>,
 }
 
@@ -93,13 +92,12 @@ impl<F: Family> EventQueue<F> {
             error
         };
         let cqs = ObjectTable::new(cqs).map_err(too_large)?;
-        let cursor = Cursor::hw_owned(hca.card.device(), entries).map_err(too_large)?;
+        let ring = RingReader::new(hca.card.device(), entries).map_err(too_large)?;
         // As in the C driver, the MR covers whole pages of the host.
-        let memory = &cursor.ring().memory;
+        let memory = &ring.ring().memory;
         let mr = QueueMr::new(hca, pd, memory, memory.size() as u32, true)?;
         let reader = Reader {
-            cursor,
-            consumed: 0,
+            entries: ring,
             completions: 0,
             cqs,
             waiting_at: None,
@@ -125,9 +123,8 @@ impl<F: Family> EventQueue<F> {
     pub(super) fn install(&self, channel: Channel<'_>) -> Result {
         if self.placement.get() != Epoch::NEVER {
             let mut reader = self.reader.lock();
-            reader.cursor.rewind();
-            (reader.consumed, reader.waiting_at) = (0, None);
-            let ring = reader.cursor.ring().clone();
+            reader.waiting_at = None;
+            let ring = reader.entries.rewind();
             drop(reader);
             ring.set_hw_owned()?;
         }
@@ -170,17 +167,18 @@ impl<F: Family> EventQueue<F> {
     /// Handles the waiting events, and returns whether there were any.
     #[inline(always)]
     pub(super) fn drain(&self) -> bool {
-        let (hca, number) = (&*self.number.hca, self.number());
         // SAFETY: Each guard that is created under this one is dropped in its own scope.
         let mut guard = unsafe { lock_irqsave(&self.reader) };
         let reader = &mut *guard;
-        let start = reader.consumed;
-
-        while reader.cursor.current().is_sw_owned() {
-            let eqe = reader.cursor.current();
+        let start = reader.entries.consumed();
+        if !reader.entries.current().is_sw_owned() {
+            return false;
+        }
+        loop {
+            let eqe = reader.entries.current();
             match eqe::completion(&eqe) {
                 Some(cqn) => {
-                    F::disarm_cq(&hca.doorbells, number, cqn);
+                    F::disarm_cq(&self.number.hca.doorbells, self.number(), cqn);
                     reader.completions = reader.completions.wrapping_add(1);
                     match reader.cqs.get(cqn) {
                         Some(listener) => listener.raise(),
@@ -189,30 +187,35 @@ impl<F: Family> EventQueue<F> {
                 }
                 None => self.dispatch(eqe),
             }
-            eqe.set_hw_owned();
-            reader.cursor.advance();
-            reader.consumed = reader.consumed.wrapping_add(1);
-
-            if reader.consumed % REPORT_INTERVAL == 0 {
-                // Stop after one round of the ring, so that a card which never stops cannot keep
-                // the CPU.
-                if reader.consumed.wrapping_sub(start) >= self.entries {
-                    break;
-                }
-                hca.family
-                    .set_eq_ci(&hca.doorbells, number, reader.consumed, self.entries);
+            reader.entries.consume();
+            let consumed = reader.entries.consumed();
+            if !reader.entries.current().is_sw_owned() || !self.goes_on(start, consumed) {
+                self.free(consumed);
+                return true;
             }
         }
+    }
 
-        let found = reader.consumed != start;
-        if found {
-            hca.family
-                .set_eq_ci(&hca.doorbells, number, reader.consumed, self.entries);
+    /// Whether a handler that has started at `start` takes another EQE. It stops after one round of
+    /// the ring, so that a card which never stops cannot keep the CPU.
+    #[inline(never)]
+    fn goes_on(&self, start: u32, consumed: u32) -> bool {
+        let goes_on = consumed.wrapping_sub(start) < self.entries;
+        if goes_on && consumed % REPORT_INTERVAL == 0 {
+            self.free(consumed);
         }
-        found
+        goes_on
+    }
+
+    /// Tells the card how many EQEs have been `consumed`.
+    #[inline(always)]
+    fn free(&self, consumed: u32) {
+        let hca = &self.number.hca;
+        (hca.family).set_eq_ci(&hca.doorbells, self.number(), consumed, self.entries);
     }
 
     /// Handles the waiting events, and asks for an interrupt for the next.
+    #[inline(always)]
     pub(super) fn serve(&self) {
         self.drain();
         let hca = &self.number.hca;
@@ -223,10 +226,10 @@ impl<F: Family> EventQueue<F> {
     pub(super) fn is_stalled(&self) -> bool {
         let mut reader = self.reader.lock();
         let waiting_at = reader
-            .cursor
+            .entries
             .current()
             .is_sw_owned()
-            .then_some(reader.consumed);
+            .then_some(reader.entries.consumed());
         core::mem::replace(&mut reader.waiting_at, waiting_at) == waiting_at && waiting_at.is_some()
     }
 
@@ -351,7 +354,10 @@ impl<F: Family> EventQueue<F> {
     pub(super) fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (consumed, waiting) = {
             let reader = self.reader.lock();
-            (reader.consumed, reader.cursor.current().is_sw_owned())
+            (
+                reader.entries.consumed(),
+                reader.entries.current().is_sw_owned(),
+            )
         };
         let (number, name, entries) = (self.number(), self.name, self.entries);
         writeln!(

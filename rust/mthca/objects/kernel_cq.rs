@@ -15,7 +15,7 @@ use crate::{
         command::Output,
         db_record::DbType,
         family::Family,
-        ring::Cursor,
+        ring::RingReader,
     },
 };
 use kernel::{
@@ -57,13 +57,13 @@ impl<F: Family> KernelCq<F> {
         let pd = description.queue_buffer.pd;
         let record = hca.family.record(DbType::CqConsumer, cqn)?;
         let arm_record = hca.family.record(DbType::CqArm, cqn)?;
-        let cursor = Cursor::hw_owned(hca.card.device(), entries)?;
-        let mr = QueueMr::new(hca, pd, &cursor.ring().memory, entries * cqe::SIZE, true)?;
+        let reader = RingReader::new(hca.card.device(), entries)?;
+        let mr = QueueMr::new(hca, pd, &reader.ring().memory, entries * cqe::SIZE, true)?;
         description.queue_buffer.lkey = mr.key();
         description.consumer_record = F::record_index(&record);
         description.arm_record = F::record_index(&arm_record);
         let queue = pin_init!(Self {
-            poller <- new_irq_lock!(Poller::new(cursor), "mthca::Cq"),
+            poller <- new_irq_lock!(Poller::new(reader), "mthca::Cq"),
             doorbell: CqDoorbell { hca: hca.clone(), cqn, record },
             arm_record,
             events: Atomic::new(0),
@@ -175,7 +175,7 @@ impl<F: Family> KernelCq<F> {
     fn give_to_card(&self, channel: Channel<'_>, epoch: &mut Epoch) -> Result {
         self.mr.install(channel)?;
         if *epoch != Epoch::NEVER {
-            let ring = self.poller.lock().rewind();
+            let ring = self.poller.lock().reader.rewind();
             ring.set_hw_owned()?;
             F::rewind(&self.doorbell.record);
             F::rewind_arming(&self.arm_record, self.doorbell.cqn);

@@ -6,7 +6,7 @@
 use super::{
     hca::{Hca, Resident},
     mr::QueueMr,
-    sge::{write_invalid_sge, write_scatter_list},
+    sge::{write_invalid_sge, write_scatter_list, write_short_list},
 };
 use crate::{
     hw::{
@@ -160,8 +160,13 @@ impl<F: Family> KernelSrq<F> {
         }
         let segments = self.wqes.scatter_list(index).ok_or(EINVAL)?;
         let next = *free.next.get(index as usize).ok_or(EINVAL)?;
-        write_scatter_list(segments, true, requests)?;
-        requests.accept(&self.ids, index as usize)?;
+        if let Some(data) = requests.only_segment() {
+            requests.accept(&self.ids, index as usize)?;
+            write_short_list(segments.head(), true, data);
+        } else {
+            write_scatter_list(segments, true, requests)?;
+            requests.accept(&self.ids, index as usize)?;
+        }
         F::link_shared_recv(&self.wqes, index, free.previous);
         (free.previous, free.first) = (index, next);
         Ok(())

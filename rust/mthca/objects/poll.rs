@@ -5,7 +5,7 @@
 use super::{
     hca::Hca,
     kernel_srq::KernelSrq,
-    wc::{describe_receive, describe_send, status},
+    wc::{describe_receive, describe_send, is_plain_receive, status},
     work_queue::WorkQueue,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
         card::Card,
         channel::Epoch,
         family::Family,
-        ring::{Cqe, Cursor, Ring},
+        ring::{Cqe, RingReader},
     },
 };
 use kernel::{rbtree::RBTreeNode, sync::Arc};
@@ -65,8 +65,7 @@ enum Step {
 
 /// The reading end of a CQ.
 pub(super) struct Poller<F: Family> {
-    cursor: Cursor<32>,
-    consumed: u32,
+    pub(super) reader: RingReader,
     /// The QPs that use this CQ. A CQE that names any other is a stray.
     members: NumberMap<Member<F>>,
     /// The epoch in which the card was given the CQ. In any other, the CQEs and the doorbells are
@@ -79,22 +78,14 @@ pub(super) struct Poller<F: Family> {
 }
 
 impl<F: Family> Poller<F> {
-    pub(super) fn new(cursor: Cursor<32>) -> Self {
+    pub(super) fn new(reader: RingReader) -> Self {
         Self {
-            cursor,
-            consumed: 0,
+            reader,
             members: NumberMap::default(),
             epoch: Epoch::NEVER,
             may_have_flushes: false,
             wants_events: false,
         }
-    }
-
-    /// Goes back to the first CQE, and returns the ring for the caller to empty.
-    pub(super) fn rewind(&mut self) -> Ring {
-        self.cursor.rewind();
-        self.consumed = 0;
-        self.cursor.ring().clone()
     }
 
     pub(super) fn join(&mut self, member: RBTreeNode<u32, Member<F>>) {
@@ -127,22 +118,21 @@ impl<F: Family> Poller<F> {
         if self.needs_a_look(card) && !completions.aside(|it| self.flush(card, it)) {
             return;
         }
-        let start = self.consumed;
+        let start = self.reader.consumed();
         while !completions.is_full() {
-            let cqe = self.cursor.current();
+            let cqe = self.reader.current();
             if !cqe.is_sw_owned() {
                 break;
             }
             let member = self.members.get_mut(cqe.get(QPN));
             if member.and_then(|it| it.succeed(cqe, completions)).is_none() {
-                match completions.aside(|completions| self.poll_error(doorbell, completions, start))
-                {
+                match completions.aside(|it| self.poll_error(doorbell, it, start)) {
                     Step::Done => {}
                     Step::Again => continue,
                     Step::Stop => break,
                 }
             }
-            self.consume();
+            self.reader.consume();
         }
         self.free(doorbell, start);
     }
@@ -158,10 +148,10 @@ impl<F: Family> Poller<F> {
     ) -> Step {
         // Stop after one round of the ring, so that a card which writes only bad CQEs cannot keep
         // the CPU.
-        if self.consumed.wrapping_sub(start) >= self.cursor.ring().layout.entries {
+        if self.reader.consumed().wrapping_sub(start) >= self.reader.ring().layout.entries {
             return Step::Stop;
         }
-        let cqe = self.cursor.current();
+        let cqe = self.reader.current();
         let step = self.members.get_mut(cqe.get(QPN)).and_then(|it| {
             it.catch_up(cqe, completions)
                 .or_else(|| it.fail(cqe, completions))
@@ -172,18 +162,12 @@ impl<F: Family> Poller<F> {
         })
     }
 
-    fn consume(&mut self) {
-        self.cursor.current().set_hw_owned();
-        self.cursor.advance();
-        self.consumed = self.consumed.wrapping_add(1);
-    }
-
-    /// Tells the card of the CQEs that have been consumed since `consumed` was `start`.
+    /// Tells the card of the CQEs that have been consumed since their count was `start`.
     fn free(&self, doorbell: &CqDoorbell<F>, start: u32) {
         let CqDoorbell { hca, cqn, record } = doorbell;
-        let count = self.consumed.wrapping_sub(start);
+        let count = self.reader.consumed().wrapping_sub(start);
         if count > 0 {
-            F::set_cq_ci(&hca.doorbells, record, *cqn, count, self.consumed);
+            F::set_cq_ci(&hca.doorbells, record, *cqn, count, self.reader.consumed());
         }
     }
 
@@ -221,7 +205,7 @@ impl<F: Family> Poller<F> {
 
     /// Whether a CQE waits for a consumer that relies on events.
     pub(super) fn has_unread(&self, card: &Card) -> bool {
-        self.wants_events && card.is_in(self.epoch) && self.cursor.current().is_sw_owned()
+        self.wants_events && card.is_in(self.epoch) && self.reader.current().is_sw_owned()
     }
 
     /// Whether member `qpn` has a queue that [is stuck](WorkQueue::is_stuck), and not merely left
@@ -229,7 +213,7 @@ impl<F: Family> Poller<F> {
     pub(super) fn is_stuck(&mut self, card: &Card, qpn: u32, patience_ms: u32) -> bool {
         let member = self.members.get_mut(qpn);
         let mut queues = member.into_iter().flat_map(Member::work_queues);
-        queues.any(|wq| wq.is_stuck(card, patience_ms)) && !self.cursor.current().is_sw_owned()
+        queues.any(|wq| wq.is_stuck(card, patience_ms)) && !self.reader.current().is_sw_owned()
     }
 
     /// Removes the CQEs of a QP that the card has reset. The others keep their order.
@@ -237,9 +221,10 @@ impl<F: Family> Poller<F> {
         if !doorbell.hca.card.is_in(self.epoch) {
             return;
         }
-        let (ring, start) = (self.cursor.ring(), self.cursor.index());
-        let cqe = |distance: u32| {
-            ring.head::<32>((start + distance) % ring.layout.entries)
+        let (reader, start) = (&self.reader, self.reader.consumed());
+        let ring = reader.ring();
+        let cqe = |distance| {
+            ring.head::<32>(reader.index(start.wrapping_add(distance)))
                 .ok()
         };
         let filled = (0..ring.layout.entries)
@@ -265,8 +250,7 @@ impl<F: Family> Poller<F> {
                 target.write(0x18, source.read::<u64>(0x18));
             }
         }
-        let start = self.consumed;
-        (0..removed).for_each(|_| self.consume());
+        (0..removed).for_each(|_| self.reader.consume());
         self.free(doorbell, start);
     }
 }
@@ -279,18 +263,43 @@ impl<F: Family> Member<F> {
     /// Reports the WQE that `cqe` is about, if that is outstanding and has succeeded. A QP
     /// that is being destroyed reports nothing.
     fn succeed(&mut self, cqe: Cqe<'_>, completions: &mut Completions<'_>) -> Option<()> {
-        let (code, offset) = (cqe.get(OPCODE), cqe.get(WQE));
-        if code >= RECV_FAILED {
-            return None;
-        }
-        if cqe.test(IS_SEND) {
-            let sends = self.sends.as_mut()?;
-            let id = sends.tail.retire(sends.ring.index(offset))?;
-            if let Some(completion) = completions.push(id) {
-                describe_send(completion, cqe, code);
+        // The commonest kinds get code of their own, which tests the opcode only once.
+        match (cqe.test(IS_SEND), cqe.get(OPCODE)) {
+            (true, wqe::opcode::SEND) => self.sent(cqe, wqe::opcode::SEND, completions),
+            (false, code) if is_plain_receive::<F>(cqe, code) => {
+                self.received(cqe, None, completions)
             }
-        } else if let RecvSource::Own(receives) = &mut self.receives {
-            let id = receives.tail.retire(receives.ring.index(offset))?;
+            (is_send, code) => {
+                support::uncommon();
+                match is_send {
+                    _ if code >= RECV_FAILED => None,
+                    true => self.sent(cqe, code, completions),
+                    false => self.received(cqe, Some(code), completions),
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn sent(&mut self, cqe: Cqe<'_>, code: u32, completions: &mut Completions<'_>) -> Option<()> {
+        let sends = self.sends.as_mut()?;
+        let id = sends.tail.retire(sends.ring.index(cqe.get(WQE)))?;
+        if let Some(completion) = completions.push(id) {
+            describe_send(completion, cqe, code);
+        }
+        Some(())
+    }
+
+    /// `code` is the CQE's opcode, unless the receive [is plain](is_plain_receive).
+    #[inline(always)]
+    fn received(
+        &mut self,
+        cqe: Cqe<'_>,
+        code: Option<u32>,
+        completions: &mut Completions<'_>,
+    ) -> Option<()> {
+        if let RecvSource::Own(receives) = &mut self.receives {
+            let id = receives.tail.retire(receives.ring.index(cqe.get(WQE)))?;
             if let Some(completion) = completions.push(id) {
                 describe_receive::<F>(completion, cqe, code);
             }
@@ -298,7 +307,7 @@ impl<F: Family> Member<F> {
             let RecvSource::Shared(srq, qp) = &self.receives else {
                 return None;
             };
-            if let Some(completion) = completions.push_shared(qp, srq.retire(offset)?) {
+            if let Some(completion) = completions.push_shared(qp, srq.retire(cqe.get(WQE))?) {
                 describe_receive::<F>(completion, cqe, code);
             }
         }

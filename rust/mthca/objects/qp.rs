@@ -7,6 +7,7 @@ mod backlog;
 mod config;
 mod in_kernel;
 mod mlx;
+mod posting;
 mod recv;
 mod send;
 mod sq;
@@ -36,6 +37,8 @@ use support::{error::EOPNOTSUPP, sync::lock_irqsave};
 pub(crate) struct Qp<F: Family> {
     /// Set for a datagram QP of the kernel, which comes back after a reset. A connected QP cannot.
     enrollment: Option<Enrollment>,
+    /// That of `core`, one step nearer to the data path.
+    kernel_qp: Option<Arc<KernelQp<F>>>,
     core: Arc<QpCore<F>>,
 }
 
@@ -48,9 +51,11 @@ impl<F: Family> Qp<F> {
         fast_mrs: Option<&Arc<FastMrs<F>>>,
         user: Option<UserQueue<'_, F, 2>>,
     ) -> Result<Self> {
+        let core = Self::make_core(hca, &params, fast_mrs, user)?;
         let mut qp = Self {
             enrollment: None,
-            core: Self::make_core(hca, &params, fast_mrs, user)?,
+            kernel_qp: core.kernel_qp.clone(),
+            core,
         };
         let listener = QpListener::new(qp.core.clone(), params.handle, fast_mrs.is_some());
         ObjectTable::insert(&hca.listeners, |all| &mut all.qps, qp.number(), listener)?;
@@ -134,17 +139,15 @@ impl<F: Family> Qp<F> {
         device: impl FnOnce() -> &'a rdma::Device,
         requests: &mut SendRequests<'_, impl Objects<F>>,
     ) -> Result {
-        let kernel_qp = self.core.kernel_qp.as_ref().ok_or(EOPNOTSUPP)?;
-        let (number, cq) = (&self.core.number, &kernel_qp.send_cq);
+        let kernel_qp = self.kernel_qp.as_deref().ok_or(EOPNOTSUPP)?;
         // SAFETY: Each guard that is created under this one is dropped in its own scope.
-        unsafe { lock_irqsave(&kernel_qp.sq) }.post(number, cq, device, requests)
+        unsafe { lock_irqsave(&kernel_qp.sq) }.post(&kernel_qp.send_cq, device, requests)
     }
 
     pub(crate) fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
-        let kernel_qp = self.core.kernel_qp.as_ref().ok_or(EOPNOTSUPP)?;
-        let (number, cq) = (&self.core.number, &kernel_qp.recv_cq);
+        let kernel_qp = self.kernel_qp.as_deref().ok_or(EOPNOTSUPP)?;
         // SAFETY: Each guard that is created under this one is dropped in its own scope.
-        unsafe { lock_irqsave(&kernel_qp.rq) }.post(number, cq, requests)
+        unsafe { lock_irqsave(&kernel_qp.rq) }.post(&kernel_qp.recv_cq, requests)
     }
 }
 

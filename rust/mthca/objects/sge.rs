@@ -7,7 +7,7 @@ use crate::{
         data::{ADDRESS, LENGTH, LKEY},
         INVALID_LKEY,
     },
-    transport::ring::{WqeSegment, WqeSegments},
+    transport::ring::{Wqe, WqeSegment, WqeSegments},
 };
 use kernel::prelude::*;
 use mad::join;
@@ -22,27 +22,25 @@ pub(super) fn write_sge(segments: &mut WqeSegments<'_>, data: Segment) -> Result
         support::uncommon();
         return (data.length == 0).then_some(()).ok_or(EINVAL);
     }
-    segments.step(|segment| {
-        segment.write(LENGTH, data.length);
-        segment.write(LKEY, data.lkey);
-        segment.write(ADDRESS, data.address);
-    })
+    segments.step(|segment| fill_sge(segment, data))
+}
+
+/// Fills `segment` with `data`, whose length the caller has checked as [`write_sge`] does.
+#[inline(always)]
+pub(super) fn fill_sge(segment: WqeSegment<'_>, data: Segment) {
+    segment.write(LENGTH, data.length);
+    segment.write(LKEY, data.lkey);
+    segment.write(ADDRESS, data.address);
 }
 
 /// Fills `segments` with `list`, unless that is too long. Returns the size of the WQE in segments.
 #[inline(always)]
 pub(super) fn write_sges(mut segments: WqeSegments<'_>, list: &[Segment]) -> Result<usize> {
-    if list.len() > segments.max_sge as usize {
+    if list.len() > *segments.max_sge as usize {
         return Err(EINVAL);
     }
-    match list {
-        // Most lists have one SGE, and get code of their own in which their size is a constant.
-        [only] if unpack(only).length as i32 > 0 => write_sge(&mut segments, *unpack(only))?,
-        _ => {
-            for data in list {
-                write_sge(&mut segments, *unpack(data))?;
-            }
-        }
+    for data in list {
+        write_sge(&mut segments, *unpack(data))?;
     }
     Ok(segments.position())
 }
@@ -56,7 +54,7 @@ pub(super) fn write_scatter_list(
     requests: &mut ReceiveRequests<'_>,
 ) -> Result<u32> {
     requests.scatter(
-        segments.max_sge,
+        *segments.max_sge,
         #[inline(always)]
         |data| write_sge(&mut segments, data),
     )?;
@@ -66,6 +64,16 @@ pub(super) fn write_scatter_list(
         let _ = segments.step(write_invalid_sge);
     }
     Ok(size)
+}
+
+/// Does the same with a request's [only segment](rdma::Requests::only_segment).
+#[inline(always)]
+pub(super) fn write_short_list(wqe: Wqe<'_>, terminated: bool, data: Segment) -> u32 {
+    fill_sge(wqe.segment::<1>(), data);
+    if terminated {
+        write_invalid_sge(wqe.segment::<2>());
+    }
+    2
 }
 
 /// The size of a receive WQE whose scatter list, in `segments`, has room for `bytes`.

@@ -14,16 +14,16 @@ pub(super) fn describe_send(completion: Completion<'_>, cqe: Cqe<'_>, code: u32)
     match code {
         opcode::SEND => completion.sent(CompletionOpcode::Send, 0),
         opcode::WRITE => completion.sent(CompletionOpcode::Write, 0),
-        _ => completion.aside(|it| describe_other_send(it, cqe, code)),
+        opcode::READ => completion.sent(CompletionOpcode::Read, cqe.get(BYTE_COUNT)),
+        _ => completion.aside(|it| describe_other_send(it, code)),
     }
 }
 
 #[inline(never)]
-fn describe_other_send(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
+fn describe_other_send(completion: Completion<'_>, code: u32) {
     const ATOMIC_BYTES: u32 = 8;
     match code {
         opcode::NOP => completion.done_locally(),
-        opcode::READ => completion.sent(CompletionOpcode::Read, cqe.get(BYTE_COUNT)),
         opcode::SEND_WITH_IMMEDIATE => completion.sent_with_immediate(CompletionOpcode::Send),
         opcode::WRITE_WITH_IMMEDIATE => completion.sent_with_immediate(CompletionOpcode::Write),
         opcode::COMPARE_AND_SWAP => completion.sent(CompletionOpcode::CompareSwap, ATOMIC_BYTES),
@@ -34,6 +34,7 @@ fn describe_other_send(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
 
 /// What every successful receive reports.
 fn plain_receive(cqe: Cqe<'_>) -> Received {
+    let grh_and_path = cqe.get8(GRH_AND_PATH_BITS);
     Received {
         opcode: CompletionOpcode::Receive,
         length: cqe.get(BYTE_COUNT),
@@ -41,9 +42,9 @@ fn plain_receive(cqe: Cqe<'_>) -> Received {
         source_qpn: Qpn(cqe.get(SOURCE_QPN)),
         source_lid: Lid(cqe.get16(SLID)),
         sl: cqe.get8(SL),
-        path_bits: cqe.get8(PATH_BITS),
+        path_bits: grh_and_path & !HAS_GRH,
         pkey_index: cqe.get16(PKEY_INDEX),
-        has_grh: cqe.test(HAS_GRH),
+        has_grh: grh_and_path & HAS_GRH != 0,
         checksum_ok: false,
     }
 }
@@ -57,14 +58,25 @@ fn is_among(set: u32, code: u32) -> bool {
     set & (1 << (code % 32)) != 0
 }
 
+/// Whether a receive with the opcode `code` has succeeded, and has nothing but [`plain_receive`] to
+/// report.
 #[inline(always)]
-pub(super) fn describe_receive<F: Family>(completion: Completion<'_>, cqe: Cqe<'_>, code: u32) {
-    if is_among(SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE, code)
-        || (F::CHECKSUMS && cqe.test(IP_OK))
-    {
-        completion.aside(|it| describe_other_receive::<F>(it, cqe, code));
-    } else {
-        completion.received(plain_receive(cqe));
+pub(super) fn is_plain_receive<F: Family>(cqe: Cqe<'_>, code: u32) -> bool {
+    const FAILED: u32 = (1 << (RECV_FAILED % 32)) | (1 << (SEND_FAILED % 32));
+    !(is_among(SEND_WITH_IMMEDIATE | WRITE_WITH_IMMEDIATE | FAILED, code)
+        || (F::CHECKSUMS && cqe.test(IP_OK)))
+}
+
+/// Reports a successful receive. `code` is its opcode, unless it [is plain](is_plain_receive).
+#[inline(always)]
+pub(super) fn describe_receive<F: Family>(
+    completion: Completion<'_>,
+    cqe: Cqe<'_>,
+    code: Option<u32>,
+) {
+    match code {
+        None => completion.received(plain_receive(cqe)),
+        Some(code) => completion.aside(|it| describe_other_receive::<F>(it, cqe, code)),
     }
 }
 

@@ -43,7 +43,7 @@ pub(crate) const PRESENT: u64 = 1;
 pub(crate) type IcmRange = (Table, Range<u32>);
 
 /// WQEs that one doorbell announces.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Batch {
     /// The number of the QP or SRQ.
     pub(crate) queue: u32,
@@ -211,8 +211,11 @@ pub(crate) trait DataPath {
     /// predecessor's link size needs.
     fn open_send(wqe: Wqe<'_>, first_of_batch: bool) -> u32;
 
-    /// Adds a QP's receive of `size` segments to the chain.
-    fn link_recv(_wqe: Wqe<'_>, _previous: Wqe<'_>, _size: u32) {}
+    /// Adds a QP's receive of `size` segments to the chain. Returns the size that a doorbell would
+    /// give.
+    fn link_recv(_wqe: Wqe<'_>, _previous: Wqe<'_>, _size: u32) -> u32 {
+        0
+    }
 
     /// Whether a QP's receive with room to spare needs a segment that ends its list.
     const ENDS_SCATTER_LISTS: bool;

@@ -2,7 +2,15 @@
 
 //! Queues in memory that the card and the driver share.
 //!
-//! This file holds the pointers that the data path caches, and so the `unsafe` code for them.
+//! This module holds the pointers that the data path caches, and so the `unsafe` code for them.
+
+mod cursor;
+mod reader;
+
+pub(crate) use self::{
+    cursor::{Cursor, Place, WqeSegments, WqeTable},
+    reader::RingReader,
+};
 
 use crate::hw::{
     cqe,
@@ -62,6 +70,14 @@ impl<const N: usize> Words for Entry<'_, N> {
         } else {
             field.extract(self.word(field.offset()))
         }
+    }
+}
+
+impl<'a> Wqe<'a> {
+    /// Segment `N`, which is one of the four that every WQE has.
+    #[inline(always)]
+    pub(crate) fn segment<const N: usize>(self) -> WqeSegment<'a> {
+        self.0.part(N * SEGMENT as usize)
     }
 }
 
@@ -136,6 +152,14 @@ impl Ring {
         Ok((entries, index + count))
     }
 
+    /// The address of entry `index`, which is aligned to 8 bytes, and a greater index before which
+    /// the entries lie side by side.
+    fn locate(&self, index: u32) -> Result<(NonNull<u8>, u32)> {
+        let (entries, limit) = self.run(index)?;
+        entries.block::<8>(0)?;
+        Ok((NonNull::new(entries.as_ptr()).ok_or(EINVAL)?, limit))
+    }
+
     /// The whole of entry `index`.
     pub(crate) fn entry(&self, index: u32) -> Result<View<'_>> {
         self.memory
@@ -166,216 +190,6 @@ impl Ring {
     }
 }
 
-/// A position that goes round a ring whose entries have at least `N` bytes.
-///
-/// It keeps the addresses of its entry and of the one before, and looks a page up only when it
-/// leaves one.
-///
-/// # Invariants
-///
-/// - `stride` is a multiple of [`SEGMENT`], and at least `N`.
-/// - `index` is below `limit`.
-/// - `previous`, `current` and the `limit - index - 1` entries after `current` each point to
-///   `stride` bytes of `ring.memory`, and are aligned to 8 bytes.
-pub(crate) struct Cursor<const N: usize> {
-    current: NonNull<u8>,
-    previous: NonNull<u8>,
-    stride: usize,
-    index: u32,
-    limit: u32,
-    ring: Ring,
-}
-
-// SAFETY: The pointers lead into `ring.memory`, which any thread may access.
-unsafe impl<const N: usize> Send for Cursor<N> {}
-
-impl<const N: usize> Cursor<N> {
-    /// Points at the first entry of `ring`.
-    pub(crate) fn new(ring: Ring) -> Result<Self> {
-        let stride = 1usize << ring.layout.log_stride;
-        if stride < N.max(SEGMENT as usize) {
-            return Err(EINVAL);
-        }
-        let (current, limit) = Self::locate(&ring, 0)?;
-        let (previous, _) = Self::locate(&ring, ring.layout.entries.saturating_sub(1))?;
-        // INVARIANT: `stride` is a large enough power of two, and `locate` vouches for the rest.
-        Ok(Self {
-            current,
-            previous,
-            stride,
-            limit,
-            index: 0,
-            ring,
-        })
-    }
-
-    /// The address of entry `index`, and a greater index before which the entries are contiguous.
-    fn locate(ring: &Ring, index: u32) -> Result<(NonNull<u8>, u32)> {
-        let (entries, limit) = ring.run(index)?;
-        entries.block::<8>(0)?;
-        Ok((NonNull::new(entries.as_ptr()).ok_or(EINVAL)?, limit))
-    }
-
-    pub(crate) fn ring(&self) -> &Ring {
-        &self.ring
-    }
-
-    pub(crate) fn index(&self) -> u32 {
-        self.index
-    }
-
-    /// The start of the entry.
-    pub(crate) fn current(&self) -> Entry<'_, N> {
-        // SAFETY: By the invariants, these are `N` aligned bytes of memory that `self` keeps.
-        Entry(unsafe { FixedView::from_raw(self.current) })
-    }
-
-    /// Goes back to the first entry.
-    pub(crate) fn rewind(&mut self) {
-        // `new` has succeeded for this ring before, and so does again.
-        if let Some(Ok(first)) = (self.index != 0).then(|| Self::new(self.ring.clone())) {
-            *self = first;
-        }
-    }
-
-    /// Moves on by one entry.
-    #[inline(always)]
-    pub(crate) fn advance(&mut self) {
-        // Only WQEs are linked to their predecessors.
-        if N == MIN_WQE {
-            self.previous = self.current;
-        }
-        let next = self.index.wrapping_add(1);
-        if next != self.limit {
-            self.index = next;
-            // SAFETY: By the invariants, another entry follows in the same allocation.
-            self.current = unsafe { self.current.add(self.stride) };
-        } else {
-            self.turn_page();
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn turn_page(&mut self) {
-        let next = if self.limit < self.ring.layout.entries {
-            self.limit
-        } else {
-            0
-        };
-        // `new` has found the first and the last entry, so this finds any other.
-        if let Ok((current, limit)) = Self::locate(&self.ring, next) {
-            (self.current, self.index, self.limit) = (current, next, limit);
-        }
-    }
-}
-
-impl Cursor<MIN_WQE> {
-    /// The segments of the entry, from number `first` on.
-    pub(crate) fn segments(&self, first: usize) -> WqeSegments<'_> {
-        // INVARIANT: By those of `self`.
-        WqeSegments {
-            head: self.current(),
-            size: self.stride,
-            offset: first.wrapping_mul(SEGMENT as usize),
-            max_sge: self.ring.layout.max_sge,
-        }
-    }
-
-    /// The start of the entry before.
-    pub(crate) fn previous(&self) -> Wqe<'_> {
-        // SAFETY: By the invariants, these are enough aligned bytes of memory that `self` keeps.
-        Entry(unsafe { FixedView::from_raw(self.previous) })
-    }
-}
-
-/// A position that goes through the segments of one WQE.
-///
-/// # Invariants
-///
-/// `offset` and `size` are multiples of [`SEGMENT`], and `size` is at least [`MIN_WQE`]. That many
-/// bytes from the start of `head` are in a ring that lives for `'a`.
-pub(crate) struct WqeSegments<'a> {
-    head: Wqe<'a>,
-    size: usize,
-    offset: usize,
-    pub(crate) max_sge: u32,
-}
-
-impl<'a> WqeSegments<'a> {
-    /// The number of the next segment.
-    pub(crate) fn position(&self) -> usize {
-        self.offset / SEGMENT as usize
-    }
-
-    /// Calls `visit` with the next segment and steps on, or fails at the end of the WQE. Returning
-    /// the segment instead would cost a test for null.
-    #[inline(always)]
-    pub(crate) fn step(&mut self, visit: impl FnOnce(WqeSegment<'a>)) -> Result {
-        // SAFETY: By the invariants. The compiler can then drop the test for a fixed position.
-        unsafe { core::hint::assert_unchecked(self.size >= MIN_WQE) };
-        if self.offset >= self.size {
-            return Err(EINVAL);
-        }
-        let start = self.head.view().as_ptr();
-        // SAFETY: `offset` is below `size`, and both are multiples of a segment. So the segment is
-        // aligned, and ends in the WQE.
-        visit(unsafe { FixedView::from_raw(NonNull::new_unchecked(start.add(self.offset))) });
-        self.offset = self.offset.wrapping_add(SEGMENT as usize);
-        Ok(())
-    }
-}
-
-/// The address of each WQE of an SRQ, which uses them in any order. It saves looking up a page for
-/// every request and every completion.
-///
-/// # Invariants
-///
-/// Each of `starts` has been the `current` of `cursor`.
-pub(crate) struct WqeTable {
-    starts: KVVec<NonNull<u8>>,
-    cursor: Cursor<MIN_WQE>,
-}
-
-// SAFETY: The pointers lead into the memory of the cursor's ring, which any thread may access.
-unsafe impl Send for WqeTable {}
-// SAFETY: As above; every access is volatile.
-unsafe impl Sync for WqeTable {}
-
-impl WqeTable {
-    pub(crate) fn new(ring: Ring) -> Result<Self> {
-        let (entries, mut cursor) = (ring.layout.entries, Cursor::new(ring)?);
-        let starts = super::filled(entries as usize, || {
-            cursor.advance();
-            cursor.previous
-        })?;
-        Ok(Self { starts, cursor })
-    }
-
-    pub(crate) fn ring(&self) -> &Ring {
-        &self.cursor.ring
-    }
-
-    /// The start of WQE `index`.
-    #[inline(always)]
-    pub(crate) fn head(&self, index: u32) -> Option<Wqe<'_>> {
-        let start = *self.starts.get(index as usize)?;
-        // SAFETY: By the invariants of `self` and of its cursor, these are enough aligned bytes of
-        // memory that `self` keeps.
-        Some(Entry(unsafe { FixedView::from_raw(start) }))
-    }
-
-    /// The segments of WQE `index` that follow its first.
-    #[inline(always)]
-    pub(crate) fn scatter_list(&self, index: u32) -> Option<WqeSegments<'_>> {
-        // INVARIANT: Every WQE of the ring has the size of the cursor's.
-        Some(WqeSegments {
-            head: self.head(index)?,
-            ..self.cursor.segments(1)
-        })
-    }
-}
-
 /// The last byte of a CQE or an EQE says who owns it.
 const OWNER: usize = 31;
 const HW_OWNED: u8 = 0x80;
@@ -393,22 +207,6 @@ impl Entry<'_, 32> {
     /// Marks the entry as the card's to fill.
     pub(crate) fn set_hw_owned(self) {
         self.write(OWNER, HW_OWNED);
-    }
-}
-
-impl Cursor<32> {
-    /// Allocates an empty EQ or CQ.
-    pub(crate) fn hw_owned(dev: &Device<Bound>, entries: u32) -> Result<Self> {
-        let layout = WqLayout {
-            offset: 0,
-            entries,
-            log_stride: 5,
-            max_sge: 0,
-        };
-        let memory = allocate(dev, layout.end())?;
-        let ring = Ring { memory, layout };
-        ring.set_hw_owned()?;
-        Self::new(ring)
     }
 }
 

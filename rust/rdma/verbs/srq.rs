@@ -11,7 +11,7 @@ use crate::{
         Pd, Srq, Verbs,
     },
     wr::{
-        anchor::{Anchor, QpRules, RECEIVE},
+        anchor::{Anchor, QpRules},
         handles::SrqHandle,
         request::{ReceiveRequests, Requests},
     },
@@ -201,7 +201,7 @@ unsafe extern "C" fn post<T: SharedReceiveQueues>(
     unsafe {
         on_data_path(srq, 0, |provider: &T| {
             let srq = Srq::<T>::from_raw(srq);
-            Requests::post(first, bad, &srq.extra.cqs[RECEIVE], false, |requests| {
+            Requests::post(first, bad, &srq.extra, |requests| {
                 provider.post_srq_receive(srq, requests)
             })
         })

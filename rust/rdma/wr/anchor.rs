@@ -10,7 +10,10 @@ use kernel::{
         Arc,
     },
 };
-use support::sync::{wait_until, wake_up, Subtract};
+use support::{
+    inline::fetch_add_full,
+    sync::{wait_until, wake_up, Subtract},
+};
 
 /// Set while the object is not yet complete, and once its destruction has begun.
 const CLOSED: u64 = 1 << 63;
@@ -21,10 +24,14 @@ const VISITOR: u64 = 1 << 36;
 /// The bits in which the state counts the calls of [`Anchor::notify`] that are still to be served.
 const NOTICES: u64 = VISITOR - 1;
 
-/// The index of a QP's send queue in [`Anchor::cqs`].
-pub(crate) const SEND: usize = 0;
-/// The index of a QP's or an SRQ's receive queue in [`Anchor::cqs`].
-pub(crate) const RECEIVE: usize = 1;
+/// One of the work queues of a QP. An SRQ has only the second. The value is an index of
+/// [`Anchor::cqs`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(usize)]
+pub enum Side {
+    Send,
+    Receive,
+}
 
 /// The properties of a QP against which its completions are checked. Other objects have the
 /// default.
@@ -32,12 +39,13 @@ pub(crate) const RECEIVE: usize = 1;
 pub(crate) struct QpRules {
     /// The SRQ from which it receives.
     pub(crate) srq: Option<Arc<Anchor>>,
-    /// Whether every send request completes, whatever its flags.
-    pub(crate) signal_all: bool,
+    /// The flags that each send request has without asking: `IB_SEND_SIGNALED`, or none.
+    pub(crate) implied_flags: u32,
     /// Whether it sends and receives datagrams.
     pub(crate) datagrams: bool,
-    /// The length below which no receive succeeds: that of a GRH on a datagram QP.
-    pub(crate) least_length: u32,
+    /// For each [`Side`], the length below which no receive succeeds: that of a GRH on a datagram
+    /// QP, and more than any record of a request on the send queue.
+    pub(crate) least_length: [u32; 2],
     /// Whether it is RC or UC, and so can be the target of an RDMA write.
     pub(crate) connected: bool,
     /// Whether its PD has ever had a region that peers may write. [`None`] for a process's PD,
@@ -54,8 +62,7 @@ pub(crate) struct QpRules {
 pub struct Anchor {
     state: Atomic<u64>,
     object: *mut c_void,
-    /// The address of each work queue's CQ. The address of the array element itself identifies the
-    /// work queue.
+    /// The address of each work queue's CQ.
     pub(crate) cqs: [Atomic<usize>; 2],
     pub(crate) rules: QpRules,
 }
@@ -129,7 +136,7 @@ impl Anchor {
     /// the handler is running, this returns, and the caller that is running it calls it once more.
     #[inline]
     pub(crate) fn notify<H>(&self, handler: impl Fn(*mut H)) {
-        let mut state = self.state.fetch_add(1, Full);
+        let mut state = fetch_add_full(&self.state, 1);
         if state & NOTICES != 0 {
             return;
         }
@@ -137,10 +144,11 @@ impl Anchor {
             if state & (CLOSED | MUTED) == 0 {
                 handler(self.object());
             }
-            state = self.state.subtract(1, Full);
+            state = fetch_add_full(&self.state, 1u64.wrapping_neg());
             if state & (CLOSED | NOTICES) == 1 {
                 return;
             }
+            support::uncommon();
             if state & NOTICES == 1 {
                 return wake_up(self);
             }

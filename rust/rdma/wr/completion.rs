@@ -5,16 +5,17 @@
 use crate::{
     bindings,
     wr::{
-        anchor::{Anchor, RECEIVE},
+        anchor::{Anchor, Side},
         handles::QpHandle,
-        opcode::Opcode,
-        request_ids::{Posted, WrId},
+        opcode::{unmasked, Opcode},
+        posted::Posted,
+        request_ids::WrId,
     },
 };
-use core::{marker::PhantomData, ptr};
+use core::marker::PhantomData;
 use kernel::{
     prelude::*,
-    sync::atomic::{Atomic, Relaxed},
+    sync::{atomic::Relaxed, Arc, ArcBorrow},
 };
 use mad::{CompletionStatus, Lid, Qpn};
 use support::inline::InlineAtomic;
@@ -45,10 +46,10 @@ c_enum! {
 }
 
 impl CompletionOpcode {
-    /// Returns how a request completes, if that is a send whose operation this crate knows.
+    /// Returns how a send request with this operation completes.
     #[inline]
-    fn of(posted: Posted) -> Option<Self> {
-        Some(match posted.opcode()? {
+    fn of(opcode: Opcode) -> Self {
+        match opcode {
             Opcode::Send | Opcode::SendWithImmediate | Opcode::SendWithInvalidate => Self::Send,
             Opcode::LocalInvalidate => Self::LocalInvalidate,
             Opcode::Register => Self::Register,
@@ -56,7 +57,7 @@ impl CompletionOpcode {
             Opcode::Read => Self::Read,
             Opcode::CompareSwap => Self::CompareSwap,
             Opcode::FetchAdd => Self::FetchAdd,
-        })
+        }
     }
 }
 
@@ -135,9 +136,7 @@ impl Completions<'_> {
     /// destroyed, or if that queue does not complete on the CQ that is being polled.
     #[inline]
     pub fn push<'a>(&'a mut self, id: WrId<'a>) -> Option<Completion<'a>> {
-        // SAFETY: By the invariants of `RequestIds`.
-        let cq = unsafe { &*id.ids.queue };
-        self.append(cq, id.ids.owner.cast(), &id.ids.anchor, id)
+        self.append(id.ids.anchor.as_arc_borrow(), id.ids.side, id)
     }
 
     /// Starts the completion of a request that `qp` has taken from its shared receive queue.
@@ -145,23 +144,22 @@ impl Completions<'_> {
     /// Returns [`None`] as [`Self::push`] does, and also if the request is not from that SRQ.
     #[inline]
     pub fn push_shared<'a>(&'a mut self, qp: &'a QpHandle, id: WrId<'_>) -> Option<Completion<'a>> {
-        if !ptr::eq(&qp.0.rules.srq.as_ref()?.cqs[RECEIVE], id.ids.queue) {
+        if !Arc::ptr_eq(qp.0.rules.srq.as_ref()?, &id.ids.anchor) {
             return None;
         }
-        self.append(&qp.0.cqs[RECEIVE], qp.0.object(), &qp.0, id)
+        self.append(qp.0.as_arc_borrow(), Side::Receive, id)
     }
 
     #[inline]
     fn append<'a>(
         &'a mut self,
-        cq: &Atomic<usize>,
-        qp: *mut bindings::ib_qp,
-        anchor: &'a Anchor,
+        qp: ArcBorrow<'a, Anchor>,
+        side: Side,
         id: WrId<'_>,
     ) -> Option<Completion<'a>> {
         // A match proves that the QP's destruction had not begun when polling did. To keep it
         // alive from there on is the consumer's task, as under any driver.
-        if self.is_full() || cq.read_once() != self.cq.addr() {
+        if self.is_full() || qp.cqs[side as usize].read_once() != self.cq.addr() {
             return None;
         }
         // SAFETY: There is room for this entry. It starts as a failure, with every field that a
@@ -169,7 +167,7 @@ impl Completions<'_> {
         let raw = unsafe {
             let raw = self.next;
             (*raw).__bindgen_anon_1.wr_id = id.id;
-            (*raw).qp = qp;
+            (*raw).qp = qp.object();
             (*raw).status = CompletionStatus::General as u32;
             (*raw).opcode = CompletionOpcode::Send as u32;
             (*raw).vendor_err = 0;
@@ -181,7 +179,8 @@ impl Completions<'_> {
         Some(Completion {
             raw,
             posted: id.posted,
-            qp: anchor,
+            qp,
+            side,
         })
     }
 }
@@ -233,7 +232,8 @@ pub struct Received {
 pub struct Completion<'a> {
     raw: *mut bindings::ib_wc,
     posted: Posted,
-    qp: &'a Anchor,
+    qp: ArcBorrow<'a, Anchor>,
+    side: Side,
 }
 
 impl Completion<'_> {
@@ -243,29 +243,55 @@ impl Completion<'_> {
         rare(Self { ..self });
     }
 
-    /// Reports a successful send request. `length` matters for reads and atomic operations.
+    /// Returns the operation of a send request, if this crate knows it.
     #[inline]
+    fn operation(&self) -> Option<Opcode> {
+        match (self.side, self.posted.send_opcode()) {
+            (Side::Receive, _) => None,
+            (Side::Send, None) => Some(Opcode::Read),
+            (Side::Send, Some(raw)) => Opcode::from_raw(raw).or_else(|| unmasked(raw)),
+        }
+    }
+
+    /// Reports a successful send request. `length` matters for reads and atomic operations.
+    #[inline(always)]
     pub fn sent(self, opcode: CompletionOpcode, length: u32) {
-        self.finish_send(opcode, length, 0);
+        // The commonest requests are recognised by one comparison.
+        let is = |it: Opcode| self.posted == Posted::send(it as u32, Posted::SIGNALED);
+        match opcode {
+            // The record of a read is its length.
+            CompletionOpcode::Read
+                if self.side == Side::Send
+                    && self.posted.send_opcode().is_none()
+                    && length <= self.posted.0 =>
+            {
+                self.succeed_with(opcode, length, 0);
+            }
+            _ if length != 0 => self.aside(|it| it.finish_send(opcode, length, 0)),
+            CompletionOpcode::Send if is(Opcode::Send) => self.succeed(opcode),
+            CompletionOpcode::Write if is(Opcode::Write) => self.succeed(opcode),
+            _ => self.aside(|it| it.finish_send(opcode, length, 0)),
+        }
     }
 
     /// Reports that a send request has succeeded, for an adapter that does not say what it was.
     pub fn sent_as_posted(self) {
-        let immediate = matches!(
-            self.posted.opcode(),
-            Some(Opcode::SendWithImmediate | Opcode::WriteWithImmediate)
-        );
-        match (CompletionOpcode::of(self.posted), self.posted.length()) {
-            (Some(opcode), _) if immediate => self.sent_with_immediate(opcode),
-            (Some(opcode), length) => self.sent(opcode, length),
-            (None, _) => self.refuse(CompletionStatus::General, 0),
+        match self.operation() {
+            Some(it @ (Opcode::SendWithImmediate | Opcode::WriteWithImmediate)) => {
+                self.sent_with_immediate(CompletionOpcode::of(it));
+            }
+            Some(it) => {
+                let length = self.posted.length();
+                self.sent(CompletionOpcode::of(it), length);
+            }
+            None => self.refuse(CompletionStatus::General, 0),
         }
     }
 
     /// Reports a successful fast registration or local invalidation, whichever was posted.
     pub fn done_locally(self) {
-        match CompletionOpcode::of(self.posted) {
-            Some(CompletionOpcode::Register) => self.sent(CompletionOpcode::Register, 0),
+        match self.operation() {
+            Some(Opcode::Register) => self.sent(CompletionOpcode::Register, 0),
             _ => self.sent(CompletionOpcode::LocalInvalidate, 0),
         }
     }
@@ -276,19 +302,19 @@ impl Completion<'_> {
         self.finish_send(opcode, 0, bindings::IB_WC_WITH_IMM);
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn finish_send(self, opcode: CompletionOpcode, length: u32, flags: u32) {
         let most = match opcode {
             CompletionOpcode::Read => self.posted.length(),
             CompletionOpcode::CompareSwap | CompletionOpcode::FetchAdd => size_of::<u64>() as u32,
             _ => u32::MAX,
         };
-        if CompletionOpcode::of(self.posted) != Some(opcode) || !self.posted.is_signaled(self.qp) {
+        if self.operation().map(CompletionOpcode::of) != Some(opcode) || !self.posted.is_awaited() {
             self.refuse(CompletionStatus::General, length);
         } else if length > most {
             self.refuse(CompletionStatus::LocalLength, length);
         } else {
-            self.succeed(opcode, length, flags);
+            self.succeed_with(opcode, length, flags);
         }
     }
 
@@ -296,16 +322,20 @@ impl Completion<'_> {
     #[inline(always)]
     pub fn received(self, message: Received) {
         let (rules, length) = (&self.qp.rules, message.length);
-        let fits = length >= rules.least_length && length <= self.posted.length();
-        let fits = match (self.posted.is_receive(), message.opcode, rules.connected) {
-            (true, CompletionOpcode::Receive, _) => fits,
-            (true, CompletionOpcode::ReceiveWriteImmediate, true) => {
-                fits || rules.writable.as_ref().is_none_or(|it| it.load(Relaxed))
+        // The record of a receive is its length. That of a send is below its queue's least length.
+        let fits = length >= rules.least_length[self.side as usize] && length <= self.posted.0;
+        if message.opcode != CompletionOpcode::Receive || !fits {
+            support::uncommon();
+            let is_write =
+                message.opcode == CompletionOpcode::ReceiveWriteImmediate && rules.connected;
+            if self.side != Side::Receive
+                || !(is_write || message.opcode == CompletionOpcode::Receive)
+            {
+                return self.refuse(CompletionStatus::General, length);
             }
-            _ => return self.refuse(CompletionStatus::General, length),
-        };
-        if !fits {
-            return self.refuse(CompletionStatus::LocalLength, length);
+            if !(is_write && (fits || rules.writable.as_ref().is_none_or(|it| it.load(Relaxed)))) {
+                return self.refuse(CompletionStatus::LocalLength, length);
+            }
         }
 
         let flag = |set: bool, flag: u32| if set { flag } else { 0 };
@@ -321,15 +351,15 @@ impl Completion<'_> {
             (*self.raw).sl = message.sl & 0xf;
             (*self.raw).dlid_path_bits = message.path_bits & 0x7f;
         }
-        self.succeed(message.opcode, length, flags);
+        self.succeed_with(message.opcode, length, flags);
     }
 
     /// Reports a failed or flushed request.
     #[inline]
     pub fn failed(self, status: CompletionStatus, vendor_error: u32) {
-        let opcode = match self.posted.is_receive() {
-            true => Some(CompletionOpcode::Receive),
-            false => CompletionOpcode::of(self.posted),
+        let opcode = match self.side {
+            Side::Receive => Some(CompletionOpcode::Receive),
+            Side::Send => self.operation().map(CompletionOpcode::of),
         };
         // SAFETY: By the invariants.
         unsafe {
@@ -343,14 +373,19 @@ impl Completion<'_> {
     }
 
     #[inline]
-    fn succeed(self, opcode: CompletionOpcode, length: u32, flags: u32) {
+    fn succeed(self, opcode: CompletionOpcode) {
         // SAFETY: By the invariants.
         unsafe {
             (*self.raw).status = CompletionStatus::Success as u32;
             (*self.raw).opcode = opcode as u32;
-            (*self.raw).byte_len = length;
-            (*self.raw).wc_flags = flags as c_int;
         }
+    }
+
+    #[inline]
+    fn succeed_with(self, opcode: CompletionOpcode, length: u32, flags: u32) {
+        // SAFETY: By the invariants.
+        unsafe { ((*self.raw).byte_len, (*self.raw).wc_flags) = (length, flags as c_int) };
+        self.succeed(opcode);
     }
 
     /// Reports a failure in place of a success that cannot be true.

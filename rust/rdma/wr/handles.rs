@@ -5,7 +5,7 @@
 use crate::{
     bindings,
     wr::{
-        anchor::{Anchor, RECEIVE, SEND},
+        anchor::{Anchor, Side},
         request_ids::RequestIds,
     },
 };
@@ -79,7 +79,7 @@ impl QpHandle {
     ///
     /// The caller makes the promise that [`RequestIds`] describes.
     pub unsafe fn send_ids(&self, count: usize) -> Result<RequestIds> {
-        RequestIds::new::<SEND>(&self.0, count)
+        RequestIds::new(&self.0, Side::Send, count)
     }
 
     /// Allocates `count` slots for the identifiers of this queue pair's receive requests.
@@ -88,7 +88,7 @@ impl QpHandle {
     ///
     /// The caller makes the promise that [`RequestIds`] describes.
     pub unsafe fn receive_ids(&self, count: usize) -> Result<RequestIds> {
-        RequestIds::new::<RECEIVE>(&self.0, count)
+        RequestIds::new(&self.0, Side::Receive, count)
     }
 
     /// Reports an event, in any context but from within a verb. Hold no lock that posting or
@@ -112,7 +112,7 @@ impl SrqHandle {
     ///
     /// The caller makes the promise that [`RequestIds`] describes.
     pub unsafe fn receive_ids(&self, count: usize) -> Result<RequestIds> {
-        RequestIds::new::<RECEIVE>(&self.0, count)
+        RequestIds::new(&self.0, Side::Receive, count)
     }
 
     /// Reports an event, in any context but from within a verb. Hold no lock that posting or

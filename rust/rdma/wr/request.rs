@@ -4,9 +4,13 @@
 
 use crate::{
     bindings,
-    wr::request_ids::{Posted, QueueKey, RequestIds},
+    wr::{
+        anchor::{Anchor, Side},
+        posted::Posted,
+        request_ids::{QueueKey, RequestIds, Slots},
+    },
 };
-use core::{marker::PhantomData, slice};
+use core::{marker::PhantomData, ptr, slice};
 use kernel::prelude::*;
 use support::inline::unpack;
 
@@ -53,93 +57,120 @@ pub struct Packed<W>(pub(crate) W);
 ///
 /// # Invariants
 ///
-/// `next` is null or starts a list that was posted to the work queue `queue`. Each element is valid
-/// until it is accepted, or `'a` ends. `datagrams` says whether they are sends on a datagram QP.
-/// `length`, if known, is how many bytes `next` can take in.
+/// `next` is null or starts a list that was posted to the object of `anchor`. Each element is valid
+/// until it is accepted, or `'a` ends.
+/// `record`, if known, is that of `next`.
 pub struct Requests<'a, W, T> {
     next: *const W,
-    length: Option<u32>,
-    queue: QueueKey,
-    datagrams: bool,
+    record: Option<Posted>,
+    anchor: &'a Anchor,
     _borrow: PhantomData<(&'a W, *mut T)>,
 }
 
+/// The [`Link`] of a list of sends.
+pub type RawSend = bindings::ib_send_wr;
+/// The [`Link`] of a list of receives.
+pub type RawReceive = bindings::ib_recv_wr;
 /// The requests of one call of [`Verbs::post_send`](crate::Verbs::post_send).
-pub type SendRequests<'a, T> = Requests<'a, bindings::ib_send_wr, T>;
+pub type SendRequests<'a, T> = Requests<'a, RawSend, T>;
 /// The requests of one call of [`Verbs::post_receive`](crate::Verbs::post_receive).
-pub type ReceiveRequests<'a> = Requests<'a, bindings::ib_recv_wr, ()>;
+pub type ReceiveRequests<'a> = Requests<'a, RawReceive, ()>;
 
-/// An element of a list of requests.
+/// An element of a list of requests, for code that posts sends and receives alike.
 pub trait Link: Sized {
-    /// Returns the next element or null, the consumer's identifier, and what the request asks for.
-    /// `length` is how many bytes the request can take in, if that is known already.
-    ///
-    /// # Safety
-    ///
-    /// A consumer is posting the request.
-    unsafe fn read(this: &Packed<Self>, length: Option<u32>) -> (*const Self, u64, Posted);
+    /// The work queue that takes such requests.
+    const SIDE: Side;
+
+    /// Returns the request's list of segments, and their number.
+    fn list(this: &Packed<Self>) -> (*const bindings::ib_sge, c_int);
+
+    /// Returns the next element or null, and the consumer's identifier.
+    fn link(this: &Packed<Self>) -> (*const Self, u64);
+
+    /// Returns the record of a request to `qp` with these `segments`.
+    fn record(this: &Packed<Self>, qp: &Anchor, segments: &[Segment]) -> Posted;
 }
 
-/// Returns how many bytes a list holds. The sum saturates, at a length that no message can have.
+/// Returns how many bytes a list holds.
 #[inline]
-fn total_length(segments: &[Segment]) -> u32 {
+fn total_length(segments: &[Segment]) -> u64 {
+    let length = |segment| u64::from(unpack::<Segment>(segment).length);
     match segments {
-        [only] => unpack(only).length,
-        _ => segments
-            .iter()
-            .fold(0, |sum, segment| sum.saturating_add(unpack(segment).length)),
+        [only] => length(only),
+        _ => segments.iter().map(length).fold(0, u64::wrapping_add),
     }
 }
 
 impl Link for bindings::ib_send_wr {
+    const SIDE: Side = Side::Send;
+
     #[inline]
-    unsafe fn read(this: &Packed<Self>, length: Option<u32>) -> (*const Self, u64, Posted) {
-        let this = &*unpack(this);
-        // SAFETY: The list is as valid as the request.
-        let sum = || total_length(unsafe { segments(this.0.sg_list, this.0.num_sge) });
-        let length = match this.0.opcode {
-            bindings::IB_WR_RDMA_READ => length.unwrap_or_else(sum),
-            _ => 0,
-        };
-        let posted = Posted::send(this.0.opcode, this.0.send_flags, length);
+    fn list(this: &Packed<Self>) -> (*const bindings::ib_sge, c_int) {
+        (unpack(this).0.sg_list, unpack(this).0.num_sge)
+    }
+
+    #[inline(always)]
+    fn link(this: &Packed<Self>) -> (*const Self, u64) {
+        let this = unpack(this);
         // SAFETY: Both members of the union are plain data.
-        let id = unsafe { this.0.__bindgen_anon_1.wr_id };
-        (this.0.next, id, posted)
+        (this.0.next, unsafe { this.0.__bindgen_anon_1.wr_id })
+    }
+
+    #[inline(always)]
+    fn record(this: &Packed<Self>, qp: &Anchor, segments: &[Segment]) -> Posted {
+        const { assert!(Posted::SIGNALED == bindings::IB_SEND_SIGNALED as u32) };
+        let this = unpack(this);
+        let flags = this.0.send_flags as u32 | qp.rules.implied_flags;
+        let opcode = this.0.opcode;
+        match opcode {
+            bindings::IB_WR_RDMA_READ if flags & Posted::SIGNALED != 0 => {
+                Posted::inbound(total_length(segments))
+            }
+            _ => Posted::send(opcode, flags),
+        }
     }
 }
 
 impl Link for bindings::ib_recv_wr {
+    const SIDE: Side = Side::Receive;
+
     #[inline]
-    unsafe fn read(this: &Packed<Self>, length: Option<u32>) -> (*const Self, u64, Posted) {
-        let length = length.unwrap_or_else(|| total_length(ReceiveRequest(this).segments()));
-        let (this, posted) = (unpack(this), Posted::receive(length));
+    fn list(this: &Packed<Self>) -> (*const bindings::ib_sge, c_int) {
+        (unpack(this).0.sg_list, unpack(this).0.num_sge)
+    }
+
+    #[inline(always)]
+    fn link(this: &Packed<Self>) -> (*const Self, u64) {
+        let this = unpack(this);
         // SAFETY: Both members of the union are plain data.
-        let id = unsafe { this.0.__bindgen_anon_1.wr_id };
-        (this.0.next, id, posted)
+        (this.0.next, unsafe { this.0.__bindgen_anon_1.wr_id })
+    }
+
+    #[inline(always)]
+    fn record(_: &Packed<Self>, _: &Anchor, segments: &[Segment]) -> Posted {
+        Posted::inbound(total_length(segments))
     }
 }
 
-impl<W: Link, T> Requests<'_, W, T> {
+impl<'a, W: Link, T> Requests<'a, W, T> {
     /// Has `post` work through a list, and tells the consumer how far it came.
     ///
     /// # Safety
     ///
-    /// `first` starts a list that a consumer is posting to `queue`, on a device of `T`. That is
-    /// the send queue of a datagram QP exactly if `datagrams`. `bad` is valid for writing.
+    /// `first` starts a list that a consumer is posting to the object of `anchor`, on a device of
+    /// `T`. `bad` is valid for writing.
     #[inline]
     pub(crate) unsafe fn post(
         first: *const W,
         bad: *mut *const W,
-        queue: QueueKey,
-        datagrams: bool,
+        anchor: &'a Anchor,
         post: impl FnOnce(&mut Requests<'_, W, T>) -> Result,
     ) -> c_int {
         // INVARIANT: By the caller's guarantee.
         let mut requests = Requests {
             next: first,
-            length: None,
-            queue,
-            datagrams,
+            record: None,
+            anchor,
             _borrow: PhantomData,
         };
         let result = post(&mut requests);
@@ -157,10 +188,27 @@ impl<W: Link, T> Requests<'_, W, T> {
         unsafe { self.next.cast::<Packed<W>>().as_ref() }
     }
 
-    /// Returns the first request, and whether it was posted to the send queue of a datagram QP.
+    /// Returns the first request, and whether it was posted to a datagram QP.
     #[inline]
     pub(crate) fn first_raw(&self) -> Option<(*const W, bool)> {
-        self.first().map(|_| (self.next, self.datagrams))
+        self.first()
+            .map(|_| (self.next, self.anchor.rules.datagrams))
+    }
+
+    /// Returns the work queue to which the list was posted.
+    #[inline]
+    pub(crate) fn queue(&self) -> QueueKey {
+        (ptr::from_ref(self.anchor).addr(), W::SIDE)
+    }
+
+    /// Returns the segment of the first request, if that has exactly one, of at least a byte and
+    /// less than 2 GiB. Most have, so a driver may want separate code for them.
+    #[inline(always)]
+    pub fn only_segment(&self) -> Option<Segment> {
+        match self.segments() {
+            [only] => Some(*unpack(only)).filter(|it| it.length as i32 > 0),
+            _ => None,
+        }
     }
 
     /// Returns whether every request has been accepted.
@@ -174,27 +222,47 @@ impl<W: Link, T> Requests<'_, W, T> {
     /// Do this before the adapter can see the request, and after the last look at it: from now on
     /// it may complete, and be freed. Fails if there is no request or no such slot, or if `ids`
     /// belongs to another work queue.
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, ids: &RequestIds, index: usize) -> Result {
-        let length = self.length.take();
-        // SAFETY: By the invariants.
-        let (next, id, posted) = unsafe { W::read(self.first().ok_or(EINVAL)?, length) };
-        ids.store(self.queue, index, id, posted)?;
+        self.accept_in(ids.slots_of(self.queue()).ok_or(EINVAL)?, index)
+    }
+
+    /// Does what [`Self::accept`] does, with slots that were borrowed once for a batch.
+    #[inline(always)]
+    pub fn accept_in(&mut self, slots: Slots<'_>, index: usize) -> Result {
+        self.read_ahead();
+        let (posted, request) = (
+            self.record.take().ok_or(EINVAL)?,
+            self.first().ok_or(EINVAL)?,
+        );
+        let (next, id) = W::link(request);
+        slots.store(self.queue(), index, id, posted)?;
         self.next = next;
         Ok(())
     }
 
-    /// Spares the next [`Self::accept`] its test for an RDMA read, if these are a datagram QP's
-    /// sends. That pays in code which serves only such QPs.
-    #[inline]
-    pub fn expect_datagram(&mut self) {
-        self.length = self.datagrams.then_some(0);
+    /// Reads now what [`Self::accept`] will record of the first request. That saves instructions
+    /// where the caller has just matched its opcode, and is about to write to memory.
+    #[inline(always)]
+    pub fn read_ahead(&mut self) {
+        if let (None, Some(request)) = (self.record, self.first()) {
+            self.record = Some(W::record(request, self.anchor, self.segments()));
+        }
+    }
+
+    /// Returns the segments of the first request.
+    #[inline(always)]
+    fn segments(&self) -> &[Segment] {
+        // SAFETY: The list is as valid as the request.
+        self.first()
+            .map(W::list)
+            .map_or(&[], |(list, count)| unsafe { segments(list, count) })
     }
 
     /// Accepts all the requests and forgets them, so that none ever completes.
     #[inline]
     pub fn discard_all(&mut self) {
-        self.next = core::ptr::null();
+        self.next = ptr::null();
     }
 
     /// Accepts the requests that one doorbell announces: at least one, and no more than `most`.
@@ -211,6 +279,7 @@ impl<W: Link, T> Requests<'_, W, T> {
         if most == 0 {
             return Err(ENOMEM);
         }
+        self.record = None;
         let (first, mut count) = (append(self, true)?, 1);
         while !self.is_empty() && count != most && append(self, false).is_ok() {
             count = count.wrapping_add(1);
@@ -220,10 +289,10 @@ impl<W: Link, T> Requests<'_, W, T> {
 
     /// Lends the list to a rare path that is not inlined. Passing `self` there would keep its
     /// fields out of registers on the common path too.
-    #[inline]
+    #[inline(always)]
     pub fn aside<R>(&mut self, rare: impl FnOnce(&mut Requests<'_, W, T>) -> R) -> R {
         // INVARIANT: Only one of the two is in use at a time.
-        self.length = None;
+        self.record = None;
         let mut copy = Requests { ..*self };
         let result = rare(&mut copy);
         self.next = copy.next;
@@ -245,27 +314,19 @@ impl ReceiveRequests<'_> {
     /// lengths up for [`Self::accept`].
     #[inline(always)]
     pub fn scatter(&mut self, most: u32, mut write: impl FnMut(Segment) -> Result) -> Result {
-        let request = self.first().ok_or(EINVAL)?;
-        let (list, count) = (unpack(request).0.sg_list, unpack(request).0.num_sge);
+        let (list, count) = Link::list(self.first().ok_or(EINVAL)?);
         if count > most as c_int {
             return Err(EINVAL);
         }
-        let mut visit = |index: usize| {
+        let mut sum = 0u64;
+        for index in 0..count {
             // SAFETY: The list is as valid as the request, and `index` is below its count.
             // `layout.rs` asserts that the two types are alike.
-            let segment = *unpack(unsafe { &*list.add(index).cast::<Segment>() });
-            write(segment).map(|()| segment.length)
-        };
-        // Most lists have one segment, and deserve no loop.
-        self.length = Some(if count == 1 {
-            visit(0)?
-        } else {
-            let mut sum = 0u64;
-            for index in 0..count.max(0) as usize {
-                sum = sum.wrapping_add(visit(index)?.into());
-            }
-            sum.try_into().unwrap_or(u32::MAX)
-        });
+            let segment = *unpack(unsafe { &*list.add(index as usize).cast::<Segment>() });
+            write(segment)?;
+            sum = sum.wrapping_add(segment.length.into());
+        }
+        self.record = Some(Posted::inbound(sum));
         Ok(())
     }
 }
@@ -277,17 +338,10 @@ impl ReceiveRequests<'_> {
 /// If `count` is positive, `list` points to that many entries, which are valid for `'a`.
 #[inline]
 pub(crate) unsafe fn segments<'a>(list: *const bindings::ib_sge, count: c_int) -> &'a [Segment] {
-    // SAFETY: By the caller's guarantee; `layout.rs` asserts that the two types are alike.
-    let first = |count| unsafe { slice::from_raw_parts(list.cast(), count) };
-    // A single segment is tested for first, so that the compiler can merge this test with the
-    // driver's own fast path.
-    if count == 1 {
-        return first(1);
-    }
-    support::uncommon();
     match count {
         ..=0 => &[],
-        _ => first(count as usize),
+        // SAFETY: By the caller's guarantee; `layout.rs` asserts that the two types are alike.
+        _ => unsafe { slice::from_raw_parts(list.cast(), count as usize) },
     }
 }
 

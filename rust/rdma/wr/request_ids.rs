@@ -7,13 +7,11 @@
 //! request into the work queue's [`RequestIds`], and from there, once, into a completion on that
 //! queue's own CQ. What the request asked for goes with it, so that the completion can be checked.
 
-use crate::{
-    bindings,
-    wr::{
-        anchor::Anchor,
-        opcode::{unmasked, Opcode},
-    },
+use crate::wr::{
+    anchor::{Anchor, Side},
+    posted::Posted,
 };
+use core::{ptr, slice};
 use kernel::{
     prelude::*,
     sync::{
@@ -23,74 +21,8 @@ use kernel::{
 };
 use support::inline::InlineAtomic;
 
-/// Identifies a work queue by the address of its element of [`Anchor::cqs`].
-pub(crate) type QueueKey = *const Atomic<usize>;
-
-/// Marks a free slot. No consumer has this `wr_id`: as a pointer it is an error code, and as an
-/// index it is far too large. A request that had it anyway would only never complete.
-const VACANT: u64 = -4093_i64 as u64;
-/// Marks a request that the driver has posted for itself. It is as impossible as [`VACANT`].
-const OWN: u64 = VACANT + 1;
-
-#[inline]
-fn is_consumers(id: u64) -> bool {
-    !matches!(id, VACANT | OWN)
-}
-
-/// What a request asked for, in one word: from the top, 32 bits of length, 16 of send flags and
-/// 16 of opcode.
-#[derive(Clone, Copy)]
-pub struct Posted(u64);
-
-impl Posted {
-    /// Stands for the opcode of a receive. No send has it.
-    const RECEIVE: u16 = u16::MAX;
-
-    #[inline]
-    fn new(length: u32, flags: u16, opcode: u16) -> Self {
-        Self((u64::from(length) << 32) | (u64::from(flags) << 16) | u64::from(opcode))
-    }
-
-    /// A send request. `length` matters only for a read.
-    #[inline]
-    pub(crate) fn send(opcode: bindings::ib_wr_opcode, flags: c_int, length: u32) -> Self {
-        Self::new(length, flags as u16, opcode as u16)
-    }
-
-    /// A receive request with room for `length` bytes.
-    #[inline]
-    pub(crate) fn receive(length: u32) -> Self {
-        Self::new(length, bindings::IB_SEND_SIGNALED as u16, Self::RECEIVE)
-    }
-
-    #[inline]
-    pub(crate) fn length(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-
-    #[inline]
-    pub(crate) fn is_receive(self) -> bool {
-        self.0 as u16 == Self::RECEIVE
-    }
-
-    /// The operation of a send request.
-    #[inline]
-    pub(crate) fn opcode(self) -> Option<Opcode> {
-        let raw = (self.0 as u16).into();
-        Opcode::from_raw(raw).or_else(|| unmasked(raw))
-    }
-
-    /// Whether the consumer of `queue` expects to hear of the request's success.
-    #[inline]
-    pub(crate) fn is_signaled(self, queue: &Anchor) -> bool {
-        (self.0 >> 16) as c_int & bindings::IB_SEND_SIGNALED != 0 || queue.rules.signal_all
-    }
-}
-
-struct Slot {
-    id: Atomic<u64>,
-    posted: Atomic<u64>,
-}
+/// Identifies a work queue, by the address of its anchor.
+pub(crate) type QueueKey = (usize, Side);
 
 /// The identifiers of the requests that are outstanding on one work queue.
 ///
@@ -113,8 +45,8 @@ struct Slot {
 ///
 /// # Invariants
 ///
-/// `queue` points into `anchor`, and `owner` is that anchor's object. Each slot holds `VACANT`,
-/// `OWN`, or the identifier of a request that was accepted for that queue.
+/// `ids` and `posted` have the same length. Where `posted` has the record of a consumer's request,
+/// `ids` has the identifier of that request, which was accepted for that `side` of `anchor`.
 ///
 /// [`Completion`]: crate::Completion
 /// [`QpHandle::send_ids`]: crate::QpHandle::send_ids
@@ -122,53 +54,65 @@ struct Slot {
 /// [`SrqHandle::receive_ids`]: crate::SrqHandle::receive_ids
 /// [`Requests::accept`]: crate::Requests::accept
 pub struct RequestIds {
-    slots: KVVec<Slot>,
-    pub(crate) queue: QueueKey,
-    pub(crate) owner: *mut c_void,
+    // One array of pairs would have 16 bytes for each, or be rounded up to that by the allocator.
+    ids: KVVec<Atomic<u64>>,
+    posted: KVVec<Atomic<u32>>,
     pub(crate) anchor: Arc<Anchor>,
+    pub(crate) side: Side,
+    /// The address of `anchor` for that side, and 0 for the other, so that one test checks both.
+    keys: [usize; 2],
 }
 
-// SAFETY: `queue` points to an atomic that `anchor` keeps alive, and `owner` is not dereferenced.
-unsafe impl Send for RequestIds {}
-// SAFETY: As above.
-unsafe impl Sync for RequestIds {}
-
 impl RequestIds {
-    pub(crate) fn new<const SIDE: usize>(anchor: &Arc<Anchor>, count: usize) -> Result<Self> {
-        let mut slots = KVVec::with_capacity(count, GFP_KERNEL)?;
-        for _ in 0..count {
-            slots.push_within_capacity(Slot {
-                id: Atomic::new(VACANT),
-                posted: Atomic::new(0),
-            })?;
-        }
+    pub(crate) fn new(anchor: &Arc<Anchor>, side: Side, count: usize) -> Result<Self> {
+        // INVARIANT: Both arrays have `count` elements, and every slot is vacant.
         Ok(Self {
-            slots,
-            queue: &anchor.cqs[SIDE],
-            owner: anchor.object(),
+            ids: support::filled(count, || Atomic::new(0))?,
+            posted: support::filled(count, || Atomic::new(Posted::VACANT.0))?,
             anchor: anchor.clone(),
+            side,
+            keys: [Side::Send, Side::Receive].map(|it| {
+                if it == side {
+                    ptr::from_ref(&**anchor).addr()
+                } else {
+                    0
+                }
+            }),
         })
     }
 
-    #[inline]
-    pub(crate) fn store(&self, queue: QueueKey, index: usize, id: u64, posted: Posted) -> Result {
-        if queue != self.queue {
-            return Err(EINVAL);
-        }
-        let slot = self.slots.get(index).ok_or(EINVAL)?;
-        slot.posted.write_once(posted.0);
-        slot.id.store_release(id);
-        Ok(())
+    /// Borrows the slots, if they are those of `queue`.
+    #[inline(always)]
+    pub(crate) fn slots_of(&self, queue: QueueKey) -> Option<Slots<'_>> {
+        // INVARIANT: The key is checked. Since the slots have the caller's copy, the compiler drops
+        // later checks.
+        let arrays = self.arrays();
+        (self.keys[queue.1 as usize] == queue.0).then_some(Slots { arrays, queue })
     }
 
-    pub(crate) fn store_own(&self, index: usize) {
-        if let Some(slot) = self.slots.get(index) {
-            slot.id.store_release(OWN);
+    #[inline(always)]
+    fn arrays(&self) -> Arrays<'_> {
+        // SAFETY: By the invariants, this is all of `posted`. With one length for both slices, an
+        // index is checked only once.
+        let posted = unsafe { slice::from_raw_parts(self.posted.as_ptr(), self.ids.len()) };
+        Arrays(&self.ids, posted)
+    }
+
+    #[inline]
+    fn record(&self, index: usize) -> Posted {
+        let record = self.posted.get(index);
+        record.map_or(Posted::VACANT, |it| Posted(it.load_acquire()))
+    }
+
+    /// Makes slot `index` vacant, or the driver's own.
+    pub(crate) fn mark(&self, index: usize, is_own: bool) {
+        if let Some(record) = self.posted.get(index) {
+            record.store_release(if is_own { Posted::OWN } else { Posted::VACANT }.0);
         }
     }
 
     pub(crate) fn count(&self) -> usize {
-        self.slots.len()
+        self.ids.len()
     }
 
     /// Empties slot `index`, and returns what it held.
@@ -177,11 +121,10 @@ impl RequestIds {
     /// stays full until it is used again; [`Self::in_order`] keeps track of those.
     #[inline]
     pub fn take(&self, index: usize) -> Option<WrId<'_>> {
-        let slot = self.slots.get(index)?;
-        let id = slot.id.xchg(VACANT, Acquire);
-        let posted = Posted(slot.posted.read_once());
-        is_consumers(id).then_some(WrId {
-            id,
+        let (id, record) = self.arrays().get(index)?;
+        let posted = Posted(record.xchg(Posted::VACANT.0, Acquire));
+        posted.is_consumers().then(|| WrId {
+            id: id.read_once(),
             posted,
             ids: self,
         })
@@ -191,54 +134,92 @@ impl RequestIds {
     /// empties. Calls `emptied` if the slot was full.
     #[inline]
     pub(crate) fn take_alone(&self, index: usize, emptied: impl FnOnce()) -> Option<WrId<'_>> {
-        let slot = self.slots.get(index)?;
-        let id = Some(slot.id.load_acquire()).filter(|&id| id != VACANT)?;
-        let posted = Posted(slot.posted.read_once());
-        slot.id.write_once(VACANT);
-        emptied();
-        (id != OWN).then_some(WrId {
+        let (id, record) = self.arrays().get(index)?;
+        let posted = Posted(record.load_acquire());
+        let empty = || {
+            record.write_once(Posted::VACANT.0);
+            emptied();
+        };
+        if !posted.is_consumers() {
+            support::uncommon();
+            (posted == Posted::OWN).then(empty);
+            return None;
+        }
+        let id = id.read_once();
+        empty();
+        Some(WrId {
             id,
             posted,
             ids: self,
         })
     }
 
-    pub(crate) fn forget(&self, index: usize) {
-        if let Some(slot) = self.slots.get(index) {
-            slot.id.write_once(VACANT);
-        }
-    }
-
     /// Exchanges the contents of two slots, for a queue whose entries move after a reset.
     pub fn swap(&self, a: usize, b: usize) {
-        if let (Some(a), Some(b)) = (self.slots.get(a), self.slots.get(b)) {
-            for (a, b) in [(&a.posted, &b.posted), (&a.id, &b.id)] {
-                let first = a.read_once();
-                a.write_once(b.read_once());
-                b.write_once(first);
-            }
+        fn exchange<T>(a: &impl InlineAtomic<T>, b: &impl InlineAtomic<T>) {
+            let first = a.read_once();
+            a.write_once(b.read_once());
+            b.write_once(first);
+        }
+        if let (Some(a), Some(b)) = (self.arrays().get(a), self.arrays().get(b)) {
+            exchange(a.0, b.0);
+            exchange(a.1, b.1);
         }
     }
 
     /// Returns how many bytes the receive in slot `index` has room for.
     pub(crate) fn receive_length(&self, index: usize) -> u32 {
-        let slot = self.slots.get(index);
-        slot.map_or(0, |slot| Posted(slot.posted.read_once()).length())
+        self.record(index).length()
     }
 
     /// Returns whether slot `index` holds a request.
     pub fn holds(&self, index: usize) -> bool {
-        self.slots
-            .get(index)
-            .is_some_and(|slot| slot.id.read_once() != VACANT)
+        self.record(index) != Posted::VACANT
     }
 
     /// Returns whether slot `index` holds a receive or a signaled send.
     pub(crate) fn is_awaited(&self, index: usize) -> bool {
-        self.slots.get(index).is_some_and(|slot| {
-            is_consumers(slot.id.load_acquire())
-                && Posted(slot.posted.read_once()).is_signaled(&self.anchor)
-        })
+        self.record(index).is_awaited()
+    }
+}
+
+/// The `ids` and `posted` of a [`RequestIds`].
+#[derive(Clone, Copy)]
+struct Arrays<'a>(&'a [Atomic<u64>], &'a [Atomic<u32>]);
+
+impl<'a> Arrays<'a> {
+    #[inline(always)]
+    fn get(self, index: usize) -> Option<(&'a Atomic<u64>, &'a Atomic<u32>)> {
+        Some((self.0.get(index)?, self.1.get(index)?))
+    }
+}
+
+/// The slots of a [`RequestIds`], borrowed for several requests.
+///
+/// [`WqHead::slots`](crate::WqHead::slots) gives them. A loop that keeps them in a variable has
+/// their addresses in registers, and checks only once that they are those of the requests' queue.
+///
+/// # Invariants
+///
+/// `arrays` are those of `queue`.
+#[derive(Clone, Copy)]
+pub struct Slots<'a> {
+    arrays: Arrays<'a>,
+    queue: QueueKey,
+}
+
+impl Slots<'_> {
+    /// Fills slot `index`, if these slots belong to `queue`.
+    #[inline(always)]
+    pub(crate) fn store(self, queue: QueueKey, index: usize, id: u64, posted: Posted) -> Result {
+        let slot = self
+            .arrays
+            .get(index)
+            .filter(|_| queue == self.queue)
+            .ok_or(EINVAL)?;
+        slot.0.write_once(id);
+        slot.1.store_release(posted.0);
+        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ pub use order::rotate_left;
 use crate::wr::{
     completion::Completions,
     request::{Link, Requests},
-    request_ids::{RequestIds, WrId},
+    request_ids::{RequestIds, Slots, WrId},
 };
 use kernel::{
     prelude::*,
@@ -21,7 +21,7 @@ use kernel::{
 use mad::CompletionStatus;
 use support::inline::InlineAtomic;
 
-use order::{Order, Slots};
+use order::{Order, Slots as _};
 
 struct Shared {
     ids: RequestIds,
@@ -29,7 +29,7 @@ struct Shared {
     retired: Atomic<u32>,
 }
 
-impl Slots for Shared {
+impl order::Slots for Shared {
     fn holds(&self, index: u32) -> bool {
         self.ids.holds(index as usize)
     }
@@ -39,7 +39,7 @@ impl Slots for Shared {
     }
 
     fn forget(&self, index: u32) {
-        self.ids.forget(index as usize);
+        self.ids.mark(index as usize, false);
     }
 }
 
@@ -91,14 +91,21 @@ impl WqHead {
     }
 
     /// Does what [`Requests::accept`] does. [`Self::advance`] must follow.
-    #[inline]
+    #[inline(always)]
     pub fn accept<W: Link, T>(&self, requests: &mut Requests<'_, W, T>, index: u32) -> Result {
         requests.accept(&self.shared.ids, index as usize)
     }
 
+    /// Borrows the slots, for [`Requests::accept_in`]. [`Self::advance`] must follow. Returns
+    /// [`None`] unless this is the queue of `requests`.
+    #[inline(always)]
+    pub fn slots<W: Link, T>(&self, requests: &Requests<'_, W, T>) -> Option<Slots<'_>> {
+        self.shared.ids.slots_of(requests.queue())
+    }
+
     /// Gives slot `index` to a request of the driver's own, of which no consumer ever hears.
     pub fn accept_own(&self, index: u32) {
-        self.shared.ids.store_own(index as usize);
+        self.shared.ids.mark(index as usize, true);
     }
 
     /// Counts `count` more requests as outstanding, and returns how many came before them.
@@ -147,7 +154,7 @@ impl WqHead {
 
     fn restart(&mut self, tail: &mut WqTail, lost: u32) {
         (self.posted, tail.order, tail.lost) = (0, Order::behind(self.entries, lost), lost);
-        self.shared.retired.store_release(tail.order.retired);
+        self.shared.retired.store_release(tail.order.retired());
     }
 }
 
@@ -172,7 +179,7 @@ impl WqTail {
         // Only this end empties slots, and `&mut self` keeps it from doing so twice at once.
         shared.ids.take_alone(index as usize, || {
             self.order.step(index);
-            shared.retired.store_release(self.order.retired);
+            shared.retired.store_release(self.order.retired());
         })
     }
 
@@ -227,6 +234,6 @@ impl WqTail {
 
     /// Returns a count that changes whenever a request is retired.
     pub fn progress(&self) -> u32 {
-        self.order.retired
+        self.order.retired()
     }
 }

@@ -5,17 +5,17 @@
 use core::ptr::NonNull;
 use kernel::rbtree::{RBTree, RBTreeNode};
 
-/// Equals no key.
-const NOTHING: u64 = u64::MAX;
+/// The key that is never remembered.
+const NOTHING: u32 = u32::MAX;
 
 /// A tree that remembers its last hit, so that finding the same key again takes one comparison.
 /// Nothing here allocates or frees, so it can live under a spinlock.
 ///
 /// # Invariants
 ///
-/// `recent` is either `NOTHING`, or a key of `tree` and a pointer to that key's value.
+/// `recent` has either the key `NOTHING`, or a key of `tree` and a pointer to that key's value.
 pub struct NumberMap<V> {
-    recent: (u64, NonNull<V>),
+    recent: (u32, NonNull<V>),
     tree: RBTree<u32, V>,
 }
 
@@ -36,7 +36,7 @@ impl<V> NumberMap<V> {
     #[inline]
     pub fn get_mut(&mut self, key: u32) -> Option<&mut V> {
         let mut value = match self.recent {
-            (recent, value) if recent == key.into() => value,
+            (recent, value) if recent == key && key != NOTHING => value,
             _ => self.search(key)?,
         };
         // SAFETY: By the invariant the value is in `tree`, which `self` borrows exclusively.
@@ -48,7 +48,7 @@ impl<V> NumberMap<V> {
     fn search(&mut self, key: u32) -> Option<NonNull<V>> {
         let value = NonNull::from(self.tree.get_mut(&key)?);
         // INVARIANT: A node never moves, and every other way to the tree goes through `tree()`.
-        self.recent = (key.into(), value);
+        self.recent = (key, value);
         Some(value)
     }
 

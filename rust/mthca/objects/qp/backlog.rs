@@ -6,7 +6,10 @@
 //! WQE is always written at once, but it gets its link and its doorbell only when neither it nor
 //! one before it waits for a SYNC_TPT.
 
-use super::send::{write_flags, Connected, SendRing, WqeInfo, Writer};
+use super::{
+    posting::WqeRing,
+    send::{write_flags, Connected, WqeInfo, Writer},
+};
 use crate::{
     hw::wqe::{opcode, FLAGS},
     objects::fast_mr::{AnyMr, FastMrs, Wait},
@@ -57,7 +60,7 @@ impl<F: Family> Backlog<F> {
     #[inline(never)]
     pub(super) fn post<T: Verbs<Mr = AnyMr<F>>>(
         &mut self,
-        ring: &mut SendRing<F>,
+        ring: &mut WqeRing<F>,
         requests: &mut SendRequests<'_, T>,
     ) -> Result {
         let mut result = Ok(());
@@ -70,7 +73,7 @@ impl<F: Family> Backlog<F> {
 
     fn append<T: Verbs<Mr = AnyMr<F>>>(
         &mut self,
-        ring: &mut SendRing<F>,
+        ring: &mut WqeRing<F>,
         requests: &mut SendRequests<'_, T>,
     ) -> Result {
         let (request, index) = (requests.peek().ok_or(EINVAL)?, ring.cursor.index());
@@ -94,11 +97,11 @@ impl<F: Family> Backlog<F> {
         };
         let info = match wait {
             Some(_) => {
-                write_flags(ring.cursor.current(), &request, false);
+                write_flags(ring.cursor.current(), request.flags(), false);
                 ring.cursor.current().write(FLAGS + 4, 0u32);
                 NOP
             }
-            None => Connected { reliable: true }.write(&ring.cursor, request)?,
+            None => Connected { reliable: true }.write(ring.cursor.place(), request)?,
         };
         ring.head.accept(requests, index)?;
         *slot = Some(Held {
@@ -111,24 +114,26 @@ impl<F: Family> Backlog<F> {
         Ok(())
     }
 
-    /// Links the first WQE that is held, unless it must go on waiting.
-    fn link_next(&mut self, ring: &SendRing<F>, first_of_batch: bool) -> Option<[u32; 3]> {
+    /// Links the first WQE that is held, unless it must go on waiting. Returns its offset,
+    /// its size and its operation.
+    fn link_next(&mut self, ring: &WqeRing<F>, first_of_batch: bool) -> Option<[u32; 3]> {
         let (ring, index) = (ring.cursor.ring(), self.first);
         let slot = self.slots.get_mut(index as usize)?;
         let held = slot.take_if(|held| self.mrs.settle(self.qpn, held.wait))?;
         let previous = index.checked_sub(1).unwrap_or(ring.layout.entries - 1);
         let wqes = [ring.head(previous).ok()?, ring.head(index).ok()?];
         self.first = (index + 1) % ring.layout.entries;
-        Some(
-            held.info
-                .link::<F>(wqes, ring.offset(index), held.fenced, first_of_batch),
-        )
+        let offset = ring.offset(index);
+        let [size, operation] = held
+            .info
+            .link::<F>(wqes, offset, held.fenced, first_of_batch);
+        Some([offset, size, operation])
     }
 
     /// Hands the card every WQE up to the first that must go on waiting.
-    pub(super) fn release(&mut self, ring: &SendRing<F>) {
+    pub(super) fn release(&mut self, ring: &WqeRing<F>) {
         // While the card does not have the queue, every WQE is flushed, whether it is held or not.
-        if !self.mrs.hca.card.is_in(ring.epoch) {
+        if !ring.is_on_card() {
             return;
         }
         while let Some([offset, size, operation]) = self.link_next(ring, true) {
@@ -150,7 +155,7 @@ impl<F: Family> Backlog<F> {
     }
 
     /// Forgets the held WQEs and their registrations. Keys that they have invalidated stay invalid.
-    pub(super) fn forget(&mut self, ring: &SendRing<F>) {
+    pub(super) fn forget(&mut self, ring: &WqeRing<F>) {
         for held in self.slots.iter_mut().filter_map(Option::take) {
             self.mrs.cancel(self.qpn, held.wait);
         }

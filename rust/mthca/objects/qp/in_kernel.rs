@@ -9,14 +9,14 @@ use super::{
     backlog::Backlog,
     config::{Objects, QpConfig},
     mlx::Headers,
+    posting::WqeRing,
     recv::RecvQueue,
-    send::SendRing,
     sq::{SendQueue, Transport},
 };
 use crate::{
     hw::{qp::Service, wq::WqLayout},
     objects::{
-        fast_mr::FastMrs,
+        fast_mr::{FastMrs, HeldQueue},
         hca::Number,
         kernel_cq::KernelCq,
         mr::QueueMr,
@@ -36,17 +36,20 @@ use kernel::{
     rbtree::RBTreeNode,
     sync::{atomic::Relaxed, Arc},
 };
-use rdma::QpInit;
+use rdma::{QpInit, RequestIds};
 use support::{dma::Chunks, new_irq_lock, sync::IrqLock};
 
 /// The fields are in the order of teardown.
+#[pin_data]
 pub(super) struct KernelQp<F: Family> {
     /// The card's view of the buffer that both work queues are in.
     pub(super) mr: QueueMr<F>,
     pub(super) send_cq: Arc<KernelCq<F>>,
     pub(super) recv_cq: Arc<KernelCq<F>>,
-    pub(super) sq: Arc<IrqLock<SendQueue<F>>>,
-    pub(super) rq: LockedRecvQueue<F>,
+    #[pin]
+    pub(super) sq: IrqLock<SendQueue<F>>,
+    #[pin]
+    pub(super) rq: IrqLock<RecvQueue<F>>,
     /// Set if the send queue may hold WQEs back.
     pub(super) fast_mrs: Option<Arc<FastMrs<F>>>,
 }
@@ -87,58 +90,25 @@ fn transport<F: Family>(
     })
 }
 
+/// Makes both ends of a work queue.
 #[inline(never)]
-fn send_queue<F: Family>(
-    params: &QpInit<'_, impl Objects<F>>,
+fn work_queue<F: Family>(
+    number: &Number<F>,
     ring: Ring,
+    ids: RequestIds,
     record: F::DbRecord,
-    transport: Transport<F>,
-) -> Result<(Arc<IrqLock<SendQueue<F>>>, WorkQueue)> {
-    // SAFETY: The tail retires requests in order, for the card's CQEs or while the card does not
-    // have the queue. Only then is a slot used again, and `rewind` empties them all at a move to
-    // Reset. Slots move only under the locks of both ends.
-    let ids = unsafe { params.handle.send_ids(ring.layout.entries as usize) }?;
+    off_card: OffCard,
+) -> Result<(WqeRing<F>, WorkQueue)> {
     let (head, tail) = ids.in_order()?;
-    let cursor = Cursor::new(ring.clone())?;
-    let queue = SendQueue {
-        ring: SendRing {
-            cursor,
-            head,
-            record,
-            epoch: Epoch::NEVER,
-        },
-        transport,
-    };
-    let queue = Arc::pin_init(new_irq_lock!(queue, "mthca::SendQueue"), GFP_KERNEL)?;
-    Ok((queue, WorkQueue::new(ring, tail, OffCard::Flush)))
-}
-
-type LockedRecvQueue<F> = Pin<KBox<IrqLock<RecvQueue<F>>>>;
-
-#[inline(never)]
-fn recv_queue<F: Family>(
-    params: &QpInit<'_, impl Objects<F>>,
-    ring: Ring,
-    record: F::DbRecord,
-) -> Result<(LockedRecvQueue<F>, RecvSource<F>)> {
-    let QpInit { handle, srq, .. } = params;
-    let slots = srq.map_or(ring.layout.entries, |_| 0);
-    // SAFETY: As for the sends.
-    let (head, tail) = unsafe { handle.receive_ids(slots as usize) }?.in_order()?;
-    let (cursor, unused) = (Cursor::new(ring.clone())?, srq.is_some());
-    let queue = RecvQueue {
-        cursor,
+    let posting = WqeRing {
+        cursor: Cursor::new(ring.clone())?,
         head,
         record,
-        unused,
         epoch: Epoch::NEVER,
+        hca: number.hca.clone(),
+        qpn: number.get(),
     };
-    let queue = KBox::pin_init(new_irq_lock!(queue, "mthca::RecvQueue"), GFP_KERNEL)?;
-    let source = match srq {
-        Some(srq) => RecvSource::Shared(srq.queue.clone().ok_or(EINVAL)?, handle.clone()),
-        None => RecvSource::Own(WorkQueue::new(ring, tail, OffCard::Keep)),
-    };
-    Ok((queue, source))
+    Ok((posting, WorkQueue::new(ring, tail, off_card)))
 }
 
 #[inline(never)]
@@ -152,8 +122,8 @@ fn member<F: Family>(
 
 /// The work queues, and their entries for the receive CQ and for a separate send CQ.
 type Queues<F> = (
-    Arc<IrqLock<SendQueue<F>>>,
-    LockedRecvQueue<F>,
+    SendQueue<F>,
+    RecvQueue<F>,
     RBTreeNode<u32, Member<F>>,
     Option<RBTreeNode<u32, Member<F>>>,
 );
@@ -174,8 +144,27 @@ fn queues<F: Family>(
     let send_record = hca.family.record(DbType::Send, qpn)?;
     config.records = [&send_record, &recv_record].map(F::record_index);
     let transport = transport(number, params, config, fast_mrs)?;
-    let (sq, sends) = send_queue(params, send, send_record, transport)?;
-    let (rq, receives) = recv_queue(params, recv, recv_record)?;
+    let QpInit { handle, srq, .. } = params;
+    // SAFETY: A tail retires requests in order, for the card's CQEs or while the card does not
+    // have the queue. Only then is a slot used again, and `rewind` empties them all at a move to
+    // Reset. Slots move only under the locks of both ends.
+    let (send_ids, recv_ids) = unsafe {
+        (
+            handle.send_ids(send.layout.entries as usize)?,
+            handle.receive_ids(srq.map_or(recv.layout.entries, |_| 0) as usize)?,
+        )
+    };
+    let (ring, sends) = work_queue(number, send, send_ids, send_record, OffCard::Flush)?;
+    let sq = SendQueue { ring, transport };
+    let (ring, receives) = work_queue(number, recv, recv_ids, recv_record, OffCard::Keep)?;
+    let rq = RecvQueue {
+        ring,
+        unused: srq.is_some(),
+    };
+    let receives = match srq {
+        Some(srq) => RecvSource::Shared(srq.queue.clone().ok_or(EINVAL)?, handle.clone()),
+        None => RecvSource::Own(receives),
+    };
     let (receiving, sending) = match config.send_cq == config.recv_cq {
         true => (member(qpn, Some(sends), receives)?, None),
         false => (
@@ -194,7 +183,7 @@ impl<F: Family> KernelQp<F> {
         params: &QpInit<'_, impl Objects<F>>,
         config: &mut QpConfig,
         fast_mrs: Option<&Arc<FastMrs<F>>>,
-    ) -> Result<Self> {
+    ) -> Result<Arc<Self>> {
         let (hca, qpn) = (&number.hca, number.get());
         let send_cq = params.send_cq.queue.clone().ok_or(EINVAL)?;
         let recv_cq = params.receive_cq.queue.clone().ok_or(EINVAL)?;
@@ -204,21 +193,23 @@ impl<F: Family> KernelQp<F> {
 
         let mr = QueueMr::new(hca, config.queue_buffer.pd, memory, bytes, false)?;
         config.queue_buffer.lkey = mr.key();
-        if let Some(mrs) = fast_mrs {
-            mrs.add_queue(qpn, sq.clone())?;
-        }
-        recv_cq.poller.lock().join(receiving);
-        if let Some(member) = sending {
-            send_cq.poller.lock().join(member);
-        }
-        Ok(Self {
+        let this = pin_init!(Self {
             mr,
             send_cq,
             recv_cq,
-            sq,
-            rq,
+            sq <- new_irq_lock!(sq, "mthca::SendQueue"),
+            rq <- new_irq_lock!(rq, "mthca::RecvQueue"),
             fast_mrs: fast_mrs.cloned(),
-        })
+        });
+        let this = Arc::pin_init(this, GFP_KERNEL)?;
+        if let Some(mrs) = fast_mrs {
+            mrs.add_queue(qpn, this.clone())?;
+        }
+        this.recv_cq.poller.lock().join(receiving);
+        if let Some(member) = sending {
+            this.send_cq.poller.lock().join(member);
+        }
+        Ok(this)
     }
 
     /// The one or two CQs.
@@ -260,7 +251,7 @@ impl<F: Family> KernelQp<F> {
     /// Zeroes the doorbell records, for a card that is about to be given the QP again.
     pub(super) fn rewind_records(&self) {
         F::rewind(&self.sq.lock().ring.record);
-        F::rewind(&self.rq.lock().record);
+        F::rewind(&self.rq.lock().ring.record);
     }
 
     /// Starts both queues at their first entries, on a card that has just been given the QP. The
@@ -276,7 +267,7 @@ impl<F: Family> KernelQp<F> {
             (wq.epoch, wq.off_card, wq.prompt) = (epoch, sends, prompt);
         });
         self.with_receives(number.get(), |rq, wq| {
-            rq.restart(number, &mut wq.tail, epoch);
+            rq.restart(&mut wq.tail, epoch);
             (wq.epoch, wq.off_card, wq.prompt) = (epoch, receives, Prompt::None);
         });
     }
@@ -294,7 +285,7 @@ impl<F: Family> KernelQp<F> {
     /// Rings no more doorbells.
     pub(super) fn silence(&self) {
         self.sq.lock().ring.epoch = Epoch::NEVER;
-        self.rq.lock().epoch = Epoch::NEVER;
+        self.rq.lock().ring.epoch = Epoch::NEVER;
     }
 
     /// Has every request flushed, once a healthy card has let go of the silent QP.
@@ -323,7 +314,7 @@ impl<F: Family> KernelQp<F> {
             (wq.epoch, wq.off_card) = (Epoch::NEVER, OffCard::Flush);
         });
         self.with_receives(qpn, |rq, wq| {
-            rq.rewind(&mut wq.tail);
+            rq.ring.rewind(&mut wq.tail);
             (wq.epoch, wq.off_card) = (Epoch::NEVER, OffCard::Keep);
         });
     }
@@ -343,6 +334,15 @@ impl<F: Family> KernelQp<F> {
             poller.purge(&cq.doorbell, qpn);
             let _member = poller.leave(qpn);
             drop(poller);
+        }
+    }
+}
+
+impl<F: Family> HeldQueue for KernelQp<F> {
+    fn release(&self) {
+        let SendQueue { ring, transport } = &mut *self.sq.lock();
+        if let Transport::Held(backlog) = transport {
+            backlog.release(ring);
         }
     }
 }

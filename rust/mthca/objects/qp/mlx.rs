@@ -2,7 +2,10 @@
 
 //! The sends of QP0 and QP1, for which the driver builds whole packets (the card's MLX transport).
 
-use super::send::{datagram_opcode, SendRing, WqeInfo, Writer};
+use super::{
+    posting::WqeRing,
+    send::{datagram_opcode, Sender, WqeInfo, Writer},
+};
 use crate::{
     hw::{
         ud_header::{Datagram, MAX_HEADER, MAX_PAYLOAD, PERMISSIVE_LID},
@@ -10,14 +13,10 @@ use crate::{
     },
     objects::{
         ah::Ah,
-        hca::{Hca, Number},
+        hca::Hca,
         sge::{write_sge, write_sges},
     },
-    transport::{
-        card::Card,
-        family::Family,
-        ring::{Cursor, MIN_WQE},
-    },
+    transport::{card::Card, family::Family, ring::Place},
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::atomic::Relaxed};
 use mad::join;
@@ -94,28 +93,27 @@ pub(super) fn admit_off_card<F: Family, T: Verbs<Ah = Ah<F>>>(
 }
 
 impl Mlx<'_> {
-    /// [`SendRing::post`] for QP0 and QP1. It is cold, which keeps it out of the other queues' data
+    /// [`WqeRing::post`] for QP0 and QP1. It is cold, which keeps it out of the other queues' data
     /// path.
     #[cold]
     #[inline(never)]
     pub(super) fn post<F: Family, T: Verbs<Ah = Ah<F>>>(
         self,
-        ring: &mut SendRing<F>,
-        qp: &Number<F>,
+        ring: &mut WqeRing<F>,
         requests: &mut SendRequests<'_, T>,
     ) -> Result {
         let target = requests.peek().and_then(|it| it.datagram()).ok_or(EINVAL)?;
         target.ah.is_used.store(true, Relaxed);
-        ring.post(qp, requests, self)
+        ring.post(requests, Sender(self))
     }
 }
 
 impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
     #[inline(never)]
-    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
+    fn write(&mut self, place: Place<'_>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
         let (headers, request) = (&mut *self.headers, &request);
         let (opcode, target) = (datagram_opcode(request)?, request.datagram().ok_or(EINVAL)?);
-        let size = write_sges(cursor.segments(2), request.segments())?;
+        let size = write_sges(place.segments(2), request.segments())?;
         let payload = request
             .segments()
             .iter()
@@ -142,7 +140,7 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
             payload,
         }
         .header();
-        let offset = cursor.index() as usize * STRIDE;
+        let offset = place.index() as usize * STRIDE;
         (headers.buffer.view(offset, STRIDE)?).write_bytes(0, &header.0)?;
         let address = headers.buffer.dma_address(offset)?;
         let header = rdma::Segment {
@@ -150,15 +148,15 @@ impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Mlx<'_> {
             length: length as u32,
             lkey: headers.lkey,
         };
-        write_sge(&mut cursor.segments(1), header)?;
-        (cursor.segments(size)).step(|icrc| icrc.write(data::LENGTH, join(INLINE | ICRC, 0)))?;
+        write_sge(&mut place.segments(1), header)?;
+        (place.segments(size)).step(|icrc| icrc.write(data::LENGTH, join(INLINE | ICRC, 0)))?;
 
         let bit = |set: bool, bit| if set { bit } else { 0 };
         let flags = bit(request.flags().contains(SendFlag::Signaled), flag::SIGNALED)
             | bit(headers.is_qp0, flag::VL15)
             | bit(path.dlid == PERMISSIVE_LID, flag::KEEP_SLID)
             | (u32::from(path.sl) << flag::SL_SHIFT);
-        cursor
+        place
             .current()
             .write(FLAGS, join(flags, u32::from(path.dlid) << 16));
 

@@ -5,20 +5,24 @@
 //! A WQE is written in full before its predecessor is made to point to it, so one that is
 //! refused halfway leaves the chain as it was.
 
+use super::posting::{Poster, Target, WqeRing};
 use crate::{
     hw::wqe::{flag, opcode, remote, DOORBELL_FENCE, EE_NDS, FLAGS, IMMEDIATE, NDA_OP, NEXT_FENCE},
-    objects::{ah::Ah, hca::Number, sge::write_sges},
+    objects::{
+        ah::Ah,
+        sge::{fill_sge, write_sge, write_sges},
+    },
     transport::{
         channel::Epoch,
-        family::{Batch, Family},
-        ring::{Cursor, Wqe, MIN_WQE},
+        family::{Batch, Doorbells, Family},
+        ring::{Place, Wqe},
     },
 };
 use kernel::prelude::*;
 use mad::join;
 use rdma::{
-    Atomic, MaskedAtomic, Opcode, Remote, Segment, SendFlag, SendRequest, SendRequests, Verbs,
-    WqHead,
+    Atomic, Datagram, MaskedAtomic, Opcode, RawSend, Remote, Segment, SendFlag, SendFlags,
+    SendRequest, SendRequests, Verbs,
 };
 use support::inline::dma_wmb;
 
@@ -32,112 +36,101 @@ pub(super) struct WqeInfo {
 
 impl WqeInfo {
     /// Makes `previous` point to `wqe`, which is at `offset`. Returns what a doorbell would say
-    /// about it: where it is, its size and its operation.
+    /// about it: its size and its operation.
     pub(super) fn link<F: Family>(
         self,
         [previous, wqe]: [Wqe<'_>; 2],
         offset: u32,
         fenced: bool,
         first_of_batch: bool,
-    ) -> [u32; 3] {
+    ) -> [u32; 2] {
         let (size, fenced) = (self.size as u32, u32::from(fenced));
         let start = F::open_send(wqe, first_of_batch);
         previous.write(NDA_OP, offset | self.opcode);
         // A size other than zero makes the link valid, so the card must see everything else first.
         dma_wmb();
         previous.write(EE_NDS, start | (fenced * NEXT_FENCE) | size);
-        [offset, size, self.opcode | (fenced * DOORBELL_FENCE)]
+        [size, self.opcode | (fenced * DOORBELL_FENCE)]
     }
 }
 
-/// A way to write a request into the cursor's WQE, apart from its link.
+/// A way to write a request into a WQE, apart from its link.
 pub(super) trait Writer<T: Verbs> {
-    const DATAGRAMS: bool = false;
+    fn write(&mut self, place: Place<'_>, request: SendRequest<'_, T>) -> Result<WqeInfo>;
 
-    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo>;
+    /// Accepts and writes the first of `requests`, whose only segment is `data`, if its operation
+    /// is [plain](Poster::write_plain).
+    fn write_plain(
+        &mut self,
+        _: Target<'_>,
+        _: &mut SendRequests<'_, T>,
+        _data: Segment,
+    ) -> Option<WqeInfo> {
+        None
+    }
 }
 
-/// The WQEs of a send queue.
-pub(super) struct SendRing<F: Family> {
-    pub(super) cursor: Cursor<MIN_WQE>,
-    pub(super) head: WqHead,
-    pub(super) record: F::DbRecord,
-    /// The epoch in which the card was given the queue. In any other, sends are flushed without a
-    /// WQE.
-    pub(super) epoch: Epoch,
-}
-
-impl<F: Family> SendRing<F> {
-    /// Takes on `requests` only so that they can be flushed.
-    pub(super) fn accept_unsent<T: Verbs>(&mut self, requests: &mut SendRequests<'_, T>) -> Result {
-        while !requests.is_empty() {
-            if self.head.room() == 0 {
-                return Err(ENOMEM);
-            }
-            self.head.accept(requests, self.cursor.index())?;
-            self.cursor.advance();
-            self.head.advance(1);
+/// Takes on `requests` only so that they can be flushed.
+pub(super) fn accept_unsent<F: Family, T: Verbs>(
+    ring: &mut WqeRing<F>,
+    requests: &mut SendRequests<'_, T>,
+) -> Result {
+    while !requests.is_empty() {
+        if ring.head.room() == 0 {
+            return Err(ENOMEM);
         }
-        Ok(())
+        ring.head.accept(requests, ring.cursor.index())?;
+        ring.cursor.advance();
+        ring.head.advance(1);
+    }
+    Ok(())
+}
+
+/// Posts the sends of a QP that the card has, in the way of a [`Writer`].
+pub(super) struct Sender<W>(pub(super) W);
+
+impl<F: Family, T: Verbs, W: Writer<T>> Poster<F, RawSend, T> for Sender<W> {
+    const PER_DOORBELL: u32 = F::SENDS_PER_DOORBELL;
+    type Info = (WqeInfo, SendFlags);
+
+    #[inline(always)]
+    fn write(
+        &mut self,
+        place: Place<'_>,
+        requests: &mut SendRequests<'_, T>,
+    ) -> Result<Self::Info> {
+        let request = requests.peek().ok_or(EINVAL)?;
+        let flags = request.flags();
+        Ok((self.0.write(place, request)?, flags))
     }
 
-    /// Writes and links the first of `requests`. Returns what [`WqeInfo::link`] does.
     #[inline(always)]
-    fn append<T: Verbs, W: Writer<T>>(
+    fn write_plain(
         &mut self,
+        target: Target<'_>,
         requests: &mut SendRequests<'_, T>,
-        writer: &mut W,
-        first_of_batch: bool,
-    ) -> Result<[u32; 3]> {
-        let cursor = &mut self.cursor;
-        let info = writer.write(cursor, requests.peek().ok_or(EINVAL)?)?;
-        let flags = requests.peek().ok_or(EINVAL)?.flags();
-        if W::DATAGRAMS {
-            requests.expect_datagram();
-        }
-        self.head.accept(requests, cursor.index())?;
+    ) -> Option<Self::Info> {
+        let (data, flags) = (requests.only_segment()?, requests.peek()?.flags());
+        Some((self.0.write_plain(target, requests, data)?, flags))
+    }
 
-        let wqes = [cursor.previous(), cursor.current()];
-        let offset = cursor.ring().offset(cursor.index());
-        let doorbell = info.link::<F>(
-            wqes,
-            offset,
+    #[inline(always)]
+    fn link((info, flags): Self::Info, place: Place<'_>, first_of_batch: bool) -> [u32; 2] {
+        let (wqes, fenced) = (
+            [place.previous(), place.current()],
             flags.contains(SendFlag::Fence),
-            first_of_batch,
         );
-        cursor.advance();
-        Ok(doorbell)
+        info.link::<F>(wqes, place.offset(), fenced, first_of_batch)
     }
 
     #[inline(always)]
-    pub(super) fn post<T: Verbs>(
-        &mut self,
-        qp: &Number<F>,
-        requests: &mut SendRequests<'_, T>,
-        mut writer: impl Writer<T>,
-    ) -> Result {
-        while !requests.is_empty() {
-            let ([offset, size, operation], count) = requests.batch(
-                self.head.room().min(F::SENDS_PER_DOORBELL),
-                #[inline(always)]
-                |requests, is_first| self.append(requests, &mut writer, is_first),
-            )?;
-            let batch = Batch {
-                queue: qp.get(),
-                before: self.head.advance(count),
-                count,
-                offset,
-                size,
-                operation,
-            };
-            F::ring_send(&qp.hca.doorbells, &self.record, batch);
-        }
-        Ok(())
+    fn ring(doorbells: &Doorbells, record: &F::DbRecord, batch: Batch) {
+        F::ring_send(doorbells, record, batch);
     }
 }
 
 /// Writes the flags of an ordinary WQE.
-pub(super) fn write_flags<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>, checksums: bool) {
+pub(super) fn write_flags(wqe: Wqe<'_>, flags: SendFlags, checksums: bool) {
     /// The word for each set of the five flags that the verbs have, in the card's byte order.
     const WORDS: [u32; 32] = {
         let (mut words, mut set) = ([0; 32], 0);
@@ -163,7 +156,7 @@ pub(super) fn write_flags<T: Verbs>(wqe: Wqe<'_>, request: &SendRequest<'_, T>, 
     } else {
         SendFlag::IpChecksum as usize
     };
-    let set = u32::from(request.flags()) as usize % known;
+    let set = u32::from(flags) as usize % known;
     wqe.write(FLAGS, u32::from_be(WORDS[set]));
 }
 
@@ -183,30 +176,52 @@ pub(super) struct Connected {
 
 impl<T: Verbs> Writer<T> for Connected {
     #[inline(always)]
-    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
-        let wqe = cursor.current();
-        write_flags(wqe, &request, false);
-        // The commonest operations get code of their own, in which their size is a constant.
+    fn write(&mut self, place: Place<'_>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
+        let wqe = place.current();
+        write_flags(wqe, request.flags(), false);
         let opcode = match request.opcode() {
-            Some(Opcode::Send) => return finish(cursor, opcode::SEND, 1, request.segments()),
+            Some(Opcode::Send) => return finish(place, opcode::SEND, 1, request.segments()),
             Some(Opcode::Write) => opcode::WRITE,
             Some(Opcode::Read) if self.reliable => opcode::READ,
-            _ => return Self::write_rare(self.reliable, cursor, request),
+            _ => return Self::write_rare(self.reliable, place.aside(), request),
         };
         write_remote(wqe, request.remote().ok_or(EINVAL)?);
-        finish(cursor, opcode, 2, request.segments())
+        finish(place, opcode, 2, request.segments())
+    }
+
+    /// All of the request is read before the first store, after which it would be read again.
+    #[inline(always)]
+    fn write_plain(
+        &mut self,
+        target: Target<'_>,
+        requests: &mut SendRequests<'_, T>,
+        data: Segment,
+    ) -> Option<WqeInfo> {
+        let (wqe, request) = (target.place.current(), requests.peek()?);
+        let flags = request.flags();
+        let (opcode, size, segment) = if request.opcode() == Some(Opcode::Send) {
+            target.accept(requests)?;
+            (opcode::SEND, 2, wqe.segment::<1>())
+        } else {
+            let remote = request.remote()?;
+            let opcode = match request.opcode()? {
+                Opcode::Write => target.accept(requests).map(|()| opcode::WRITE)?,
+                Opcode::Read if self.reliable => target.accept(requests).map(|()| opcode::READ)?,
+                _ => return None,
+            };
+            write_remote(wqe, remote);
+            (opcode, 3, wqe.segment::<2>())
+        };
+        write_flags(wqe, flags, false);
+        fill_sge(segment, data);
+        Some(WqeInfo { opcode, size })
     }
 }
 
-/// Ends the cursor's WQE with `list`, from segment `first` on.
+/// Ends a WQE with `list`, from segment `first` on.
 #[inline(always)]
-fn finish(
-    cursor: &Cursor<MIN_WQE>,
-    opcode: u32,
-    first: usize,
-    list: &[Segment],
-) -> Result<WqeInfo> {
-    let size = write_sges(cursor.segments(first), list)?;
+fn finish(place: Place<'_>, opcode: u32, first: usize, list: &[Segment]) -> Result<WqeInfo> {
+    let size = write_sges(place.segments(first), list)?;
     Ok(WqeInfo { opcode, size })
 }
 
@@ -237,7 +252,7 @@ impl Connected {
     #[inline(never)]
     fn write_rare<T: Verbs>(
         reliable: bool,
-        cursor: &Cursor<MIN_WQE>,
+        place: Place<'_>,
         request: SendRequest<'_, T>,
     ) -> Result<WqeInfo> {
         /// No region of the driver has key 0, so the card fails a send of this before it starts.
@@ -246,7 +261,7 @@ impl Connected {
             length: 1,
             lkey: 0,
         };
-        let (wqe, request) = (cursor.current(), &request);
+        let (wqe, request) = (place.current(), &request);
         let (opcode, first) = match request.opcode() {
             Some(Opcode::SendWithImmediate) => {
                 write_immediate(wqe, request);
@@ -269,10 +284,10 @@ impl Connected {
             // request that is refused. So one whose masks matter is made to fail instead.
             None => match request.masked_atomic().ok_or(EINVAL)? {
                 MaskedAtomic::Plain(operation, it) => write_atomic(wqe, request, operation, it)?,
-                MaskedAtomic::Masked => return finish(cursor, opcode::SEND, 1, &[UNREADABLE]),
+                MaskedAtomic::Masked => return finish(place, opcode::SEND, 1, &[UNREADABLE]),
             },
         };
-        finish(cursor, opcode, first, request.segments())
+        finish(place, opcode, first, request.segments())
     }
 }
 
@@ -289,19 +304,53 @@ pub(super) fn datagram_opcode<T: Verbs>(request: &SendRequest<'_, T>) -> Result<
 pub(super) struct Unconnected(pub(super) Epoch);
 
 impl<F: Family, T: Verbs<Ah = Ah<F>>> Writer<T> for Unconnected {
-    const DATAGRAMS: bool = true;
-
     #[inline(always)]
-    fn write(&mut self, cursor: &Cursor<MIN_WQE>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
-        let (wqe, request) = (cursor.current(), &request);
+    fn write(&mut self, place: Place<'_>, request: SendRequest<'_, T>) -> Result<WqeInfo> {
+        let (wqe, request) = (place.current(), &request);
         let opcode = datagram_opcode(request)?;
         if opcode == opcode::SEND_WITH_IMMEDIATE {
             write_immediate(wqe, request);
         }
-        let target = request.datagram().ok_or(EINVAL)?;
-        write_flags(wqe, request, F::CHECKSUMS);
+        self.write_head(wqe, request.flags(), request.datagram().ok_or(EINVAL)?)?;
+        finish(place, opcode, 4, request.segments())
+    }
+
+    #[inline(always)]
+    fn write_plain(
+        &mut self,
+        target: Target<'_>,
+        requests: &mut SendRequests<'_, T>,
+        data: Segment,
+    ) -> Option<WqeInfo> {
+        requests
+            .peek()
+            .filter(|it| it.opcode() == Some(Opcode::Send))?;
+        requests.read_ahead();
+        let request = requests.peek()?;
+        let (flags, datagram) = (request.flags(), request.datagram()?);
+        write_sge(&mut target.place.segments(4), data).ok()?;
+        self.write_head(target.place.current(), flags, datagram)
+            .ok()?;
+        target.accept(requests)?;
+        Some(WqeInfo {
+            opcode: opcode::SEND,
+            size: 5,
+        })
+    }
+}
+
+impl Unconnected {
+    /// Writes the flags and the destination.
+    #[inline(always)]
+    fn write_head<F: Family, T: Verbs<Ah = Ah<F>>>(
+        &self,
+        wqe: Wqe<'_>,
+        flags: SendFlags,
+        target: Datagram<'_, T>,
+    ) -> Result {
+        write_flags(wqe, flags, F::CHECKSUMS);
         F::place_destination(&target.ah.destination, self.0)?;
         F::write_ud_segment(wqe, &target.ah.destination, target.qpn.0, target.qkey.0);
-        finish(cursor, opcode, 4, request.segments())
+        Ok(())
     }
 }

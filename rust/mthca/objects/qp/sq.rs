@@ -6,15 +6,15 @@ use super::{
     backlog::Backlog,
     config::Objects,
     mlx::{self, Headers, Mlx},
-    send::{Connected, SendRing, Unconnected},
+    posting::WqeRing,
+    send::{accept_unsent, Connected, Sender, Unconnected},
 };
 use crate::{
-    objects::{fast_mr::HeldQueue, hca::Number, kernel_cq::KernelCq},
+    objects::kernel_cq::KernelCq,
     transport::{channel::Epoch, family::Family},
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{QpModify, SendRequests, WqTail};
-use support::sync::IrqLock;
 
 /// What comes between a WQE's control segment and its data.
 pub(super) enum Transport<F: Family> {
@@ -30,17 +30,14 @@ pub(super) enum Transport<F: Family> {
 
 /// The posting end of a send queue.
 pub(super) struct SendQueue<F: Family> {
-    pub(super) ring: SendRing<F>,
+    pub(super) ring: WqeRing<F>,
     pub(super) transport: Transport<F>,
 }
 
 impl<F: Family> SendQueue<F> {
     pub(super) fn rewind(&mut self, tail: &mut WqTail) {
-        self.ring.cursor.rewind();
-        self.ring.head.reset(tail);
-        F::rewind(&self.ring.record);
+        self.ring.rewind(tail);
         self.forget_held();
-        self.ring.epoch = Epoch::NEVER;
     }
 
     /// Goes on at the first entry, for a card that has just been given the queue.
@@ -62,7 +59,7 @@ impl<F: Family> SendQueue<F> {
         if matches!(self.transport, Transport::Mlx(_)) {
             mlx::admit_off_card(&cq.doorbell.hca.card, requests)?;
         }
-        let result = self.ring.accept_unsent(requests);
+        let result = accept_unsent(&mut self.ring, requests);
         cq.request_flush();
         result
     }
@@ -83,37 +80,27 @@ impl<F: Family> SendQueue<F> {
 
     pub(super) fn post<'a>(
         &mut self,
-        qp: &Number<F>,
         cq: &Arc<KernelCq<F>>,
         device: impl FnOnce() -> &'a rdma::Device,
         requests: &mut SendRequests<'_, impl Objects<F>>,
     ) -> Result {
-        if !qp.hca.card.is_in(self.ring.epoch) {
+        if !self.ring.is_on_card() {
             return requests.aside(|requests| self.post_off_card(cq, requests));
         }
         let ring = &mut self.ring;
         match &mut self.transport {
             &mut Transport::Connected { reliable } => {
-                ring.post(qp, requests, Connected { reliable })
+                ring.post(requests, Sender(Connected { reliable }))
             }
             Transport::Held(backlog) => requests.aside(|requests| backlog.post(ring, requests)),
-            Transport::Datagram => ring.post(qp, requests, Unconnected(ring.epoch)),
+            Transport::Datagram => ring.post(requests, Sender(Unconnected(ring.epoch))),
             Transport::Mlx(headers) => {
                 let mlx = Mlx {
                     headers,
                     device: device(),
                 };
-                requests.aside(|requests| mlx.post(ring, qp, requests))
+                requests.aside(|requests| mlx.post(ring, requests))
             }
-        }
-    }
-}
-
-impl<F: Family> HeldQueue for IrqLock<SendQueue<F>> {
-    fn release(&self) {
-        let SendQueue { ring, transport } = &mut *self.lock();
-        if let Transport::Held(backlog) = transport {
-            backlog.release(ring);
         }
     }
 }

@@ -48,7 +48,7 @@ pub(super) struct QpCore<F: Family> {
     pub(super) config: QpConfig,
     #[pin]
     shadow: Mutex<Shadow>,
-    pub(super) kernel_qp: Option<KernelQp<F>>,
+    pub(super) kernel_qp: Option<Arc<KernelQp<F>>>,
     pub(super) number: Number<F>,
 }
 
@@ -58,7 +58,7 @@ impl<F: Family> QpCore<F> {
         memory: UniqueArc<MaybeUninit<Self>>,
         number: Number<F>,
         config: QpConfig,
-        kernel_qp: Option<KernelQp<F>>,
+        kernel_qp: Option<Arc<KernelQp<F>>>,
         epoch: Epoch,
     ) -> Arc<Self> {
         let Ok(core) = memory.pin_init_with(pin_init!(Self {

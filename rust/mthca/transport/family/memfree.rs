@@ -339,13 +339,12 @@ impl DataPath for MemFree {
     }
 
     fn write_ud_segment(wqe: Wqe<'_>, destination: &[u64; 4], qpn: u32, qkey: u32) {
-        let [a, b, c, d] = destination.map(u64::from_be);
-        wqe.write(ud::AV, a);
-        wqe.write(ud::AV + 8, b);
-        wqe.write(ud::AV + 16, c);
-        wqe.write(ud::AV + 24, d);
         wqe.write(ud::QPN, qpn);
         wqe.write(ud::QKEY, qkey);
+        wqe.write(ud::AV, u64::from_be(destination[0]));
+        wqe.write(ud::AV + 8, u64::from_be(destination[1]));
+        wqe.write(ud::AV + 16, u64::from_be(destination[2]));
+        wqe.write(ud::AV + 24, u64::from_be(destination[3]));
     }
 
     fn open_send(_: Wqe<'_>, _: bool) -> u32 {

@@ -63,6 +63,7 @@ struct Udav {
 
 impl Udav {
     /// Writes the entry to the card. Two QPs may do this at once, which does no harm.
+    #[cold]
     #[inline(never)]
     fn write(&self, epoch: Epoch) -> Result {
         let offset = self.index as usize * AV_SIZE;
@@ -392,9 +393,10 @@ impl DataPath for Tavor {
         }
     }
 
-    fn link_recv(wqe: Wqe<'_>, previous: Wqe<'_>, size: u32) {
+    fn link_recv(wqe: Wqe<'_>, previous: Wqe<'_>, size: u32) -> u32 {
         wqe.write(EE_NDS, NEXT_DBD);
         previous.write(EE_NDS, NEXT_DBD | size);
+        size
     }
 
     fn link_shared_recv(wqes: &WqeTable, index: u32, previous: u32) {

@@ -19,7 +19,7 @@ use crate::{
     },
     workarounds::qp_dumps,
     wr::{
-        anchor::{Anchor, QpRules, RECEIVE, SEND},
+        anchor::{Anchor, QpRules, Side},
         handles::QpHandle,
         request::Requests,
     },
@@ -76,11 +76,15 @@ unsafe extern "C" fn create<T: Verbs>(
             Some(_) => Some(pd.device().port(wanted.port_num)?.number),
             None => None,
         };
+        let signal_all = wanted.sq_sig_type == bindings::IB_SIGNAL_ALL_WR;
         let rules = QpRules {
             srq: srq.map(|srq| srq.extra.clone()),
-            signal_all: wanted.sq_sig_type == bindings::IB_SIGNAL_ALL_WR,
+            implied_flags: u32::from(signal_all) * bindings::IB_SEND_SIGNALED as u32,
             datagrams: kind.is_datagram(),
-            least_length: u32::from(kind.is_datagram()) * size_of::<Grh>() as u32,
+            least_length: [
+                u32::MAX,
+                u32::from(kind.is_datagram()) * size_of::<Grh>() as u32,
+            ],
             connected: matches!(kind, QpType::Rc | QpType::Uc),
             writable: pd.extra.clone(),
         };
@@ -97,7 +101,7 @@ unsafe extern "C" fn create<T: Verbs>(
             receive_cq,
             srq,
             capacity: wanted.cap.capacity(),
-            signal_all: extra.anchor.rules.signal_all,
+            signal_all,
             handle: QpHandle(extra.anchor.clone()),
         };
         let (data, created) = provider.create_qp(init, user)?;
@@ -110,8 +114,8 @@ unsafe extern "C" fn create<T: Verbs>(
         wanted.cap.set_capacity(created.capacity);
         super::cq::put_to_use::<T>(send_cq);
         super::cq::put_to_use::<T>(receive_cq);
-        extra.anchor.cqs[SEND].store(wanted.send_cq.addr(), Relaxed);
-        extra.anchor.cqs[RECEIVE].store(wanted.recv_cq.addr(), Relaxed);
+        extra.anchor.cqs[Side::Send as usize].store(wanted.send_cq.addr(), Relaxed);
+        extra.anchor.cqs[Side::Receive as usize].store(wanted.recv_cq.addr(), Relaxed);
         // SAFETY: The core allocated `size_ib_qp` bytes, has not yet shown them to anyone, and
         // calls `destroy_qp` before it frees them.
         unsafe {
@@ -167,9 +171,9 @@ unsafe extern "C" fn query<T: Verbs>(
         };
         attributes.store(qp.device(), out);
         (init.cap, init.qp_type) = (out.cap, qp.qp_type() as u32);
-        init.sq_sig_type = match qp.extra.anchor.rules.signal_all {
-            true => bindings::IB_SIGNAL_ALL_WR,
-            false => bindings::IB_SIGNAL_REQ_WR,
+        init.sq_sig_type = match qp.extra.anchor.rules.implied_flags {
+            0 => bindings::IB_SIGNAL_REQ_WR,
+            _ => bindings::IB_SIGNAL_ALL_WR,
         };
         Ok(0)
     })
@@ -229,9 +233,7 @@ unsafe extern "C" fn post_send<T: Verbs>(
     unsafe {
         on_data_path(qp, 0, |provider: &T| {
             let qp = Qp::<T>::from_raw(qp);
-            let anchor = &qp.extra.anchor;
-            let (queue, datagrams) = (&anchor.cqs[SEND], anchor.rules.datagrams);
-            Requests::post(first, bad, queue, datagrams, |requests| {
+            Requests::post(first, bad, &qp.extra.anchor, |requests| {
                 provider.post_send(qp, requests)
             })
         })
@@ -250,8 +252,7 @@ unsafe extern "C" fn post_receive<T: Verbs>(
     unsafe {
         on_data_path(qp, 0, |provider: &T| {
             let qp = Qp::<T>::from_raw(qp);
-            let queue = &qp.extra.anchor.cqs[RECEIVE];
-            Requests::post(first, bad, queue, false, |requests| {
+            Requests::post(first, bad, &qp.extra.anchor, |requests| {
                 provider.post_receive(qp, requests)
             })
         })

@@ -15,8 +15,8 @@ pub(crate) struct Order {
     entries: u32,
     /// The slot after the one that was retired last. It may equal `entries`.
     next: u32,
-    /// How many requests have been retired. It wraps.
-    pub(crate) retired: u32,
+    /// How many requests had been retired when `next` was last 0. It wraps.
+    before_lap: u32,
 }
 
 impl Order {
@@ -24,13 +24,15 @@ impl Order {
     pub(crate) fn behind(entries: u32, count: u32) -> Self {
         Self {
             entries,
-            next: if count == 0 {
-                0
-            } else {
-                entries.wrapping_sub(count)
-            },
-            retired: count.wrapping_neg(),
+            next: entries.wrapping_sub(count),
+            before_lap: entries.wrapping_neg(),
         }
+    }
+
+    /// How many requests have been retired. The count wraps.
+    #[inline]
+    pub(crate) fn retired(&self) -> u32 {
+        self.before_lap.wrapping_add(self.next)
     }
 
     pub(crate) fn oldest(&self) -> u32 {
@@ -49,15 +51,14 @@ impl Order {
         }
     }
 
-    /// Counts the request in slot `index`, which is the oldest, as retired.
+    /// Counts the request in slot `index`, which [`Self::reach`] has reached, as retired.
     #[inline]
     pub(crate) fn step(&mut self, index: u32) {
         self.next = index.wrapping_add(1);
-        self.retired = self.retired.wrapping_add(1);
     }
 
     /// Makes slot `index` the oldest, by retiring the unsignaled requests before it. Does nothing,
-    /// and returns false, if it is empty or a request that is awaited comes first.
+    /// and returns false, if it is an empty slot further on, or if an awaited request comes first.
     #[inline]
     pub(crate) fn reach(&mut self, slots: &impl Slots, index: u32) -> bool {
         index == self.next || self.skip_to(slots, index)
@@ -66,12 +67,17 @@ impl Order {
     #[cold]
     #[inline(never)]
     fn skip_to(&mut self, slots: &impl Slots, index: u32) -> bool {
-        let possible = slots.holds(index) && self.overtaken(slots, index).is_none();
-        for slot in self.before(index).take_while(|_| possible) {
-            slots.forget(slot);
-            self.step(slot);
+        if index != self.oldest() {
+            if !slots.holds(index) || self.overtaken(slots, index).is_some() {
+                return false;
+            }
+            self.before(index).for_each(|slot| slots.forget(slot));
         }
-        possible
+        if index < self.next {
+            self.before_lap = self.before_lap.wrapping_add(self.entries);
+        }
+        self.next = index;
+        true
     }
 
     /// The oldest awaited request that a completion of slot `index` would pass over.

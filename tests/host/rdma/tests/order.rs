@@ -55,7 +55,7 @@ fn each_request_is_retired_once_in_order_and_none_that_is_awaited_is_passed_over
                     expected.drain(..=older.unwrap());
                 }
             }
-            assert_eq!(posted - order.retired, expected.len() as u32);
+            assert_eq!(posted - order.retired(), expected.len() as u32);
             assert_eq!(ring.0.borrow().iter().flatten().count(), expected.len());
             assert!(expected.front().is_none_or(|it| it.0 == order.oldest()));
         }
@@ -81,6 +81,6 @@ fn requests_from_before_a_reset_are_retired_before_slot_0() {
             assert_eq!(order.oldest(), slot);
             order.step(slot);
         }
-        assert_eq!((order.oldest(), order.retired), (0, 0));
+        assert_eq!((order.oldest(), order.retired()), (0, 0));
     }
 }
