@@ -36,7 +36,7 @@ pub use compat::{device_name, error};
 
 use kernel::{
     prelude::*,
-    time::{msecs_to_jiffies, Delta, Jiffies},
+    time::{Delta, Jiffies},
 };
 
 const __LOG_PREFIX: &[u8] = b"ib-rust\0";
@@ -98,6 +98,8 @@ pub fn uncommon() {}
 /// Converts a timeout, rounding up. A negative one has already expired.
 #[inline]
 fn jiffies(timeout: Delta) -> Jiffies {
-    let millis = timeout.as_nanos().max(0).unsigned_abs().div_ceil(1_000_000);
-    msecs_to_jiffies(u32::try_from(millis).unwrap_or(u32::MAX))
+    // Unlike the kernel crate's `msecs_to_jiffies()`, this is worked out at build time for a constant.
+    const TICK_NS: u64 = 1_000_000_000 / bindings::CONFIG_HZ as u64;
+
+    timeout.as_nanos().max(0).unsigned_abs().div_ceil(TICK_NS) as Jiffies
 }

@@ -75,7 +75,10 @@ pub(crate) fn schedule_queue(mode: Mode) -> Field {
 }
 
 /// The mailbox of a transition and of QUERY_QPEE: a word of [`change`] bits, then the context.
-pub(crate) type Mailbox = Block<0x200>;
+pub(crate) type Mailbox = Block<0xb8>;
+
+/// How many reserved bytes follow a [`Mailbox`] that the card reads.
+pub(crate) const RESERVED: usize = 0x200 - size_of::<Mailbox>();
 
 /// In the input modifier of RTS2SQD_QPEE: raise an event when the queue has drained.
 pub(crate) const NOTIFY_DRAINED: u32 = 1 << 31;

@@ -25,6 +25,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex, UniqueArc},
 };
+use mad::Block;
 use rdma::Roster;
 use support::{new_irq_lock, ratelimited, sync::IrqLock};
 
@@ -78,10 +79,9 @@ pub(crate) struct Hca<F: Family> {
 /// Runs INIT_HCA, which `open` undoes.
 #[inline(never)]
 fn init_hca(channel: Channel<'_>, open: &Undo, limits: &Limits, profile: &Profile) -> Result {
-    let mut cmd = channel.command_slot()?;
-    let mut mailbox = cmd.staging();
+    let mut mailbox = Block::ZERO;
     profile.describe(limits, &mut mailbox);
-    open.start(channel, || cmd.submit(Opcode::InitHca.into(), &mailbox.0))?;
+    open.start(channel, || channel.submit(Opcode::InitHca.into(), &mailbox.0))?;
     channel.card.watch_error_buffer();
     Ok(())
 }

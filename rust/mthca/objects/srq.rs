@@ -73,6 +73,7 @@ impl<F: Family> Srq<F> {
         self.number.get()
     }
 
+    #[inline]
     fn channel(&self) -> Channel<'_> {
         let epoch = self.queue.as_ref().map_or(self.user_epoch, |it| it.epoch());
         self.number.hca.card.channel(epoch)

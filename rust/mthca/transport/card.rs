@@ -120,7 +120,7 @@ impl Card {
             counters: Counters::new(),
             function: function.clone(),
             registers,
-            commands <- Commands::new(function.device()),
+            commands <- Commands::new(function.device())?,
             replies <- new_mutex!(replies, "mthca::Card::replies"),
             error_buffer: ErrorBuffer::new(),
             lifecycle <- new_irq_lock!(Lifecycle::default(), "mthca::Card::lifecycle"),

@@ -6,7 +6,7 @@
 //! is freed while the firmware may still write it: a command that is not answered in time fails
 //! the card.
 //!
-//! Lock order: a slot's `staging`, `hcr`, then `history`.
+//! Lock order: `hcr`, then `history`.
 
 mod hcr;
 mod history;
@@ -17,7 +17,6 @@ use self::{
     history::{Entry, History},
     slot::{Slot, SLOTS},
 };
-pub(crate) use slot::Staging;
 
 use super::{
     card::{trace, Card},
@@ -37,7 +36,7 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Acquire, Atomic, Relaxed, Release},
-        Mutex, MutexGuard,
+        Mutex,
     },
     time::{Delta, Instant, Monotonic},
 };
@@ -81,6 +80,8 @@ pub(super) struct Commands {
     slots: [Slot; SLOTS],
     /// The input mailbox of each slot, followed by its output mailbox.
     mailboxes: Chunks,
+    /// Where the card finds each slot's two mailboxes.
+    addresses: [[u64; 2]; SLOTS],
     /// 1 while outcomes arrive as events, else 0. Unlike a `bool`, this is read inline.
     by_event: Atomic<u32>,
     /// 1 once the card has started. Until then every command is timed.
@@ -88,18 +89,36 @@ pub(super) struct Commands {
 }
 
 impl Commands {
-    pub(super) fn new(dev: &Device<Bound>) -> impl PinInit<Self, Error> + '_ {
-        try_pin_init!(Self {
+    pub(super) fn new(dev: &Device<Bound>) -> Result<impl PinInit<Self, Error>> {
+        let mailboxes = Chunks::new(dev, SLOTS * 2 * MAILBOX, PAGE_SIZE.max(MAILBOX))?;
+        let mut addresses = [[0; 2]; SLOTS];
+        for (index, address) in addresses.as_flattened_mut().iter_mut().enumerate() {
+            *address = mailboxes.dma_address(index * MAILBOX)?;
+        }
+        Ok(try_pin_init!(Self {
             hcr <- new_mutex!(None),
             permits <- Semaphore::new(1),
             permit_count: Atomic::new(1),
             taken: Atomic::new(0),
             history <- new_irq_lock!(History::new()?),
             slots <- pin_init_array_from_fn(Slot::new),
-            mailboxes: Chunks::new(dev, SLOTS * 2 * MAILBOX, PAGE_SIZE.max(MAILBOX))?,
+            mailboxes,
+            addresses,
             by_event: Atomic::new(0),
             started: Atomic::new(0),
-        })
+        }))
+    }
+
+    /// Enters a command in the history.
+    #[inline]
+    fn record(&self, command: Command, outcome: Result<Outcome>, duration: Option<Delta>) {
+        let entry = Entry {
+            command,
+            outcome: outcome.ok(),
+            duration,
+        };
+        // SAFETY: Recording creates and drops no other guard.
+        unsafe { lock_irqsave(&self.history) }.record(entry);
     }
 
     /// Fails every waiting command, because the card has been stopped.
@@ -153,12 +172,6 @@ impl<'a> CommandSlot<'a> {
         (self.channel.card.commands.mailboxes).view((self.slot % SLOTS * 2 + 1) * MAILBOX, MAILBOX)
     }
 
-    /// The slot's staging area, with whatever its last user has left there.
-    pub(crate) fn staging(&self) -> MutexGuard<'a, Staging> {
-        let slot = &self.channel.card.commands.slots[self.slot % SLOTS];
-        slot.staging.lock()
-    }
-
     /// Runs a command that reads `mailbox`, and returns its result.
     pub(crate) fn submit(&mut self, command: Command, mailbox: &[u8]) -> Result<u64> {
         self.inbox()?.write_bytes(0, mailbox)?;
@@ -172,38 +185,84 @@ impl<'a> CommandSlot<'a> {
     }
 
     /// Runs `command`. Fails only if the card does; the caller must check the firmware's status.
-    #[inline(always)]
+    #[inline(never)]
     pub(crate) fn exchange(
         &mut self,
         command: Command,
         input: Input,
         output: Output,
     ) -> Result<Outcome> {
-        let mailboxes = &self.channel.card.commands.mailboxes;
-        let inbox = self.slot % SLOTS * 2 * MAILBOX;
+        let (channel, commands) = (self.channel, &self.channel.card.commands);
+        let [inbox, outbox] = commands.addresses[self.slot % SLOTS];
         let input = match input {
             Input::Value(value) => value,
-            Input::Mailbox => mailboxes.dma_address(inbox)?,
+            Input::Mailbox => inbox,
         };
-        let output = match output {
-            Output::Value => 0,
-            Output::Mailbox => mailboxes.dma_address(inbox + MAILBOX)?,
+        let output = if output == Output::Mailbox { outbox } else { 0 };
+        // Reading the clock twice would be a large part of what a command costs the CPU.
+        let is_routine = commands.by_event.read_once() & commands.started.read_once() != 0;
+        let outcome = if is_routine && params::DEBUG_LEVEL.get() == 0 {
+            let outcome = self.await_event(command, input, output, None);
+            commands.record(command, outcome, None);
+            outcome
+        } else {
+            self.timed(command, input, output, None)
         };
-        let outcome = (self.channel).execute(self.slot, command, [input, output], None);
-        match outcome {
-            Ok(_) if params::DEBUG_LEVEL.get() == 0 => {}
-            Ok(outcome) => self.channel.card.trace_outcome(command, outcome.status),
-            Err(ETIMEDOUT) => self.channel.time_out(command),
-            Err(_) => {}
+        if outcome == Err(ETIMEDOUT) {
+            channel.time_out(command);
         }
         outcome
     }
 
     /// Runs `command`, and turns a refusal into an error and a line in the log.
-    #[inline(never)]
+    #[inline]
     pub(crate) fn run(&mut self, command: Command, input: Input, output: Output) -> Result<u64> {
         let outcome = self.exchange(command, input, output)?;
         self.channel.card.check_status(command, outcome)
+    }
+
+    /// Posts `command`, and sleeps until an event has its outcome. `limit` is as in [`Patience`].
+    #[inline(always)]
+    fn await_event(
+        &self,
+        command: Command,
+        input: u64,
+        output: u64,
+        limit: Option<Delta>,
+    ) -> Result<Outcome> {
+        let channel = self.channel;
+        let slot = &channel.card.commands.slots[self.slot % SLOTS];
+        let token = slot.expect();
+        let posted = channel.post(command, command.words(input, output, Some(token)));
+        let waited = posted.and_then(|()| {
+            let soon = slot.wait(HEALTH_INTERVAL);
+            soon.or_else(|_| await_late(slot, Patience::new(channel, command, limit)))
+        });
+        slot.collect(token, waited)
+    }
+
+    /// Runs `command` by event or by polling, and enters it in the history with its duration.
+    #[cold]
+    #[inline(never)]
+    fn timed(
+        &self,
+        command: Command,
+        input: u64,
+        output: u64,
+        limit: Option<Delta>,
+    ) -> Result<Outcome> {
+        let (card, start) = (self.channel.card, Instant::<Monotonic>::now());
+        let outcome = match card.commands.by_event.read_once() {
+            0 => (self.channel).poll(command, command.words(input, output, None)),
+            _ => self.await_event(command, input, output, limit),
+        };
+        (card.commands).record(command, outcome, Some(start.elapsed()));
+        if let Ok(Outcome { status, .. }) = outcome {
+            let (name, number) = (command.opcode.name(), command.in_modifier);
+            let Status(status) = status;
+            trace!(card, "command {name} on {number:#x}: status {status:#04x}\n");
+        }
+        outcome
     }
 }
 
@@ -277,42 +336,6 @@ impl<'a> Channel<'a> {
         })
     }
 
-    /// Runs `command` in `slot`, and enters it in the history. `limit` is as in [`Patience`].
-    #[inline(always)]
-    fn execute(
-        self,
-        slot: usize,
-        command: Command,
-        [input, output]: [u64; 2],
-        limit: Option<Delta>,
-    ) -> Result<Outcome> {
-        let commands = &self.card.commands;
-        let (slot, by_event) = (&commands.slots[slot % SLOTS], commands.by_event.read_once());
-        // Reading the clock twice would be a large part of what a command costs the CPU.
-        let is_timed =
-            by_event & commands.started.read_once() == 0 || params::DEBUG_LEVEL.get() != 0;
-        let start = is_timed.then(Instant::<Monotonic>::now);
-        let outcome = if by_event != 0 {
-            let token = slot.expect();
-            let posted = self.post(command, command.words(input, output, Some(token)));
-            let waited = posted.and_then(|()| {
-                let soon = slot.wait(HEALTH_INTERVAL);
-                soon.or_else(|_| await_late(slot, Patience::new(self, command, limit)))
-            });
-            slot.collect(token, waited)
-        } else {
-            self.poll(command, command.words(input, output, None))
-        };
-        let entry = Entry {
-            command,
-            outcome: outcome.ok(),
-            duration: start.map(|start| start.elapsed()),
-        };
-        // SAFETY: Recording creates and drops no other guard.
-        unsafe { lock_irqsave(&commands.history) }.record(entry);
-        outcome
-    }
-
     #[cold]
     fn time_out(self, command: Command) {
         self.card.counters.command_timeouts.bump();
@@ -324,8 +347,7 @@ impl<'a> Channel<'a> {
     pub(crate) fn test_interrupt(self) -> Result {
         // With this input modifier, the firmware completes the NOP at once.
         let nop = Opcode::Nop.on(0x1f);
-        let cmd = self.command_slot()?;
-        let outcome = self.execute(cmd.slot, nop, [0, 0], Some(INTERRUPT_TIMEOUT))?;
+        let outcome = (self.command_slot()?).timed(nop, 0, 0, Some(INTERRUPT_TIMEOUT))?;
         self.card.check_status(nop, outcome).map(drop)
     }
 }
@@ -344,16 +366,8 @@ fn await_late(slot: &Slot, mut patience: Patience<'_>) -> Result {
 }
 
 impl Card {
-    #[cold]
-    fn trace_outcome(&self, command: Command, Status(status): Status) {
-        let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
-        trace!(
-            self,
-            "command {name} on {in_modifier:#x}: status {status:#04x}\n"
-        );
-    }
-
     /// Turns the `outcome` of `command` into its result.
+    #[inline]
     pub(crate) fn check_status(&self, command: Command, outcome: Outcome) -> Result<u64> {
         match outcome.status {
             Status::OK => Ok(outcome.output),

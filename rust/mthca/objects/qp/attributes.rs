@@ -74,7 +74,8 @@ impl QpConfig {
         matches!(self.service, Service::Rc | Service::Uc)
     }
 
-    /// Starts a mailbox with what never changes, for QP `number` on its way to `state`.
+    /// Starts an empty mailbox with what never changes, for QP `number` on its way to `state`.
+    #[inline]
     pub(super) fn describe<F: Family>(
         &self,
         context: &mut Mailbox,
@@ -82,7 +83,6 @@ impl QpConfig {
         number: u32,
         state: State,
     ) {
-        context.0.fill(0);
         let responses = hca.profile[Table::Rdb].address(hca.index(Table::Rdb, number));
         context
             .set(STATE, encode_state(state))

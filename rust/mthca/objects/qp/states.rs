@@ -12,7 +12,7 @@
 use super::{attributes::Shadow, config::QpConfig, in_kernel::KernelQp};
 use crate::{
     hw::{
-        command::Opcode,
+        command::{Command, Opcode},
         firmware::BadReply,
         qp::{self, Mailbox, State, NOTIFY_DRAINED},
     },
@@ -40,6 +40,13 @@ use rdma::{PortNumber, QpAttributes, QpModify, QpType};
 /// Opcode modifiers of ERR2RST_QPEE that work from any state: with a copy of the context, or not.
 const RESET_WITH_COPY: u8 = 2;
 const RESET: u8 = 3;
+
+/// Runs a transition that takes a context.
+fn submit(channel: Channel<'_>, command: Command, mailbox: &Mailbox) -> Result {
+    let mut cmd = channel.command_slot()?;
+    (cmd.inbox()?.view(size_of::<Mailbox>(), qp::RESERVED)?).fill(0);
+    cmd.submit(command, &mailbox.0).map(drop)
+}
 
 /// All of a QP, which the verbs share with events and recovery. The fields are in the order of
 /// teardown.
@@ -137,23 +144,22 @@ impl<F: Family> QpCore<F> {
         opcode: Opcode,
         to: State,
     ) -> Result {
+        channel.check()?;
         let (config, qpn) = (&self.config, self.number.get());
-        let mut cmd = channel.command_slot()?;
-        let mut mailbox = cmd.staging();
+        let mut mailbox = Mailbox::ZERO;
         config.describe(&mut mailbox, paths.hca, qpn, to);
         config.apply(&mut mailbox, paths, shadow, change, opcode)?;
         match opcode {
-            Opcode::ToReset if shadow.state == State::Reset => Ok(0),
+            Opcode::ToReset if shadow.state == State::Reset => Ok(()),
             Opcode::ToReset => {
                 let command = opcode.on(qpn).op_modifier(RESET);
-                cmd.run(command, Input::Value(0), Output::Mailbox)
+                (channel.command_slot()?.run(command, Input::Value(0), Output::Mailbox)).map(drop)
             }
             Opcode::Rts2Sqd if change.notify_drained == Some(true) => {
-                cmd.submit(opcode.on(NOTIFY_DRAINED | qpn), &mailbox.0)
+                submit(channel, opcode.on(NOTIFY_DRAINED | qpn), &mailbox)
             }
-            _ => cmd.submit(opcode.on(qpn), &mailbox.0),
+            _ => submit(channel, opcode.on(qpn), &mailbox),
         }
-        .map(drop)
     }
 
     /// Decides on a transition of a kernel QP that the card does not have. Moves to Error and to
@@ -255,9 +261,8 @@ impl<F: Family> QpCore<F> {
         shadow: &mut Shadow,
         attributes: &mut QpAttributes,
     ) -> Result {
-        let mut cmd = channel.command_slot()?;
-        let mut context = cmd.staging();
-        cmd.query(Opcode::QueryQp.on(self.number.get()), &mut context.0)?;
+        let mut context = Mailbox::ZERO;
+        (channel.command_slot()?).query(Opcode::QueryQp.on(self.number.get()), &mut context.0)?;
         // By itself the card moves a QP only to a state of error, never to Reset.
         let reported =
             qp::decode_state(context.get(qp::STATE)).filter(|(state, _)| *state != State::Reset);
@@ -313,12 +318,11 @@ impl<F: Family> Resident for QpCore<F> {
         let mut reached = State::Reset;
         for &to in steps {
             let opcode = qp::transition(reached, to).ok_or(EINVAL)?;
-            let mut cmd = channel.command_slot()?;
-            let mut mailbox = cmd.staging();
+            let mut mailbox = Mailbox::ZERO;
             self.config
                 .describe(&mut mailbox, &self.number.hca, qpn, to);
             self.config.recall(&mut mailbox, shadow, to);
-            cmd.submit(opcode.on(qpn), &mailbox.0)?;
+            submit(channel, opcode.on(qpn), &mailbox)?;
             reached = to;
         }
         shadow.epoch = channel.epoch;

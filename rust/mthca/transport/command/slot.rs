@@ -7,22 +7,14 @@
 
 use crate::hw::command::{Outcome, Status};
 use kernel::{
-    new_mutex,
     prelude::*,
-    sync::{
-        atomic::{Atomic, Full},
-        Mutex,
-    },
+    sync::atomic::{Atomic, Full},
     time::Delta,
 };
-use mad::Block;
 use support::{inline::InlineAtomic, sync::Completion};
 
 /// How many commands can be in flight. A token's low bits are its slot.
 pub(super) const SLOTS: usize = 8;
-
-/// Room to put the largest mailbox together, which is too large for the stack.
-pub(crate) type Staging = Block<0x200>;
 
 const WAITING: u32 = 1 << 16;
 /// Stands for the status of a command whose card has been stopped. A real one has eight bits.
@@ -36,8 +28,6 @@ pub(super) struct Slot {
     output: Atomic<u64>,
     #[pin]
     answered: Completion,
-    #[pin]
-    pub(super) staging: Mutex<Staging>,
 }
 
 impl Slot {
@@ -47,7 +37,6 @@ impl Slot {
             status: Atomic::new(0),
             output: Atomic::new(0),
             answered <- Completion::new(),
-            staging <- new_mutex!(Staging::ZERO),
         })
     }
 
