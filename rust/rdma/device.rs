@@ -116,6 +116,7 @@ impl Device {
     }
 
     /// Looks up a port by the core's number for it.
+    #[inline]
     pub(crate) fn port(&self, number: u32) -> Result<&PortInfo> {
         let mut ports = self.state().ports.iter();
         ports

@@ -102,25 +102,28 @@ impl QpModify {
         valid.then_some((from, to)).ok_or(EINVAL)
     }
 
-    /// Decodes and checks the attributes in `mask`.
+    /// Decodes and checks the attributes in `mask`, and lends them to `apply`. Returning them
+    /// would cost a copy of each, given or not.
     ///
     /// # Safety
     ///
     /// The paths in `mask` are valid as [`AddressVector::load`] requires.
     #[inline(always)]
-    pub(crate) unsafe fn load(
+    pub(crate) unsafe fn with(
         device: &Device,
         kind: QpType,
         raw: &bindings::ib_qp_attr,
         mask: u32,
-    ) -> Result<Self> {
-        macro_rules! given {
-            ($bit:ident, $value:expr) => {
-                match mask & bindings::$bit {
-                    0 => None,
-                    _ => Some($value),
-                }
-            };
+        apply: impl FnOnce(&Self) -> Result,
+    ) -> Result {
+        macro_rules! decode {
+            ($($field:ident: $bit:ident => $value:expr,)+) => {{
+                let mut change = Self { $($field: None,)+ kind, mask };
+                $(if mask & bindings::$bit != 0 {
+                    change.$field = Some($value);
+                })+
+                apply(&change)
+            }};
         }
 
         if mask & !bindings::IB_QP_ATTR_STANDARD_BITS != 0 {
@@ -134,47 +137,37 @@ impl QpModify {
         };
         // SAFETY: Called only for the paths in `mask`.
         let path = |raw| unsafe { AddressVector::load(device, raw) };
-        Ok(Self {
-            state: given!(IB_QP_STATE, state(raw.qp_state)?),
-            current_state: given!(IB_QP_CUR_STATE, state(raw.cur_qp_state)?),
-            notify_drained: given!(IB_QP_EN_SQD_ASYNC_NOTIFY, raw.en_sqd_async_notify != 0),
-            access: given!(
-                IB_QP_ACCESS_FLAGS,
-                AccessFlags::from_raw(raw.qp_access_flags as u32)
-            ),
-            pkey_index: given!(IB_QP_PKEY_INDEX, pkey_index(raw.pkey_index)?),
-            port: given!(IB_QP_PORT, device.port(raw.port_num)?.number),
-            qkey: given!(IB_QP_QKEY, Qkey(raw.qkey)),
-            path: given!(IB_QP_AV, path(&raw.ah_attr)?),
-            mtu: given!(IB_QP_PATH_MTU, Mtu::from_raw(raw.path_mtu).ok_or(EINVAL)?),
-            timeout: given!(IB_QP_TIMEOUT, at_most(raw.timeout, MAX_TIMER)?),
-            retry_count: given!(IB_QP_RETRY_CNT, at_most(raw.retry_cnt, MAX_RETRIES)?),
-            rnr_retry: given!(IB_QP_RNR_RETRY, at_most(raw.rnr_retry, MAX_RETRIES)?),
+        decode! {
+            state: IB_QP_STATE => state(raw.qp_state)?,
+            current_state: IB_QP_CUR_STATE => state(raw.cur_qp_state)?,
+            notify_drained: IB_QP_EN_SQD_ASYNC_NOTIFY => raw.en_sqd_async_notify != 0,
+            access: IB_QP_ACCESS_FLAGS => AccessFlags::from_raw(raw.qp_access_flags as u32),
+            pkey_index: IB_QP_PKEY_INDEX => pkey_index(raw.pkey_index)?,
+            port: IB_QP_PORT => device.port(raw.port_num)?.number,
+            qkey: IB_QP_QKEY => Qkey(raw.qkey),
+            path: IB_QP_AV => path(&raw.ah_attr)?,
+            mtu: IB_QP_PATH_MTU => Mtu::from_raw(raw.path_mtu).ok_or(EINVAL)?,
+            timeout: IB_QP_TIMEOUT => at_most(raw.timeout, MAX_TIMER)?,
+            retry_count: IB_QP_RETRY_CNT => at_most(raw.retry_cnt, MAX_RETRIES)?,
+            rnr_retry: IB_QP_RNR_RETRY => at_most(raw.rnr_retry, MAX_RETRIES)?,
             // Consumers pick these at random, and count on the driver to drop the top byte.
-            receive_psn: given!(IB_QP_RQ_PSN, raw.rq_psn & MAX_24_BITS),
-            send_psn: given!(IB_QP_SQ_PSN, raw.sq_psn & MAX_24_BITS),
-            initiator_depth: given!(IB_QP_MAX_QP_RD_ATOMIC, raw.max_rd_atomic),
-            responder_resources: given!(IB_QP_MAX_DEST_RD_ATOMIC, raw.max_dest_rd_atomic),
-            min_rnr_timer: given!(IB_QP_MIN_RNR_TIMER, at_most(raw.min_rnr_timer, MAX_TIMER)?),
-            alternate: given!(
-                IB_QP_ALT_PATH,
-                AlternatePath {
-                    address: AddressVector {
-                        port: device.port(raw.alt_port_num)?.number,
-                        ..path(&raw.alt_ah_attr)?
-                    },
-                    pkey_index: pkey_index(raw.alt_pkey_index)?,
-                    timeout: at_most(raw.alt_timeout, MAX_TIMER)?,
-                }
-            ),
-            migration: given!(
-                IB_QP_PATH_MIG_STATE,
-                MigrationState::from_raw(raw.path_mig_state).ok_or(EINVAL)?
-            ),
-            destination_qpn: given!(IB_QP_DEST_QPN, Qpn(at_most(raw.dest_qp_num, MAX_24_BITS)?)),
-            kind,
-            mask,
-        })
+            receive_psn: IB_QP_RQ_PSN => raw.rq_psn & MAX_24_BITS,
+            send_psn: IB_QP_SQ_PSN => raw.sq_psn & MAX_24_BITS,
+            initiator_depth: IB_QP_MAX_QP_RD_ATOMIC => raw.max_rd_atomic,
+            responder_resources: IB_QP_MAX_DEST_RD_ATOMIC => raw.max_dest_rd_atomic,
+            min_rnr_timer: IB_QP_MIN_RNR_TIMER => at_most(raw.min_rnr_timer, MAX_TIMER)?,
+            alternate: IB_QP_ALT_PATH => AlternatePath {
+                address: AddressVector {
+                    port: device.port(raw.alt_port_num)?.number,
+                    ..path(&raw.alt_ah_attr)?
+                },
+                pkey_index: pkey_index(raw.alt_pkey_index)?,
+                timeout: at_most(raw.alt_timeout, MAX_TIMER)?,
+            },
+            migration: IB_QP_PATH_MIG_STATE =>
+                MigrationState::from_raw(raw.path_mig_state).ok_or(EINVAL)?,
+            destination_qpn: IB_QP_DEST_QPN => Qpn(at_most(raw.dest_qp_num, MAX_24_BITS)?),
+        }
     }
 }
 

@@ -142,9 +142,9 @@ unsafe extern "C" fn modify<T: Verbs>(
     from_result(|| {
         // SAFETY: The QP is one of `T`, and live during the call.
         let (provider, qp) = unsafe { (Call::<T>::enter(qp)?, Qp::<T>::from_raw(qp)) };
+        let apply = |change: &QpModify| provider.modify_qp(qp, change);
         // SAFETY: The core lends us `change` for the call, and has resolved the paths in `mask`.
-        let change = unsafe { QpModify::load(qp.device(), qp.qp_type(), &*change, mask as u32) }?;
-        provider.modify_qp(qp, &change)?;
+        unsafe { QpModify::with(qp.device(), qp.qp_type(), &*change, mask as u32, apply) }?;
         Ok(0)
     })
 }
@@ -212,10 +212,9 @@ fn move_to_error<T: Verbs>(provider: &T, qp: &Qp<T>) {
         qp_state: bindings::IB_QPS_ERR,
         ..Default::default()
     };
+    let (mask, apply) = (bindings::IB_QP_STATE, |it: &_| provider.modify_qp(qp, it));
     // SAFETY: The mask names no path.
-    let change =
-        unsafe { QpModify::load(qp.device(), qp.qp_type(), &error, bindings::IB_QP_STATE) };
-    if let Err(error) = change.and_then(|change| provider.modify_qp(qp, &change)) {
+    if let Err(error) = unsafe { QpModify::with(qp.device(), qp.qp_type(), &error, mask, apply) } {
         let device: &kernel::device::Device = qp.device().as_ref();
         dev_warn!(device, "cannot end a QP's connection: {:?}\n", error);
     }
