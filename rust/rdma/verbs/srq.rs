@@ -179,6 +179,7 @@ unsafe extern "C" fn query<T: SharedReceiveQueues>(
 impl<T: SharedReceiveQueues> Release<T> for bindings::ib_srq {
     const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
 
+    #[inline]
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: The SRQ is a live one of `T`. Once it is silent, nothing else uses it.
         let (_, data) = unsafe {

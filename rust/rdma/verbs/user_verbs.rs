@@ -170,6 +170,7 @@ unsafe extern "C" fn destroy_context<T: UserVerbs>(context: *mut bindings::ib_uc
 }
 
 impl<T: UserVerbs> Release<T> for bindings::ib_ucontext {
+    #[inline]
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: By the caller's guarantee.
         let context = unsafe { Context::<T>::from_raw(this) };

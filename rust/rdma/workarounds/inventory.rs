@@ -112,24 +112,31 @@ impl Inventory {
     /// # Safety
     ///
     /// `entry` was added to this inventory, and its object has not been freed.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn hold(&self, entry: *const Entry, remove: bool) -> Option<Admitted<'_>> {
         let admitted = self.calls.enter_regardless();
         let node = entry.cast_mut().cast::<bindings::hlist_node>();
-        let mut is_listed = false;
-        wait_until(&self.reclaiming, || {
-            // SAFETY: This closure creates and drops no other guard.
-            let reclaiming = unsafe { lock_irqsave(&self.reclaiming) };
-            // SAFETY: The node is initialised, and we hold the lock. It has no predecessor unless it
-            // is listed.
-            is_listed = !unsafe { (*node).pprev }.is_null();
-            if is_listed && remove {
-                // SAFETY: As above.
-                unsafe { bindings::rust_rdma_hlist_del_init(node) };
-            }
-            is_listed || *reclaiming != entry.addr()
-        });
-        is_listed.then_some(admitted)
+        // SAFETY: No other guard is created or dropped under this one.
+        let list = unsafe { lock_irqsave(&self.reclaiming) };
+        // SAFETY: The node is initialised, and we hold the lock. It has no predecessor unless it is
+        // listed.
+        if unsafe { (*node).pprev }.is_null() {
+            drop(list);
+            self.await_reclaim(entry);
+            return None;
+        }
+        if remove {
+            // SAFETY: As above.
+            unsafe { bindings::rust_rdma_hlist_del_init(node) };
+        }
+        Some(admitted)
+    }
+
+    /// Sleeps if the object of `entry` is being reclaimed, until that is done.
+    #[cold]
+    #[inline(never)]
+    fn await_reclaim(&self, entry: *const Entry) {
+        wait_until(&self.reclaiming, || *self.reclaiming.lock() != entry.addr());
     }
 
     /// Ends every use of the provider, and returns how many objects the clients have left behind.

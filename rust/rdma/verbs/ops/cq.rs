@@ -111,6 +111,7 @@ unsafe extern "C" fn silence<T: Verbs>(cq: *mut bindings::ib_cq) -> c_int {
 impl<T: Verbs> Release<T> for bindings::ib_cq {
     const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
 
+    #[inline]
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: The CQ is a live one of `T`. Once it is silent, nothing else uses it.
         let (_, data) = unsafe {

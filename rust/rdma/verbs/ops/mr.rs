@@ -103,6 +103,7 @@ unsafe extern "C" fn destroy<T: Verbs>(
 impl<T: Verbs> Release<T> for bindings::ib_mr {
     const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
 
+    #[inline]
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: By the caller's guarantee.
         let (memory, data) = unsafe { Mr::<T>::take(this) };

@@ -44,11 +44,13 @@ unsafe extern "C" fn create_pd<T: Verbs>(
     from_result(|| {
         // SAFETY: The PD and the request are for a device of `T`.
         let (provider, user) = unsafe { (Call::<T>::enter(pd)?, User::from_raw(udata)?) };
-        // SAFETY: The core is creating the PD.
-        unsafe { clients::admit_client(provider.device.as_ref(), pd) }?;
-        // See `QpRules::writable`.
-        let writable = (user.is_none()).then(|| Arc::new(Atomic::new(false), GFP_KERNEL));
-        let writable = writable.transpose()?;
+        let mut writable = None;
+        if user.is_none() {
+            // SAFETY: The core is creating the PD.
+            unsafe { clients::admit_client(provider.device.as_ref(), pd) }?;
+            // See `QpRules::writable`.
+            writable = Some(Arc::new(Atomic::new(false), GFP_KERNEL)?);
+        }
         let data = provider.create_pd(user)?;
         // SAFETY: The core allocated `size_ib_pd` bytes, has not yet shown them to anyone, and
         // calls `dealloc_pd` before it frees them.
@@ -77,6 +79,7 @@ unsafe extern "C" fn destroy_pd<T: Verbs>(
 impl<T: Verbs> Release<T> for bindings::ib_pd {
     const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
 
+    #[inline]
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: By the caller's guarantee.
         provider.destroy_pd(unsafe { Pd::<T>::take(this) }.1);

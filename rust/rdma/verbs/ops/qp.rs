@@ -182,6 +182,7 @@ unsafe extern "C" fn query<T: Verbs>(
 impl<T: Verbs> Release<T> for bindings::ib_qp {
     const RESOURCE: Option<usize> = Some(core::mem::offset_of!(Self, res));
 
+    #[inline]
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: The QP is live, and this function destroys it.
         unsafe { qp_dumps::end_queries(this) };
