@@ -4,7 +4,7 @@
 
 use super::{
     listeners::Listeners,
-    numbers::{Allocators, ObjectType, Owner},
+    numbers::{Allocators, MttBlock, ObjectType, Owner},
 };
 use crate::{
     hw::{
@@ -70,7 +70,7 @@ pub(crate) struct Hca<F: Family> {
     #[pin]
     pub(super) listeners: IrqLock<Listeners>,
     #[pin]
-    allocators: Mutex<KBox<Allocators>>,
+    pub(super) allocators: Mutex<KBox<Allocators>>,
     // This field comes before `family`, so that CLOSE_HCA runs before the tables are freed.
     open: Undo,
     pub(super) family: F,
@@ -183,16 +183,6 @@ impl<F: Family> Hca<F> {
         self.listeners.lock().raise_last_wqes(&self.card);
     }
 
-    /// Takes 2^`order` MTT segments, and returns the first.
-    pub(super) fn alloc_mtt(&self, order: u32, owner: Owner) -> Result<u32> {
-        let first = self.allocators.lock().take_segments(order, owner);
-        let first = first.ok_or_else(|| self.exhausted(Some(Table::Mtt)))?;
-        self.family
-            .get_icm(&[(Table::Mtt, first..first + (1 << order))])
-            .inspect_err(|_| self.allocators.lock().release_segments(first, order))?;
-        Ok(first)
-    }
-
     /// Reports that `table` has no room, with the parameter that would give it more.
     #[cold]
     fn exhausted(&self, table: Option<Table>) -> Error {
@@ -206,31 +196,28 @@ impl<F: Family> Hca<F> {
         ENOMEM
     }
 
-    pub(super) fn free_mtt(&self, first: u32, order: u32) {
-        self.family
-            .put_icm(&[(Table::Mtt, first..first + (1 << order))]);
-        self.allocators.lock().release_segments(first, order);
-    }
-
-    /// Calls `visit` with the table entries that the object with this number occupies.
+    /// Calls `visit` with the table entries that an object occupies, if it has any.
+    #[inline(always)]
     fn with_icm_ranges<R>(
         &self,
         kind: ObjectType,
         number: u32,
+        block: Option<MttBlock>,
         visit: impl FnOnce(&[IcmRange]) -> R,
     ) -> Option<R> {
         let range = |table| {
             let index = self.index(table, number);
-            (table, index..index + 1)
+            (table, index..index.wrapping_add(1))
         };
-        let table = match kind {
-            ObjectType::Pd | ObjectType::Uar | ObjectType::Eq | ObjectType::Mgm => return None,
-            ObjectType::Qp => return Some(visit(&[Table::Qp, Table::Eqp, Table::Rdb].map(range))),
-            ObjectType::Cq => Table::Cq,
-            ObjectType::Srq => Table::Srq,
-            ObjectType::Mpt => Table::Mpt,
+        let ranges: &[IcmRange] = match (kind, block) {
+            (ObjectType::Qp, _) => &[range(Table::Qp), range(Table::Eqp), range(Table::Rdb)],
+            (ObjectType::Cq, _) => &[range(Table::Cq)],
+            (ObjectType::Srq, _) => &[range(Table::Srq)],
+            (ObjectType::Mpt, None) => &[range(Table::Mpt)],
+            (ObjectType::Mpt, Some(block)) => &[segments(block), range(Table::Mpt)],
+            (ObjectType::Pd | ObjectType::Uar | ObjectType::Eq | ObjectType::Mgm, _) => return None,
         };
-        Some(visit(&[range(table)]))
+        Some(visit(ranges))
     }
 
     /// The entry of `table` that belongs to the object with this number.
@@ -244,13 +231,37 @@ impl<F: Family> Hca<F> {
         (kind == ObjectType::Qp && rank < 4).then(|| 1 << rank)
     }
 
-    fn release_number(&self, kind: ObjectType, number: u32) {
+    #[inline(always)]
+    fn release_number(&self, kind: ObjectType, number: u32, block: Option<MttBlock>) {
         let mut allocators = self.allocators.lock();
+        if let Some(block) = block {
+            allocators.release_segments(block);
+        }
         match self.special_bit(kind, number) {
             Some(bit) => allocators.special_qps &= !bit,
             None => allocators.release(kind, number),
         }
     }
+
+    /// Takes a number, with memory behind its contexts.
+    #[inline(never)]
+    fn take_number(&self, kind: ObjectType, owner: Owner) -> Result<u32> {
+        let number = self.allocators.lock().take(kind, owner);
+        let number = number.ok_or_else(|| self.exhausted(kind.table()))?;
+        self.back(kind, number).map(|()| number)
+    }
+
+    /// Puts memory behind the contexts of a number that has just been taken, or else releases it.
+    #[inline(always)]
+    fn back(&self, kind: ObjectType, number: u32) -> Result {
+        let backed = self.with_icm_ranges(kind, number, None, |it| self.family.get_icm(it));
+        (backed.unwrap_or(Ok(()))).inspect_err(|_| self.release_number(kind, number, None))
+    }
+}
+
+/// The entries of the MTT that `block` covers.
+fn segments(MttBlock { first, order }: MttBlock) -> IcmRange {
+    (Table::Mtt, first..first + (1 << order))
 }
 
 /// The number of an object, with memory behind its contexts. An object that a reset has destroyed
@@ -259,18 +270,19 @@ pub(crate) struct Number<F: Family> {
     pub(super) hca: Arc<Hca<F>>,
     value: u32,
     kind: ObjectType,
+    /// The translations of an MPT entry.
+    block: Option<MttBlock>,
 }
 
 impl<F: Family> Number<F> {
+    #[inline]
     pub(super) fn new(hca: &Arc<Hca<F>>, kind: ObjectType, owner: Owner) -> Result<Self> {
-        let value = hca.allocators.lock().take(kind, owner, &hca.profile);
-        let value = value.ok_or_else(|| hca.exhausted(kind.table()))?;
-        Self::backed(hca, kind, value)
+        Ok(Self::owning(hca, kind, hca.take_number(kind, owner)?))
     }
 
     /// An even MPT number, and the one after it.
     pub(super) fn mpt_pair(hca: &Arc<Hca<F>>, owner: Owner) -> Result<[Self; 2]> {
-        let even = hca.allocators.lock().take_mpt_pair(owner, &hca.profile);
+        let even = hca.allocators.lock().take_mpt_pair(owner);
         let even = even.ok_or_else(|| hca.exhausted(Some(Table::Mpt)))?;
         let [even, odd] = [even, even + 1].map(|it| Self::backed(hca, ObjectType::Mpt, it));
         Ok([even?, odd?])
@@ -289,29 +301,48 @@ impl<F: Family> Number<F> {
         Self::backed(hca, ObjectType::Qp, value)
     }
 
+    #[inline(never)]
     fn backed(hca: &Arc<Hca<F>>, kind: ObjectType, value: u32) -> Result<Self> {
-        if let Some(Err(error)) =
-            hca.with_icm_ranges(kind, value, |ranges| hca.family.get_icm(ranges))
-        {
-            hca.release_number(kind, value);
-            return Err(error);
-        }
-        Ok(Self {
+        (hca.back(kind, value)).map(|()| Self::owning(hca, kind, value))
+    }
+
+    #[inline]
+    fn owning(hca: &Arc<Hca<F>>, kind: ObjectType, value: u32) -> Self {
+        Self {
             hca: hca.clone(),
             value,
             kind,
-        })
+            block: None,
+        }
     }
 
     pub(crate) fn get(&self) -> u32 {
         self.value
     }
+
+    /// Gives an MPT entry that has none 2^`order` MTT segments, and returns the first.
+    pub(super) fn take_segments(&mut self, order: u32, owner: Owner) -> Result<u32> {
+        let hca = &self.hca;
+        let first = hca.allocators.lock().take_segments(order, owner);
+        let first = first.ok_or_else(|| hca.exhausted(Some(Table::Mtt)))?;
+        let block = MttBlock { first, order };
+        (hca.family.get_icm(&[segments(block)]))
+            .inspect_err(|_| hca.allocators.lock().release_segments(block))?;
+        self.block = Some(block);
+        Ok(first)
+    }
+
+    /// The result of [`Self::take_segments`].
+    pub(super) fn first_segment(&self) -> Option<u32> {
+        self.block.map(|it| it.first)
+    }
 }
 
 impl<F: Family> Drop for Number<F> {
+    #[inline(never)]
     fn drop(&mut self) {
-        let hca = &self.hca;
-        hca.with_icm_ranges(self.kind, self.value, |ranges| hca.family.put_icm(ranges));
-        hca.release_number(self.kind, self.value);
+        let (hca, kind, value) = (&self.hca, self.kind, self.value);
+        hca.with_icm_ranges(kind, value, self.block, |it| hca.family.put_icm(it));
+        hca.release_number(kind, value, self.block);
     }
 }

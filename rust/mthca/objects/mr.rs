@@ -27,8 +27,6 @@ use support::dma::{Buffer, Chunks};
 /// An MPT entry, by whose key the card may access some addresses.
 pub(crate) struct Mr<F: Family> {
     number: Number<F>,
-    /// The first MTT segment, and log2 of their number.
-    segments: Option<(u32, u8)>,
     /// The epoch in which HW2SW_MPT must take the entry back.
     pub(super) placement: Placement,
 }
@@ -38,7 +36,6 @@ impl<F: Family> Mr<F> {
     pub(super) fn new(number: Number<F>) -> Self {
         Self {
             number,
-            segments: None,
             placement: Placement::new(),
         }
     }
@@ -52,12 +49,11 @@ impl<F: Family> Mr<F> {
             .ok_or(ENOMEM)?;
         let log_segment = hca.profile[Table::Mtt].entry.trailing_zeros();
         let order = bytes.trailing_zeros().saturating_sub(log_segment);
-        let first = hca.alloc_mtt(order, owner)?;
-        self.segments = Some((first, order as u8));
-        Ok(first)
+        self.number.take_segments(order, owner)
     }
 
     /// An MPT entry with room for `pages` of 2^`log_page` bytes.
+    #[inline]
     fn with_room(hca: &Arc<Hca<F>>, owner: Owner, pages: usize, log_page: u32) -> Result<Self> {
         if pages == 0 || !MptRange::LOG_PAGES.contains(&log_page) {
             return Err(EINVAL);
@@ -90,7 +86,7 @@ impl<F: Family> Mr<F> {
         span: MptRange,
         pages: impl ExactSizeIterator<Item = u64>,
     ) -> Result {
-        let (hca, (first, _)) = (&self.number.hca, self.segments.ok_or(EINVAL)?);
+        let (hca, first) = (&self.number.hca, self.number.first_segment().ok_or(EINVAL)?);
         let table = &hca.profile[Table::Mtt];
         let start = first as usize * table.entry as usize;
         let bytes = start..start + pages.len() * MTT_BYTES as usize;
@@ -138,9 +134,6 @@ impl<F: Family> Drop for Mr<F> {
         let command = Opcode::Hw2SwMpt.on(self.index()).op_modifier(1);
         let channel = hca.card.channel(self.placement.get());
         channel.reclaim(command, 0, Output::Value);
-        if let Some((first, order)) = self.segments {
-            hca.free_mtt(first, order.into());
-        }
     }
 }
 

@@ -17,16 +17,25 @@ use kernel::{
     sync::{atomic::Atomic, Arc},
 };
 
+/// A PD of the kernel, with the MR by which the card reads packet headers and address vectors.
+struct KernelPd<F: Family> {
+    // This field comes first, so that the MR goes before the number.
+    mr: Enrolled<PhysicalMr<F>>,
+    number: Number<F>,
+}
+
+impl<F: Family> KernelPd<F> {
+    #[inline(never)]
+    fn new(hca: &Arc<Hca<F>>) -> Result<KBox<Self>> {
+        let number = Number::new(hca, ObjectType::Pd, Owner::Kernel)?;
+        let mr = Enrolled::new(hca, PhysicalMr::new(hca, number.get(), MptAccess::LOCAL)?)?;
+        Ok(KBox::new(Self { mr, number }, GFP_KERNEL)?)
+    }
+}
+
 enum Kind<F: Family> {
-    /// A PD of the kernel, with the MR by which the card reads packet headers and address vectors.
-    /// The MR goes before the number.
-    Kernel {
-        mr: Enrolled<PhysicalMr<F>>,
-        _number: Number<F>,
-    },
-    User {
-        _number: UserPd<F>,
-    },
+    Kernel(KBox<KernelPd<F>>),
+    User(UserPd<F>),
 }
 
 pub(crate) struct Pd<F: Family> {
@@ -38,16 +47,15 @@ pub(crate) struct Pd<F: Family> {
 
 impl<F: Family> Pd<F> {
     /// Makes a PD for `ucontext`, or for the kernel.
+    #[inline]
     pub(crate) fn new(hca: &Arc<Hca<F>>, ucontext: Option<&Arc<Ucontext<F>>>) -> Result<Self> {
-        let owner = ucontext.map_or(Ok(Owner::Kernel), |it| it.owner())?;
-        let owned = Number::new(hca, ObjectType::Pd, owner)?;
-        let number = owned.get();
         let kind = match ucontext {
-            Some(ucontext) => UserPd::new(ucontext, owned).map(|_number| Kind::User { _number })?,
-            None => {
-                let mr = Enrolled::new(hca, PhysicalMr::new(hca, number, MptAccess::LOCAL)?)?;
-                Kind::Kernel { mr, _number: owned }
-            }
+            Some(ucontext) => Kind::User(UserPd::new(ucontext)?),
+            None => Kind::Kernel(KernelPd::new(hca)?),
+        };
+        let number = match &kind {
+            Kind::Kernel(pd) => pd.number.get(),
+            Kind::User(pd) => pd.number(),
         };
         Ok(Self {
             kind,
@@ -63,16 +71,16 @@ impl<F: Family> Pd<F> {
     /// The key of every bus address, which only the kernel's PDs have.
     pub(super) fn bus_key(&self) -> Result<u32> {
         match &self.kind {
-            Kind::Kernel { mr, .. } => Ok(mr.object.mr.key()),
-            Kind::User { .. } => Err(EINVAL),
+            Kind::Kernel(pd) => Ok(pd.mr.object.mr.key()),
+            Kind::User(_) => Err(EINVAL),
         }
     }
 
     /// Installs a kernel PD before the roster is replayed. The EQs need one, and come back first.
     pub(crate) fn install(&self, channel: Channel<'_>) -> Result {
         match &self.kind {
-            Kind::Kernel { mr, .. } => mr.object.install(channel),
-            Kind::User { .. } => Err(EINVAL),
+            Kind::Kernel(pd) => pd.mr.object.install(channel),
+            Kind::User(_) => Err(EINVAL),
         }
     }
 }

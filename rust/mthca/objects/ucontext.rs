@@ -53,19 +53,17 @@ impl<F: Family, const N: usize> UserQueue<'_, F, N> {
 
 struct Resources<F: Family> {
     records: F::UserDbTable,
-    /// The numbers of the PDs, each with the count of its [`UserPd`]s.
-    pds: RBTree<u32, (Number<F>, usize)>,
     /// The regions that may be buffers of CQs, by their keys.
     cq_buffers: RBTree<u32, UserPages>,
 }
 
-/// A UAR, with the doorbell records and the protection domains of the process that has it.
+/// A UAR, with the doorbell records of the process that has it.
 #[pin_data]
 pub(crate) struct Ucontext<F: Family> {
     // This field comes first, so that the records are unmapped before another process can get the
     // UAR.
     #[pin]
-    resources: Mutex<KBox<Resources<F>>>,
+    resources: Mutex<Resources<F>>,
     uar: Number<F>,
     epoch: Epoch,
 }
@@ -75,10 +73,8 @@ impl<F: Family> Ucontext<F> {
         let uar = Number::new(hca, ObjectType::Uar, Owner::Process)?;
         let resources = Resources {
             records: hca.family.user_db_table(uar.get(), epoch)?,
-            pds: RBTree::new(),
             cq_buffers: RBTree::new(),
         };
-        let resources = KBox::new(resources, GFP_KERNEL)?;
         Arc::pin_init(
             pin_init!(Self { resources <- new_mutex!(resources), uar, epoch }),
             GFP_KERNEL,
@@ -113,29 +109,33 @@ pub(super) struct UserPd<F: Family> {
 }
 
 impl<F: Family> UserPd<F> {
-    pub(super) fn new(ucontext: &Arc<Ucontext<F>>, owned: Number<F>) -> Result<Self> {
-        let (number, pds) = (owned.get(), &mut ucontext.resources.lock().pds);
-        pds.try_create_and_insert(number, (owned, 1), GFP_KERNEL)?;
+    /// Takes a number, unless the card has lost the process.
+    #[inline]
+    pub(super) fn new(ucontext: &Arc<Ucontext<F>>) -> Result<Self> {
+        ucontext.channel().check()?;
+        let allocators = &ucontext.uar.hca.allocators;
+        let number = (allocators.lock().take_user_pd(ucontext.uar())).ok_or(ENOMEM)?;
         let ucontext = ucontext.clone();
         Ok(Self { ucontext, number })
     }
 
     /// The PD with this `number`, if that is the process's own.
     pub(super) fn find(ucontext: &Arc<Ucontext<F>>, number: u32) -> Result<Self> {
-        let pds = &mut ucontext.resources.lock().pds;
-        pds.get_mut(&number).ok_or(EINVAL)?.1 += 1;
+        let allocators = &ucontext.uar.hca.allocators;
+        allocators.lock().share_user_pd(number, ucontext.uar())?;
         let ucontext = ucontext.clone();
         Ok(Self { ucontext, number })
+    }
+
+    pub(super) fn number(&self) -> u32 {
+        self.number
     }
 }
 
 impl<F: Family> Drop for UserPd<F> {
     fn drop(&mut self) {
-        let pds = &mut self.ucontext.resources.lock().pds;
-        match pds.get_mut(&self.number) {
-            Some((_, users @ 2..)) => *users -= 1,
-            _ => drop(pds.remove_node(&self.number)),
-        }
+        let allocators = &self.ucontext.uar.hca.allocators;
+        allocators.lock().release_user_pd(self.number);
     }
 }
 

@@ -7,7 +7,6 @@
 use super::{
     card::Card,
     channel::{Channel, Epoch, Placement},
-    filled,
     icm::PageMapping,
     numbers,
     ring::RecordMemory,
@@ -17,6 +16,7 @@ use crate::hw::{allocator::NumberAllocator, firmware::ICM_PAGE, profile::UARC_BY
 use kernel::{
     new_mutex,
     prelude::*,
+    rbtree::RBTree,
     sync::{Arc, Mutex},
 };
 use mad::fields;
@@ -190,44 +190,38 @@ pub(crate) struct UserDbTable {
     base: u64,
     /// That of the process.
     epoch: Epoch,
-    pages: KVVec<Option<KBox<LentPage>>>,
+    /// By their places in the array.
+    pages: RBTree<u32, LentPage>,
 }
 
 impl UserDbTable {
-    pub(super) fn new(base: u64, epoch: Epoch) -> Result<Self> {
-        Ok(Self {
-            base,
-            epoch,
-            pages: filled(PAGES as usize, || None)?,
-        })
+    pub(super) fn new(base: u64, epoch: Epoch) -> Self {
+        let pages = RBTree::new();
+        Self { base, epoch, pages }
     }
 
     /// Makes sure that the card finds record `index` in the current process's page at `address`.
     pub(super) fn map_user_db(&mut self, card: &Arc<Card>, index: u32, address: u64) -> Result {
-        let slot = self.pages.get_mut((index / PER_PAGE) as usize);
-        match slot.ok_or(EINVAL)? {
-            Some(page) if page.address == address => {}
-            slot @ None if address % ICM_PAGE as u64 == 0 => {
-                let place = page_place(self.base, index);
-                *slot = Some(Self::lend(card, self.epoch, place, address)?);
+        match self.pages.get(&(index / PER_PAGE)) {
+            Some(page) if page.address == address => Ok(()),
+            None if index < RECORDS && address % ICM_PAGE as u64 == 0 => {
+                self.lend(card, index, address)
             }
-            _ => return Err(EINVAL),
+            _ => Err(EINVAL),
         }
-        Ok(())
     }
 
     #[cold]
-    fn lend(card: &Arc<Card>, epoch: Epoch, place: u64, address: u64) -> Result<KBox<LentPage>> {
+    fn lend(&mut self, card: &Arc<Card>, index: u32, address: u64) -> Result {
         let pin = UserPage::pin(card.device(), address, ICM_PAGE)?;
-        let mapping = PageMapping::new(card, place, pin.dma_address());
-        mapping.install(card.channel(epoch))?;
-        Ok(KBox::new(
-            LentPage {
-                address,
-                _mapping: mapping,
-                _pin: pin,
-            },
-            GFP_KERNEL,
-        )?)
+        let mapping = PageMapping::new(card, page_place(self.base, index), pin.dma_address());
+        mapping.install(card.channel(self.epoch))?;
+        let page = LentPage {
+            address,
+            _mapping: mapping,
+            _pin: pin,
+        };
+        (self.pages).try_create_and_insert(index / PER_PAGE, page, GFP_KERNEL)?;
+        Ok(())
     }
 }

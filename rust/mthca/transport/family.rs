@@ -71,7 +71,7 @@ pub(crate) trait Family: DataPath + Send + Sync + Sized + 'static {
     const UARC_SIZE: u32;
 
     /// What the family keeps for one process's doorbell records.
-    type UserDbTable: Send + Sync;
+    type UserDbTable: Send + Sync + Unpin;
 
     /// Takes the firmware from reset to where INIT_HCA is next. Dropping the result stops it.
     ///

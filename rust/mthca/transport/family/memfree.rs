@@ -226,7 +226,7 @@ impl Family for MemFree {
     }
 
     fn user_db_table(&self, uar: u32, epoch: Epoch) -> Result<UserDbTable> {
-        UserDbTable::new(self.record_arrays.address(uar), epoch)
+        Ok(UserDbTable::new(self.record_arrays.address(uar), epoch))
     }
 
     fn map_user_db(&self, records: &mut UserDbTable, index: u32, page: u64) -> Result<u32> {
