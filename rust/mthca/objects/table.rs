@@ -6,7 +6,6 @@
 //! completion event and each fast registration names another object, and must find it in constant
 //! time.
 
-use crate::transport::filled;
 use kernel::prelude::*;
 use support::sync::IrqLock;
 
@@ -22,6 +21,7 @@ struct Leaf<T> {
 /// event for a destroyed object does not reach its successor. A number without the upper bits
 /// matches too, since no driver has shown that firmware repeats them in events.
 pub(super) struct ObjectTable<T> {
+    /// It has room for all, but ends at the last leaf that has ever been used.
     leaves: KVVec<Option<KBox<Leaf<T>>>>,
     /// The leaf that was emptied last, which a loop that creates and destroys will want again.
     spare: Option<KBox<Leaf<T>>>,
@@ -31,7 +31,8 @@ pub(super) struct ObjectTable<T> {
 impl<T> ObjectTable<T> {
     /// Makes room for `count` objects, a power of two.
     pub(super) fn new(count: u32) -> Result<Self> {
-        let leaves = filled((count as usize).div_ceil(LEAF), || None)?;
+        let room = (count as usize).div_ceil(LEAF);
+        let leaves = KVVec::with_capacity(room, GFP_KERNEL | __GFP_NOWARN)?;
         Ok(Self {
             leaves,
             spare: None,
@@ -72,7 +73,10 @@ impl<T> ObjectTable<T> {
             let mut guard = lock.lock();
             let this = select(&mut guard);
             let (leaf, entry) = this.position(number);
-            let slot = this.leaves.get_mut(leaf).ok_or(EINVAL)?;
+            while this.leaves.len() <= leaf {
+                this.leaves.push_within_capacity(None).or(Err(EINVAL))?;
+            }
+            let slot = &mut this.leaves[leaf];
             if slot.is_none() {
                 *slot = this.spare.take().or_else(|| fresh.take());
             }

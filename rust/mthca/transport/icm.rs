@@ -475,7 +475,9 @@ impl PinnedDrop for Icm {
         for table in TEARDOWN_ORDER {
             let icm_table = &mut tables[table as usize];
             for index in 0..icm_table.chunks.len() {
-                icm_table.unmap(&self.card, index);
+                if icm_table.chunks[index].is_some() {
+                    icm_table.unmap(&self.card, index);
+                }
             }
         }
     }
