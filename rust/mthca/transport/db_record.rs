@@ -57,12 +57,33 @@ impl DbType {
     }
 }
 
+/// A page of the kernel's records.
+struct Page {
+    // This field comes first, so that the mapping ends before the page is freed.
+    mapping: PageMapping,
+    memory: Arc<Buffer>,
+    /// How many of its records are in use.
+    used: u32,
+}
+
 /// The records that grow from one end of the array.
 struct Side {
     ranks: NumberAllocator<Bitmap>,
-    /// The pages stay until the card closes. Each mapping comes first, so that it ends before its
-    /// page is freed.
-    pages: KVec<(PageMapping, Arc<Buffer>)>,
+    pages: KVec<Page>,
+}
+
+impl Side {
+    /// Frees the record at `rank`, and the empty pages at the end but for one, which a loop that
+    /// creates and destroys will want again.
+    fn release(&mut self, rank: u32) {
+        self.ranks.release(rank);
+        if let Some(page) = self.pages.get_mut((rank / PER_PAGE) as usize) {
+            page.used -= 1;
+        }
+        while let [.., Page { used: 0, .. }, Page { used: 0, .. }] = &self.pages[..] {
+            self.pages.pop();
+        }
+    }
 }
 
 /// The kernel's records.
@@ -115,7 +136,7 @@ impl DbTable {
         let sides = self.sides.lock();
         self.open.set(channel.epoch);
         let mut pages = sides.iter().flat_map(|side| &side.pages);
-        pages.try_for_each(|(mapping, _)| mapping.install(channel))
+        pages.try_for_each(|page| page.mapping.install(channel))
     }
 
     /// Makes the record that queue `number` needs for `db_type`.
@@ -129,8 +150,11 @@ impl DbTable {
         let index = mirror(at_end, RECORDS, rank);
         let page = (rank / PER_PAGE) as usize;
         let memory = (self.grow(side, page, index, pages_in_use))
-            .and_then(|()| side.pages.get(page).ok_or(EINVAL))
-            .and_then(|(_, it)| RecordMemory::new(it, (index % PER_PAGE * RECORD) as usize))
+            .and_then(|()| side.pages.get_mut(page).ok_or(EINVAL))
+            .and_then(|page| {
+                let offset = (index % PER_PAGE * RECORD) as usize;
+                RecordMemory::new(&page.memory, offset).inspect(|_| page.used += 1)
+            })
             .inspect_err(|_| side.ranks.release(rank))?;
         memory.get().write(0, u64::from(db_type.label(number)));
         Ok(DbRecord {
@@ -158,7 +182,12 @@ impl DbTable {
         let mapping = PageMapping::new(&self.card, place, memory.dma_address());
         let channel = self.card.channel(self.open.get());
         channel.excuse(mapping.install(channel))?;
-        Ok(side.pages.push((mapping, memory), GFP_KERNEL)?)
+        let page = Page {
+            mapping,
+            memory,
+            used: 0,
+        };
+        Ok(side.pages.push(page, GFP_KERNEL)?)
     }
 }
 
@@ -167,7 +196,7 @@ impl Drop for DbRecord {
         self.memory.get().write(0, 0u64);
         let rank = mirror(self.at_end, RECORDS, self.index);
         let side = &mut self.records.sides.lock()[usize::from(self.at_end)];
-        side.ranks.release(rank);
+        side.release(rank);
     }
 }
 
