@@ -25,3 +25,27 @@ use kernel::ffi;
 include!(env!("BINDINGS"));
 
 pub(crate) type sockaddr_storage = __kernel_sockaddr_storage;
+
+/// Makes zeros the default of these types. bindgen would do so for every type, with functions that
+/// stay in each module although nothing calls them.
+macro_rules! zero_by_default {
+    ($($type:ty),+) => {$(
+        impl Default for $type {
+            #[inline]
+            fn default() -> Self {
+                // SAFETY: Zeros are valid for each field of these C structures.
+                unsafe { core::mem::zeroed() }
+            }
+        }
+    )+};
+}
+
+zero_by_default!(
+    attribute_group,
+    device_attribute,
+    ib_qp_attr,
+    iw_cm_event,
+    rdma_ah_attr,
+    rdma_stat_desc,
+    sockaddr_storage
+);
