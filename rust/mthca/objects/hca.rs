@@ -81,7 +81,9 @@ pub(crate) struct Hca<F: Family> {
 fn init_hca(channel: Channel<'_>, open: &Undo, limits: &Limits, profile: &Profile) -> Result {
     let mut mailbox = Block::ZERO;
     profile.describe(limits, &mut mailbox);
-    open.start(channel, || channel.submit(Opcode::InitHca.into(), &mailbox.0))?;
+    open.start(channel, || {
+        channel.submit(Opcode::InitHca.into(), &mailbox.0)
+    })?;
     channel.card.watch_error_buffer();
     Ok(())
 }
@@ -215,7 +217,9 @@ impl<F: Family> Hca<F> {
             (ObjectType::Srq, _) => &[range(Table::Srq)],
             (ObjectType::Mpt, None) => &[range(Table::Mpt)],
             (ObjectType::Mpt, Some(block)) => &[segments(block), range(Table::Mpt)],
-            (ObjectType::Pd | ObjectType::Uar | ObjectType::Eq | ObjectType::Mgm, _) => return None,
+            (ObjectType::Pd | ObjectType::Uar | ObjectType::Eq | ObjectType::Mgm, _) => {
+                return None
+            }
         };
         Some(visit(ranges))
     }

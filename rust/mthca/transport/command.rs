@@ -260,7 +260,10 @@ impl<'a> CommandSlot<'a> {
         if let Ok(Outcome { status, .. }) = outcome {
             let (name, number) = (command.opcode.name(), command.in_modifier);
             let Status(status) = status;
-            trace!(card, "command {name} on {number:#x}: status {status:#04x}\n");
+            trace!(
+                card,
+                "command {name} on {number:#x}: status {status:#04x}\n"
+            );
         }
         outcome
     }

@@ -153,7 +153,10 @@ impl<F: Family> QpCore<F> {
             Opcode::ToReset if shadow.state == State::Reset => Ok(()),
             Opcode::ToReset => {
                 let command = opcode.on(qpn).op_modifier(RESET);
-                (channel.command_slot()?.run(command, Input::Value(0), Output::Mailbox)).map(drop)
+                (channel
+                    .command_slot()?
+                    .run(command, Input::Value(0), Output::Mailbox))
+                .map(drop)
             }
             Opcode::Rts2Sqd if change.notify_drained == Some(true) => {
                 submit(channel, opcode.on(NOTIFY_DRAINED | qpn), &mailbox)
