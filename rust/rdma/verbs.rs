@@ -31,6 +31,7 @@ use crate::{
         qp_extra::QpExtra,
         user::User,
     },
+    workarounds::mappings::Mapped,
     wr::{
         anchor::Anchor,
         completion::Completions,
@@ -159,7 +160,7 @@ pub type Srq<T> = Object<bindings::ib_srq, Arc<Anchor>, <T as Verbs>::Srq>;
 pub type Ah<T> = Object<bindings::ib_ah, (), <T as Verbs>::Ah>;
 /// A user context: what a process gets when it opens the device.
 #[doc(alias = "ib_ucontext")]
-pub type Context<T> = Object<bindings::ib_ucontext, (), <T as Verbs>::Context>;
+pub type Context<T> = Object<bindings::ib_ucontext, Mapped, <T as Verbs>::Context>;
 
 /// A memory region. Unlike the other objects, it is the driver's to allocate.
 pub(crate) type Mr<T> = Object<bindings::ib_mr, Backing, <T as Verbs>::Mr>;

@@ -4,7 +4,7 @@
 
 use crate::{
     bindings, compat,
-    device::{call::Call, user_data::UserData},
+    device::{call::Call, user_data::UserData, Device},
     verbs::{
         access::Keys,
         backing::Backing,
@@ -14,6 +14,7 @@ use crate::{
         user_memory::UserMemory,
         Context, Cq, Pd, Verbs,
     },
+    workarounds::mappings::Mapped,
 };
 use kernel::{
     error::{from_result, to_result},
@@ -156,7 +157,7 @@ unsafe extern "C" fn create_context<T: UserVerbs>(
         let data = provider.create_context(unsafe { UserData::from_raw(udata) })?;
         // SAFETY: The core allocated `size_ib_ucontext` bytes, has not yet shown them to anyone,
         // and calls `destroy_context` before it frees them.
-        unsafe { Context::<T>::fill::<T>(context, (), data) };
+        unsafe { Context::<T>::fill::<T>(context, Mapped::nothing(), data) };
         Ok(0)
     })
 }
@@ -173,10 +174,10 @@ impl<T: UserVerbs> Release<T> for bindings::ib_ucontext {
     #[inline]
     unsafe fn release(provider: &T, this: *mut Self) {
         // SAFETY: By the caller's guarantee.
-        let context = unsafe { Context::<T>::from_raw(this) };
-        context.device().state().mappings.forget(this);
-        // SAFETY: By the caller's guarantee.
-        provider.destroy_context(unsafe { Context::<T>::take(this) }.1);
+        let (device, (mapped, data)) =
+            unsafe { (Device::from_raw((*this).device), Context::<T>::take(this)) };
+        device.state().mappings.forget(mapped);
+        provider.destroy_context(data);
     }
 }
 
@@ -201,7 +202,7 @@ unsafe extern "C" fn mmap<T: UserVerbs>(
             )
         };
         // SAFETY: These are the arguments of `mmap`, and `release` forgets the context.
-        unsafe { provider.device.state().mappings.note(raw, vma) }?;
+        unsafe { provider.device.state().mappings.note(&context.extra, vma) }?;
         provider
             .mmap(context, UserMapping { context: raw, vma })
             .map(|()| 0)
