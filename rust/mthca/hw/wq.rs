@@ -151,14 +151,15 @@ impl QpLayout {
 }
 
 /// Describes `chunks` of 2^`log_chunk` bytes in the largest pages to which they are all aligned, as
-/// the card requires. Returns log2 of that size, and the pages' addresses.
+/// the card requires, up to 2^`log_most` bytes. Returns log2 of that size, and the pages' addresses.
 pub(crate) fn aligned_pages<'a, T>(
     chunks: &'a [T],
     log_chunk: u32,
+    log_most: u32,
     address: impl Fn(&T) -> u64 + 'a,
 ) -> (u32, impl ExactSizeIterator<Item = u64> + 'a) {
     let bits = chunks.iter().fold(0, |bits, chunk| bits | address(chunk));
-    let log_page = log_chunk.min(bits.trailing_zeros());
+    let log_page = log_chunk.min(log_most).min(bits.trailing_zeros());
     let split = log_chunk - log_page;
     let page = move |index: usize| {
         let part = (index & ((1 << split) - 1)) as u64;

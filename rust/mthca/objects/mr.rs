@@ -18,9 +18,10 @@ use crate::{
         channel::{Channel, Placement},
         command::Output,
         family::Family,
+        ring::CONTIGUOUS,
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use rdma::{Access, AccessFlags};
 use support::dma::{Buffer, Chunks};
 
@@ -172,9 +173,13 @@ pub(super) struct QueueMr<F: Family> {
 fn queue_pages(memory: &Chunks) -> Result<(u32, impl ExactSizeIterator<Item = u64> + '_)> {
     let chunks = memory.chunks();
     let size = chunks.first().ok_or(EINVAL)?.view().size();
+    // The C driver gives the card any larger queue in pages of the host.
+    let most = if size <= CONTIGUOUS { size } else { PAGE_SIZE };
+    let [log_chunk, log_most] = [size, most].map(usize::trailing_zeros);
     Ok(aligned_pages(
         chunks,
-        size.trailing_zeros(),
+        log_chunk,
+        log_most,
         Buffer::dma_address,
     ))
 }

@@ -81,16 +81,25 @@ impl<'a> Wqe<'a> {
     }
 }
 
+/// The largest queue that is always in one piece.
+pub(crate) const CONTIGUOUS: usize = 2 * PAGE_SIZE;
+/// The pieces of a very large queue, such as the completion EQ. The page allocator refuses a
+/// request of this order rather than wake the OOM killer.
+const LARGE_PIECE: usize = PAGE_SIZE << 4;
+
 /// Allocates the memory for `bytes` of queues: up to two pages in one piece, else page by page.
-/// Where memory is fragmented, a request for a larger piece could wake the OOM killer.
+/// Where memory is fragmented, a request for a few pages more could wake the OOM killer.
 pub(crate) fn allocate(dev: &Device<Bound>, bytes: u32) -> Result<Arc<Chunks>> {
     let bytes = (bytes as usize).max(PAGE_SIZE);
-    let piece = if bytes <= 2 * PAGE_SIZE {
-        bytes.next_power_of_two()
+    let pieces_of = |size| Chunks::new(dev, bytes, size);
+    let memory = if bytes <= CONTIGUOUS {
+        pieces_of(bytes.next_power_of_two())
+    } else if bytes % LARGE_PIECE == 0 {
+        pieces_of(LARGE_PIECE).or_else(|_| pieces_of(PAGE_SIZE))
     } else {
-        PAGE_SIZE
+        pieces_of(PAGE_SIZE)
     };
-    Ok(Arc::new(Chunks::new(dev, bytes, piece)?, GFP_KERNEL)?)
+    Ok(Arc::new(memory?, GFP_KERNEL)?)
 }
 
 /// The entries of one queue.

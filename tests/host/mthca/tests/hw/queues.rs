@@ -217,11 +217,12 @@ fn transitions_are_those_of_the_specification() {
 #[test]
 fn a_queue_is_described_in_pages_to_which_it_is_aligned() {
     let describe = |chunks: &[u64], log_chunk| {
-        let (log_page, pages) = crate::hw::wq::aligned_pages(chunks, log_chunk, |&at| at);
+        let (log_page, pages) = crate::hw::wq::aligned_pages(chunks, log_chunk, 14, |&at| at);
         (log_page, pages.collect::<Vec<_>>())
     };
     assert_eq!(describe(&[0x1_4000], 14), (14, vec![0x1_4000]));
     assert_eq!(describe(&[0], 14), (14, vec![0]));
+    assert_eq!(describe(&[0x8000], 15), (14, vec![0x8000, 0xc000]));
     assert_eq!(describe(&[0x1_6000], 14), (13, vec![0x1_6000, 0x1_8000]));
     assert_eq!(
         describe(&[0x8000, 0x3000], 13),
