@@ -5,10 +5,7 @@
 //! Every command goes through the [`Channel`] of one epoch, and fails at once when that is over. So
 //! a verb that began before a reset can never touch the card after it.
 
-use super::{
-    card::Card,
-    command::{Input, Output},
-};
+use super::{card::Card, command::Output};
 use crate::hw::command::Command;
 use kernel::{
     prelude::*,
@@ -56,9 +53,9 @@ impl Channel<'_> {
     }
 
     /// Runs a command that uses no mailbox, and returns its result.
+    #[inline]
     pub(crate) fn run(self, command: impl Into<Command>, value: u64) -> Result<u64> {
-        self.command_slot()?
-            .run(command.into(), Input::Value(value), Output::Value)
+        self.run_alone(command.into(), value, Output::Value)
     }
 
     /// Runs a command that reads `mailbox`, and returns its result.
@@ -75,15 +72,18 @@ impl Channel<'_> {
 
     /// Runs a command that takes something away from the card. If the firmware refuses, the card is
     /// stopped. Either way, it can no longer reach that object's memory on return.
+    #[inline]
     pub(crate) fn reclaim(self, command: Command, value: u64, output: Output) {
-        let cmd = self.command_slot();
-        if cmd
-            .and_then(|mut it| it.run(command, Input::Value(value), output))
-            .is_err()
-        {
-            let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
-            self.fail(fmt!("the firmware refused {name} on {in_modifier:#x}"));
+        if self.run_alone(command, value, output).is_err() {
+            self.fail_to_reclaim(command);
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn fail_to_reclaim(self, command: Command) {
+        let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
+        self.fail(fmt!("the firmware refused {name} on {in_modifier:#x}"));
     }
 }
 

@@ -192,6 +192,12 @@ impl<'a> CommandSlot<'a> {
         input: Input,
         output: Output,
     ) -> Result<Outcome> {
+        self.execute(command, input, output)
+    }
+
+    /// [`Self::exchange`], without a call.
+    #[inline(always)]
+    fn execute(&mut self, command: Command, input: Input, output: Output) -> Result<Outcome> {
         let (channel, commands) = (self.channel, &self.channel.card.commands);
         let [inbox, outbox] = commands.addresses[self.slot % SLOTS];
         let input = match input {
@@ -337,6 +343,13 @@ impl<'a> Channel<'a> {
             slot: first_free(taken),
             _permit: permit,
         })
+    }
+
+    /// Runs a command that has no input mailbox, in a slot of its own, and returns its result.
+    #[inline(never)]
+    pub(super) fn run_alone(self, command: Command, value: u64, output: Output) -> Result<u64> {
+        let outcome = (self.command_slot()?).execute(command, Input::Value(value), output)?;
+        self.card.check_status(command, outcome)
     }
 
     #[cold]

@@ -44,8 +44,10 @@ const RESET: u8 = 3;
 /// Runs a transition that takes a context.
 fn submit(channel: Channel<'_>, command: Command, mailbox: &Mailbox) -> Result {
     let mut cmd = channel.command_slot()?;
-    (cmd.inbox()?.view(size_of::<Mailbox>(), qp::RESERVED)?).fill(0);
-    cmd.submit(command, &mailbox.0).map(drop)
+    let inbox = cmd.inbox()?;
+    inbox.write_bytes(0, &mailbox.0)?;
+    inbox.view(size_of::<Mailbox>(), qp::RESERVED)?.fill(0);
+    cmd.run(command, Input::Mailbox, Output::Value).map(drop)
 }
 
 /// All of a QP, which the verbs share with events and recovery. The fields are in the order of
