@@ -53,7 +53,7 @@ impl<F: Family, const N: usize> UserQueue<'_, F, N> {
 
 struct Resources<F: Family> {
     records: F::UserDbTable,
-    /// The regions that may be buffers of CQs, by their keys.
+    /// The regions that may become buffers of CQs, by their keys.
     cq_buffers: RBTree<u32, UserPages>,
 }
 
@@ -90,9 +90,9 @@ impl<F: Family> Ucontext<F> {
         self.channel().check().map(|()| Owner::Process)
     }
 
-    /// The pages behind `key`, if a [`CqBuffer`] says so.
+    /// The pages behind `key`, if a [`CqBuffer`] offers them and no other CQ has taken them.
     pub(super) fn cq_buffer(&self, key: u32) -> Option<UserPages> {
-        self.resources.lock().cq_buffers.get(&key).cloned()
+        self.resources.lock().cq_buffers.remove(&key)
     }
 
     /// The page of BAR2 that holds the process's doorbells.
