@@ -2,7 +2,7 @@
 
 //! The driver's copy of each port's PortInfo and tables.
 //!
-//! It saves commands while ib_core reads a table from end to end. It also answers while the card is
+//! It saves a command for all but the first entry of a block. It also answers while the card is
 //! stopped, since ib_core passes no event on unless it can query the port.
 
 use super::{agent, Ports};
@@ -22,8 +22,8 @@ const ENTRIES: usize = 128;
 #[derive(Zeroable)]
 struct TableCopy<const N: usize> {
     bytes: [u8; N],
-    /// The block that was read last, plus one; or 0 if that block may have changed since.
-    fresh: usize,
+    /// A bit for each block that cannot have changed since it was read.
+    fresh: u32,
 }
 
 #[derive(Zeroable)]
@@ -91,7 +91,7 @@ impl Ports {
         let number = offset / BLOCK;
         let block = copy.bytes.chunks_exact_mut(BLOCK).nth(number);
         let block = block.ok_or(EINVAL)?;
-        if copy.fresh != number + 1 {
+        if copy.fresh & (1 << number) == 0 {
             let mut reply = Mad::zeroed();
             let asked = agent::ask(channel, port, table, number as u32, &mut reply);
             match asked {
@@ -104,7 +104,7 @@ impl Ports {
                 }
                 Err(error) => channel.excuse(Err(error))?,
             }
-            copy.fresh = asked.map_or(0, |_| number + 1);
+            copy.fresh |= u32::from(asked.is_ok()) << number;
         }
         block[offset % BLOCK..].first_chunk().copied().ok_or(EINVAL)
     }
