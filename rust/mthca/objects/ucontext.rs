@@ -133,6 +133,7 @@ impl<F: Family> UserPd<F> {
 }
 
 impl<F: Family> Drop for UserPd<F> {
+    #[inline]
     fn drop(&mut self) {
         let allocators = &self.ucontext.uar.hca.allocators;
         allocators.lock().release_user_pd(self.number);

@@ -263,15 +263,7 @@ impl<'a> CommandSlot<'a> {
             _ => self.await_event(command, input, output, limit),
         };
         (card.commands).record(command, outcome, Some(start.elapsed()));
-        if let Ok(Outcome { status, .. }) = outcome {
-            let (name, number) = (command.opcode.name(), command.in_modifier);
-            let Status(status) = status;
-            trace!(
-                card,
-                "command {name} on {number:#x}: status {status:#04x}\n"
-            );
-        }
-        outcome
+        outcome.inspect(|it| card.trace_outcome(command, it.status))
     }
 }
 
@@ -303,6 +295,7 @@ impl<'a> Patience<'a> {
 
     /// Fails if the card has failed, or the command has timed out.
     #[cold]
+    #[inline(never)]
     fn keep_waiting(&mut self, waited: Delta) -> Result {
         self.channel.check_health();
         self.channel.check()?;
@@ -353,6 +346,7 @@ impl<'a> Channel<'a> {
     }
 
     #[cold]
+    #[inline(never)]
     fn time_out(self, command: Command) {
         self.card.counters.command_timeouts.bump();
         let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
@@ -382,6 +376,15 @@ fn await_late(slot: &Slot, mut patience: Patience<'_>) -> Result {
 }
 
 impl Card {
+    #[inline(never)]
+    fn trace_outcome(&self, command: Command, Status(status): Status) {
+        let (name, in_modifier) = (command.opcode.name(), command.in_modifier);
+        trace!(
+            self,
+            "command {name} on {in_modifier:#x}: status {status:#04x}\n"
+        );
+    }
+
     /// Turns the `outcome` of `command` into its result.
     #[inline]
     pub(crate) fn check_status(&self, command: Command, outcome: Outcome) -> Result<u64> {
@@ -392,6 +395,7 @@ impl Card {
     }
 
     #[cold]
+    #[inline(never)]
     fn refusal(&self, command: Command, status: Status) -> Error {
         let (meaning, class) = status.explain();
         self.counters.command_errors.bump();

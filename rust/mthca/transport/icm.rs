@@ -79,13 +79,21 @@ fn map(
         }
         if let Err(error) = cmd.run(opcode.on(count), Input::Mailbox, Output::Value) {
             if partly_mapped {
-                channel.fail(fmt!("{} failed halfway", opcode.name()));
+                fail_halfway(channel, opcode);
             }
             return Err(error);
         }
         partly_mapped = true;
     }
     Ok(())
+}
+
+/// Stops a card that has taken only a part of a range. The message would widen the frame of [`map`],
+/// which is on probe's deepest stack.
+#[cold]
+#[inline(never)]
+fn fail_halfway(channel: Channel<'_>, opcode: Opcode) {
+    channel.fail(fmt!("{} failed halfway", opcode.name()));
 }
 
 /// One page of the host at a place in the card's address space, until this is dropped.
@@ -194,6 +202,7 @@ struct Chunk {
 }
 
 impl Chunk {
+    #[inline(never)]
     fn new(card: &Card, table: Table, place: Range<u64>) -> Result<KBox<Self>> {
         let bytes = (place.end - place.start) as usize;
         let fast_mpt = table == Table::Mpt && params::FAST_REGISTRATION.get() != 0;

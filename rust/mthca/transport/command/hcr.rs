@@ -105,6 +105,7 @@ impl Channel<'_> {
     }
 
     #[cold]
+    #[inline(never)]
     pub(super) fn poll(self, command: Command, words: [u32; 7]) -> Result<Outcome> {
         let _hcr = self.card.commands.hcr.lock();
         self.check()?;
