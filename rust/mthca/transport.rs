@@ -39,10 +39,8 @@ pub(crate) fn lacking<'a>(dev: &'a Device<Bound>, what: &'a str) -> impl Fn(&Err
     }
 }
 
-pub(crate) use support::filled;
-
 /// Makes an allocator; the arguments are those of [`NumberAllocator::new`].
 pub(crate) fn numbers(count: u32, reserved: u32, bits: u32) -> Result<NumberAllocator<Bitmap>> {
-    let bitmap = filled(NumberAllocator::<Bitmap>::words(count), || 0)?;
+    let bitmap = support::filled(NumberAllocator::<Bitmap>::words(count), || 0)?;
     Ok(NumberAllocator::new(bitmap, count, reserved, bits))
 }

@@ -6,11 +6,7 @@
 //! Linux X" marks what only X and older releases need.
 
 use crate::{bindings, dma::raw_device};
-use kernel::{
-    device::Device,
-    prelude::*,
-    sync::atomic::{ordering::Ordering, Atomic},
-};
+use kernel::{device::Device, prelude::*};
 
 /// The error codes that the kernel crate has only since Linux 7.3. They can go with 7.2.
 pub mod error {
@@ -34,25 +30,6 @@ pub mod error {
         ESTALE
     );
 }
-
-/// `Atomic::fetch_sub`, under another name. This can go with Linux 7.0.
-pub trait Subtract<T> {
-    /// Subtracts `value`, wrapping, and returns the value from before.
-    fn subtract(&self, value: T, ordering: impl Ordering) -> T;
-}
-
-macro_rules! subtract {
-    ($($type:ty),+) => {$(
-        impl Subtract<$type> for Atomic<$type> {
-            #[inline]
-            fn subtract(&self, value: $type, ordering: impl Ordering) -> $type {
-                self.fetch_add(value.wrapping_neg(), ordering)
-            }
-        }
-    )+};
-}
-
-subtract!(u32, u64, usize);
 
 /// Sleeps until every RCU reader that has started is done. This can go with Linux 7.2.
 pub fn synchronize_rcu() {

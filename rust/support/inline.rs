@@ -3,12 +3,12 @@
 //! What the data path does inline. All of the project's inline assembly is in this file.
 //!
 //! On x86-64 and arm64, an atomic load or store or a DMA barrier is one instruction or none, where
-//! the kernel crate calls a C helper. So is a doorbell on x86-64. On arm64, packed structures are
+//! the kernel crate calls a C helper. So are an atomic addition and a doorbell on x86-64. On arm64, packed structures are
 //! read by whole words. What that saves is in `Documentation/figures.rst`.
 
 use crate::bindings;
 use core::arch::asm;
-use kernel::sync::atomic::{Acquire, Atomic, Relaxed, Release};
+use kernel::sync::atomic::{ordering::Ordering, Acquire, Atomic, Relaxed, Release};
 
 const X86: bool = cfg!(CONFIG_X86_64);
 const ARM: bool = cfg!(CONFIG_ARM64);
@@ -75,7 +75,7 @@ pub fn unpack<T: Copy>(packed: &T) -> impl core::ops::Deref<Target = T> + '_ {
     packed
 }
 
-/// The loads and stores of an [`Atomic`], as the C headers define them for x86 and arm64.
+/// The commonest operations of an [`Atomic`], as the C headers define them for x86 and arm64.
 pub trait InlineAtomic<T> {
     /// `load(Relaxed)`.
     fn read_once(&self) -> T;
@@ -85,11 +85,15 @@ pub trait InlineAtomic<T> {
     fn write_once(&self, value: T);
     /// `store(value, Release)`.
     fn store_release(&self, value: T);
+    /// `fetch_add(value, ordering)`.
+    fn increase(&self, value: T, ordering: impl Ordering) -> T;
+    /// Subtracts `value`, wrapping, and returns the value from before.
+    fn subtract(&self, value: T, ordering: impl Ordering) -> T;
 }
 
-/// Implements the trait for each type, given the name of an arm64 register of its width.
+/// Implements the trait for each type, given the names of a register of its width on x86 and arm64.
 macro_rules! inline_atomics {
-    ($($type:ty: $register:literal),*) => {$(
+    ($($type:ty: $x86:literal $arm:literal),*) => {$(
         impl InlineAtomic<$type> for Atomic<$type> {
             #[inline]
             fn read_once(&self) -> $type {
@@ -109,7 +113,7 @@ macro_rules! inline_atomics {
                 // SAFETY: The pointer is valid and aligned, so this is `smp_load_acquire()`.
                 #[cfg(CONFIG_ARM64)]
                 unsafe {
-                    asm!(concat!("ldar ", $register, ", [{}]"), lateout(reg) value, in(reg) self.as_ptr(), options(nostack, preserves_flags));
+                    asm!(concat!("ldar ", $arm, ", [{}]"), lateout(reg) value, in(reg) self.as_ptr(), options(nostack, preserves_flags));
                 }
                 #[cfg(not(CONFIG_ARM64))]
                 {
@@ -133,7 +137,7 @@ macro_rules! inline_atomics {
                 // SAFETY: The pointer is valid and aligned, so this is `smp_store_release()`.
                 #[cfg(CONFIG_ARM64)]
                 unsafe {
-                    asm!(concat!("stlr ", $register, ", [{}]"), in(reg) value, in(reg) self.as_ptr(), options(nostack, preserves_flags));
+                    asm!(concat!("stlr ", $arm, ", [{}]"), in(reg) value, in(reg) self.as_ptr(), options(nostack, preserves_flags));
                 }
                 if X86 {
                     barrier();
@@ -142,26 +146,30 @@ macro_rules! inline_atomics {
                     self.store(value, Release);
                 }
             }
+
+            #[inline]
+            fn increase(&self, mut value: $type, ordering: impl Ordering) -> $type {
+                // SAFETY: The pointer is valid and aligned, so this is `atomic_fetch_add()`, which
+                // is fully ordered.
+                #[cfg(CONFIG_X86_64)]
+                unsafe {
+                    asm!(concat!("lock xadd [{}], ", $x86), in(reg) self.as_ptr(), inout(reg) value, options(nostack));
+                }
+                if !X86 {
+                    value = self.fetch_add(value, ordering);
+                }
+                value
+            }
+
+            #[inline]
+            fn subtract(&self, value: $type, ordering: impl Ordering) -> $type {
+                self.increase(value.wrapping_neg(), ordering)
+            }
         }
     )*};
 }
 
-inline_atomics!(u32: "{:w}", u64: "{:x}", usize: "{:x}");
-
-/// `fetch_add(value, Full)`.
-#[inline]
-pub fn fetch_add_full(atomic: &Atomic<u64>, value: u64) -> u64 {
-    #[cfg(not(CONFIG_X86_64))]
-    let before = atomic.fetch_add(value, kernel::sync::atomic::Full);
-    // SAFETY: The pointer is valid and aligned, so this is `atomic64_fetch_add()`.
-    #[cfg(CONFIG_X86_64)]
-    let before = unsafe {
-        let before;
-        asm!("lock xadd [{}], {}", in(reg) atomic.as_ptr(), inout(reg) value => before, options(nostack));
-        before
-    };
-    before
-}
+inline_atomics!(u32: "{:e}" "{:w}", i32: "{:e}" "{:w}", u64: "{:r}" "{:x}", usize: "{:r}" "{:x}");
 
 /// `writeq()`.
 ///

@@ -11,7 +11,7 @@ use kernel::{
         Arc,
     },
 };
-use support::{ratelimited, sync::Subtract, table::NumberTable};
+use support::{inline::InlineAtomic, ratelimited, table::NumberTable};
 
 /// How many tokens each registry has.
 const SPAN: u32 = 1 << 24;

@@ -33,7 +33,6 @@ use crate::{
         channel::{Channel, Epoch},
         command::Output,
         family::Family,
-        filled,
     },
 };
 use kernel::{
@@ -47,7 +46,7 @@ use kernel::{
 };
 use rdma::{Register, Verbs};
 use support::{
-    new_irq_lock, new_work,
+    filled, new_irq_lock, new_work,
     sync::IrqLock,
     work::{ReclaimQueue, Work},
 };

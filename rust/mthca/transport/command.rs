@@ -46,7 +46,7 @@ use support::{
     inline::InlineAtomic,
     memory::View,
     new_irq_lock, ratelimited,
-    sync::{lock_irqsave, mb, IrqLock, Permit, Semaphore, Subtract},
+    sync::{lock_irqsave, mb, IrqLock, Permit, Semaphore},
 };
 
 /// The size and alignment of a mailbox.

@@ -12,7 +12,6 @@ use super::{
     channel::{Channel, Epoch, Placement, Undo},
     command::{Input, Output, MAILBOX},
     family::IcmRange,
-    filled,
     window::TableWindow,
 };
 use crate::hw::{
@@ -28,7 +27,10 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use support::dma::{Chunks, Pages};
+use support::{
+    dma::{Chunks, Pages},
+    filled,
+};
 
 /// The size of a chunk of a table, and of the largest piece that is asked of the page allocator.
 ///

@@ -28,7 +28,7 @@ use kernel::{
     types::Opaque,
 };
 use mad::{Class, Lid, Mad, PortNumber, Qpn};
-use support::{error::EOPNOTSUPP, sync::Subtract};
+use support::{error::EOPNOTSUPP, inline::InlineAtomic};
 
 /// A device's agents: one on each special QP, while the MAD layer is there.
 #[pin_data]

@@ -3,6 +3,7 @@
 //! The counters that `rdma statistic` shows.
 
 use kernel::sync::atomic::{Atomic, Relaxed};
+use support::inline::InlineAtomic;
 
 /// A count of things that have happened. It may be used in any context.
 pub struct Counter(Atomic<u64>);
@@ -16,7 +17,7 @@ impl Counter {
     /// Adds one.
     #[inline]
     pub fn bump(&self) {
-        self.0.add(1, Relaxed);
+        self.0.increase(1, Relaxed);
     }
 
     /// Returns the count.

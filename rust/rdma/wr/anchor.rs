@@ -11,8 +11,8 @@ use kernel::{
     },
 };
 use support::{
-    inline::fetch_add_full,
-    sync::{wait_until, wake_up, Subtract},
+    inline::InlineAtomic,
+    sync::{wait_until, wake_up},
 };
 
 /// Set while the object is not yet complete, and once its destruction has begun.
@@ -136,7 +136,7 @@ impl Anchor {
     /// the handler is running, this returns, and the caller that is running it calls it once more.
     #[inline]
     pub(crate) fn notify<H>(&self, handler: impl Fn(*mut H)) {
-        let mut state = fetch_add_full(&self.state, 1);
+        let mut state = self.state.increase(1, Full);
         if state & NOTICES != 0 {
             return;
         }
@@ -144,7 +144,7 @@ impl Anchor {
             if state & (CLOSED | MUTED) == 0 {
                 handler(self.object());
             }
-            state = fetch_add_full(&self.state, 1u64.wrapping_neg());
+            state = self.state.subtract(1, Full);
             if state & (CLOSED | NOTICES) == 1 {
                 return;
             }

@@ -7,7 +7,7 @@
 //! The waits have no time limit: the users are kernel code, and a timeout would free memory that
 //! they still use. The kernel's check for hung tasks reports a wait that never ends.
 
-use crate::{bindings, compat::Subtract, jiffies};
+use crate::{bindings, inline::InlineAtomic, jiffies};
 use core::ptr;
 use kernel::{
     prelude::*,
@@ -84,7 +84,7 @@ impl Users {
     /// Counts a user even after [`Self::close`].
     #[inline]
     pub fn enter_regardless(&self) -> Admitted<'_> {
-        self.0.fetch_add(1, Acquire);
+        self.0.increase(1, Acquire);
         Admitted(self)
     }
 

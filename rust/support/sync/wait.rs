@@ -4,7 +4,7 @@
 //!
 //! The kernel crate's `Completion` has no timeout, and its `CondVar` only an interruptible one.
 
-use crate::{bindings, jiffies};
+use crate::{bindings, inline::InlineAtomic, jiffies};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Full},
@@ -80,7 +80,7 @@ impl Semaphore {
     /// Sleeps until a permit is free.
     #[inline]
     pub fn acquire(&self) -> Permit<'_> {
-        if self.free.fetch_add(-1, Full) <= 0 {
+        if self.free.subtract(1, Full) <= 0 {
             // SAFETY: `raw` is initialised.
             unsafe { bindings::down(self.raw.get()) };
         }
@@ -90,7 +90,7 @@ impl Semaphore {
     /// Adds a permit, such as one whose [`Permit`] was forgotten. Works in any context.
     #[inline]
     pub fn release(&self) {
-        if self.free.fetch_add(1, Full) < 0 {
+        if self.free.increase(1, Full) < 0 {
             // SAFETY: `raw` is initialised.
             unsafe { bindings::up(self.raw.get()) }
         }
