@@ -39,8 +39,17 @@ pub(crate) fn lacking<'a>(dev: &'a Device<Bound>, what: &'a str) -> impl Fn(&Err
     }
 }
 
+/// Makes `count` items with `value`. A user may have chosen the count, so a failure is quiet.
+pub(crate) fn filled<T>(count: usize, mut value: impl FnMut() -> T) -> Result<KVVec<T>> {
+    let mut items = KVVec::with_capacity(count, GFP_KERNEL | __GFP_NOWARN)?;
+    for _ in 0..count {
+        items.push_within_capacity(value()).map_err(|_| ENOMEM)?;
+    }
+    Ok(items)
+}
+
 /// Makes an allocator; the arguments are those of [`NumberAllocator::new`].
 pub(crate) fn numbers(count: u32, reserved: u32, bits: u32) -> Result<NumberAllocator<Bitmap>> {
-    let bitmap = support::filled(NumberAllocator::<Bitmap>::words(count), || 0)?;
+    let bitmap = filled(NumberAllocator::<Bitmap>::words(count), || 0)?;
     Ok(NumberAllocator::new(bitmap, count, reserved, bits))
 }

@@ -77,19 +77,6 @@ pub fn now_ns() -> i64 {
     unsafe { bindings::ktime_get() }
 }
 
-/// Makes `count` items with `value`. A user may have chosen the count, so a failure is quiet.
-#[inline]
-pub fn filled<T>(count: usize, mut value: impl FnMut() -> T) -> Result<KVVec<T>> {
-    let mut items = KVVec::with_capacity(count, GFP_KERNEL | __GFP_NOWARN)?;
-    for item in items.spare_capacity_mut().iter_mut().take(count) {
-        item.write(value());
-    }
-    // SAFETY: The vector has room for `count` items, and they have been written. Pushing them one
-    // by one would keep the compiler from making a `memset()` of the loop.
-    unsafe { items.inc_len(count) };
-    Ok(items)
-}
-
 /// Tells the compiler that the branch which calls this is seldom taken.
 #[cold]
 #[inline]

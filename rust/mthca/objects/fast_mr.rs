@@ -33,6 +33,7 @@ use crate::{
         channel::{Channel, Epoch},
         command::Output,
         family::Family,
+        filled,
     },
 };
 use kernel::{
@@ -46,7 +47,7 @@ use kernel::{
 };
 use rdma::{Register, Verbs};
 use support::{
-    filled, new_irq_lock, new_work,
+    new_irq_lock, new_work,
     sync::IrqLock,
     work::{ReclaimQueue, Work},
 };

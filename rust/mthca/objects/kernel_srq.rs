@@ -19,13 +19,14 @@ use crate::{
         channel::{Channel, Epoch},
         db_record::DbType,
         family::{Batch, Family},
+        filled,
         ring::{self, Ring, WqeTable},
     },
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{ReceiveRequests, RequestIds, SrqHandle, WrId};
 use support::{
-    filled, new_irq_lock,
+    new_irq_lock,
     sync::{lock_irqsave, IrqLock},
 };
 
@@ -79,7 +80,7 @@ impl<F: Family> KernelSrq<F> {
             next: filled(layout.entries as usize, || 0)?,
             ..FreeList::default()
         };
-        // SAFETY: Slots are moved and emptied only under `free`, and are emptied for the
+        // SAFETY: Slots are filled, moved and emptied only under `free`, and are emptied for the
         // card's CQEs.
         let ids = unsafe { handle.receive_ids(layout.entries as usize) }?;
         let record = hca.family.record(DbType::Srq, srqn)?;

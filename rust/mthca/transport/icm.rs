@@ -12,6 +12,7 @@ use super::{
     channel::{Channel, Epoch, Placement, Undo},
     command::{Input, Output, MAILBOX},
     family::IcmRange,
+    filled,
     window::TableWindow,
 };
 use crate::hw::{
@@ -27,10 +28,7 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use support::{
-    dma::{Chunks, Pages},
-    filled,
-};
+use support::dma::{Chunks, Pages};
 
 /// The size of a chunk of a table, and of the largest piece that is asked of the page allocator.
 ///

@@ -65,10 +65,25 @@ pub struct RequestIds {
 
 impl RequestIds {
     pub(crate) fn new(anchor: &Arc<Anchor>, side: Side, count: usize) -> Result<Self> {
+        /// # Safety
+        ///
+        /// A `T` may have every bit set.
+        unsafe fn all_ones<T>(count: usize) -> Result<KVVec<T>> {
+            let mut items = KVVec::<T>::with_capacity(count, GFP_KERNEL)?;
+            // SAFETY: There is room for `count` items, which are valid by the caller's guarantee.
+            unsafe {
+                items.as_mut_ptr().write_bytes(u8::MAX, count);
+                items.inc_len(count);
+            }
+            Ok(items)
+        }
+        const { assert!(Posted::VACANT.0 == u32::MAX) };
+        // SAFETY: An atomic integer may have any bits.
+        let (ids, posted) = unsafe { (all_ones(count)?, all_ones(count)?) };
         // INVARIANT: Both arrays have `count` elements, and every slot is vacant.
         Ok(Self {
-            ids: support::filled(count, || Atomic::new(0))?,
-            posted: support::filled(count, || Atomic::new(Posted::VACANT.0))?,
+            ids,
+            posted,
             anchor: anchor.clone(),
             side,
             keys: [Side::Send, Side::Receive].map(|it| {

@@ -13,11 +13,13 @@ use super::{
 use crate::{
     hw::wqe::{opcode, FLAGS},
     objects::fast_mr::{AnyMr, FastMrs, Wait},
-    transport::family::{Batch, Family},
+    transport::{
+        family::{Batch, Family},
+        filled,
+    },
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{Opcode, SendFlag, SendRequests, Verbs};
-use support::filled;
 
 const NOP: WqeInfo = WqeInfo {
     opcode: opcode::NOP,

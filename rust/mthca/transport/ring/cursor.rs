@@ -3,10 +3,10 @@
 //! The places at which the driver writes WQEs.
 
 use super::{Entry, Ring, Wqe, WqeSegment, MIN_WQE};
-use crate::hw::wq::SEGMENT;
+use crate::{hw::wq::SEGMENT, transport::filled};
 use core::ptr::NonNull;
 use kernel::prelude::*;
-use support::{filled, memory::FixedView};
+use support::memory::FixedView;
 
 /// An entry of a ring, and the one before it.
 #[derive(Clone, Copy)]
