@@ -90,25 +90,56 @@ fn transport<F: Family>(
     })
 }
 
-/// Makes both ends of a work queue.
+/// Makes both ends of a work queue, and puts the completing one in `tail`.
 #[inline(never)]
 fn work_queue<F: Family>(
     number: &Number<F>,
-    ring: Ring,
+    (ring, record): (Ring, F::DbRecord),
     ids: RequestIds,
-    record: F::DbRecord,
     off_card: OffCard,
-) -> Result<(WqeRing<F>, WorkQueue)> {
-    let (head, tail) = ids.in_order()?;
-    let posting = WqeRing {
-        cursor: Cursor::new(ring.clone())?,
+    tail: &mut Option<WorkQueue>,
+) -> Result<WqeRing<F>> {
+    let (cursor, (head, requests)) = (Cursor::new(ring.clone())?, ids.in_order()?);
+    *tail = Some(WorkQueue::new(ring, requests, off_card));
+    Ok(WqeRing {
+        cursor,
         head,
         record,
         epoch: Epoch::NEVER,
         hca: number.hca.clone(),
         qpn: number.get(),
-    };
-    Ok((posting, WorkQueue::new(ring, tail, off_card)))
+    })
+}
+
+#[inline(never)]
+fn send_queue<F: Family>(
+    number: &Number<F>,
+    params: &QpInit<'_, impl Objects<F>>,
+    queue: (Ring, F::DbRecord),
+    transport: Transport<F>,
+    tail: &mut Option<WorkQueue>,
+) -> Result<SendQueue<F>> {
+    // SAFETY: The tail retires requests in order, for the card's CQEs or while the card does not
+    // have the queue. Only then is a slot used again, and `rewind` empties them all at a move to
+    // Reset. Slots move only under the locks of both ends.
+    let ids = unsafe { params.handle.send_ids(queue.0.layout.entries as usize) }?;
+    let ring = work_queue(number, queue, ids, OffCard::Flush, tail)?;
+    Ok(SendQueue { ring, transport })
+}
+
+#[inline(never)]
+fn recv_queue<F: Family>(
+    number: &Number<F>,
+    params: &QpInit<'_, impl Objects<F>>,
+    queue: (Ring, F::DbRecord),
+    tail: &mut Option<WorkQueue>,
+) -> Result<RecvQueue<F>> {
+    let unused = params.srq.is_some();
+    let slots = if unused { 0 } else { queue.0.layout.entries };
+    // SAFETY: As for the sends.
+    let ids = unsafe { params.handle.receive_ids(slots as usize) }?;
+    let ring = work_queue(number, queue, ids, OffCard::Keep, tail)?;
+    Ok(RecvQueue { ring, unused })
 }
 
 #[inline(never)]
@@ -120,61 +151,6 @@ fn member<F: Family>(
     RBTreeNode::new(qpn, Member { sends, receives }, GFP_KERNEL)
 }
 
-/// The work queues, and their entries for the receive CQ and for a separate send CQ.
-type Queues<F> = (
-    SendQueue<F>,
-    RecvQueue<F>,
-    RBTreeNode<u32, Member<F>>,
-    Option<RBTreeNode<u32, Member<F>>>,
-);
-
-#[inline(never)]
-fn queues<F: Family>(
-    number: &Number<F>,
-    params: &QpInit<'_, impl Objects<F>>,
-    config: &mut QpConfig,
-    memory: &Arc<Chunks>,
-    fast_mrs: Option<&Arc<FastMrs<F>>>,
-) -> Result<Queues<F>> {
-    let (hca, qpn) = (&number.hca, number.get());
-    let [send, recv] = [config.layout.send, config.layout.recv].map(|it| ring(memory, it));
-    F::format_queues(&send, &recv)?;
-
-    let recv_record = hca.family.record(DbType::Recv, qpn)?;
-    let send_record = hca.family.record(DbType::Send, qpn)?;
-    config.records = [&send_record, &recv_record].map(F::record_index);
-    let transport = transport(number, params, config, fast_mrs)?;
-    let QpInit { handle, srq, .. } = params;
-    // SAFETY: A tail retires requests in order, for the card's CQEs or while the card does not
-    // have the queue. Only then is a slot used again, and `rewind` empties them all at a move to
-    // Reset. Slots move only under the locks of both ends.
-    let (send_ids, recv_ids) = unsafe {
-        (
-            handle.send_ids(send.layout.entries as usize)?,
-            handle.receive_ids(srq.map_or(recv.layout.entries, |_| 0) as usize)?,
-        )
-    };
-    let (ring, sends) = work_queue(number, send, send_ids, send_record, OffCard::Flush)?;
-    let sq = SendQueue { ring, transport };
-    let (ring, receives) = work_queue(number, recv, recv_ids, recv_record, OffCard::Keep)?;
-    let rq = RecvQueue {
-        ring,
-        unused: srq.is_some(),
-    };
-    let receives = match srq {
-        Some(srq) => RecvSource::Shared(srq.queue.clone().ok_or(EINVAL)?, handle.clone()),
-        None => RecvSource::Own(receives),
-    };
-    let (receiving, sending) = match config.send_cq == config.recv_cq {
-        true => (member(qpn, Some(sends), receives)?, None),
-        false => (
-            member(qpn, None, receives)?,
-            Some(member(qpn, Some(sends), RecvSource::Elsewhere)?),
-        ),
-    };
-    Ok((sq, rq, receiving, sending))
-}
-
 impl<F: Family> KernelQp<F> {
     /// Makes the work queues, notes in `config` where they are, and joins the CQs.
     #[inline(never)]
@@ -184,32 +160,71 @@ impl<F: Family> KernelQp<F> {
         config: &mut QpConfig,
         fast_mrs: Option<&Arc<FastMrs<F>>>,
     ) -> Result<Arc<Self>> {
-        let (hca, qpn) = (&number.hca, number.get());
-        let send_cq = params.send_cq.queue.clone().ok_or(EINVAL)?;
-        let recv_cq = params.receive_cq.queue.clone().ok_or(EINVAL)?;
+        let mut tails = [None, None];
+        let this = Self::build(number, params, config, fast_mrs, &mut tails)?;
+        Self::join(&this, number.get(), params, &mut tails).map(|()| this)
+    }
+
+    /// Makes the QP, and puts the completing ends of its send and receive queues in `tails`.
+    #[inline(never)]
+    fn build(
+        number: &Number<F>,
+        params: &QpInit<'_, impl Objects<F>>,
+        config: &mut QpConfig,
+        fast_mrs: Option<&Arc<FastMrs<F>>>,
+        tails: &mut [Option<WorkQueue>; 2],
+    ) -> Result<Arc<Self>> {
+        let (hca, qpn, [sends, receives]) = (&number.hca, number.get(), tails);
         let bytes = (config.layout.send.end().max(1)).next_multiple_of(PAGE_SIZE as u32);
         let memory = &ring::allocate(hca.card.device(), bytes)?;
-        let (sq, rq, receiving, sending) = queues(number, params, config, memory, fast_mrs)?;
+        let [send, recv] = [config.layout.send, config.layout.recv].map(|it| ring(memory, it));
+        F::format_queues(&send, &recv)?;
 
-        let mr = QueueMr::new(hca, config.queue_buffer.pd, memory, bytes, false)?;
-        config.queue_buffer.lkey = mr.key();
-        let this = pin_init!(Self {
-            mr,
-            send_cq,
-            recv_cq,
-            sq <- new_irq_lock!(sq, "mthca::SendQueue"),
-            rq <- new_irq_lock!(rq, "mthca::RecvQueue"),
+        let recv = (recv, hca.family.record(DbType::Recv, qpn)?);
+        let send = (send, hca.family.record(DbType::Send, qpn)?);
+        config.records = [&send.1, &recv.1].map(F::record_index);
+        let transport = transport(number, params, config, fast_mrs)?;
+        let pd = config.queue_buffer.pd;
+        let this = try_pin_init!(Self {
+            send_cq: params.send_cq.queue.clone().ok_or(EINVAL)?,
+            recv_cq: params.receive_cq.queue.clone().ok_or(EINVAL)?,
+            sq <- new_irq_lock!(send_queue(number, params, send, transport, sends)?, "mthca::SendQueue"),
+            rq <- new_irq_lock!(recv_queue(number, params, recv, receives)?, "mthca::RecvQueue"),
             fast_mrs: fast_mrs.cloned(),
+            mr: QueueMr::new(hca, pd, memory, bytes, false)?,
         });
         let this = Arc::pin_init(this, GFP_KERNEL)?;
-        if let Some(mrs) = fast_mrs {
+        config.queue_buffer.lkey = this.mr.key();
+        Ok(this)
+    }
+
+    /// Hands `tails` to the CQs, and the send queue to the fast registrations.
+    #[inline(never)]
+    fn join(
+        this: &Arc<Self>,
+        qpn: u32,
+        params: &QpInit<'_, impl Objects<F>>,
+        [sends, receives]: &mut [Option<WorkQueue>; 2],
+    ) -> Result {
+        let receives = match params.srq {
+            Some(srq) => {
+                RecvSource::Shared(srq.queue.clone().ok_or(EINVAL)?, params.handle.clone())
+            }
+            None => RecvSource::Own(receives.take().ok_or(EINVAL)?),
+        };
+        let sending = match Arc::ptr_eq(&this.send_cq, &this.recv_cq) {
+            true => None,
+            false => Some(member(qpn, sends.take(), RecvSource::Elsewhere)?),
+        };
+        let receiving = member(qpn, sends.take(), receives)?;
+        if let Some(mrs) = &this.fast_mrs {
             mrs.add_queue(qpn, this.clone())?;
         }
         this.recv_cq.poller.lock().join(receiving);
         if let Some(member) = sending {
             this.send_cq.poller.lock().join(member);
         }
-        Ok(this)
+        Ok(())
     }
 
     /// The one or two CQs.
