@@ -110,8 +110,8 @@ macro_rules! inline_atomics {
                     return self.load(Acquire);
                 }
                 let value;
-                // SAFETY: The pointer is valid and aligned, so this is `smp_load_acquire()`.
                 #[cfg(CONFIG_ARM64)]
+                // SAFETY: The pointer is valid and aligned, so this is `smp_load_acquire()`.
                 unsafe {
                     asm!(concat!("ldar ", $arm, ", [{}]"), lateout(reg) value, in(reg) self.as_ptr(), options(nostack, preserves_flags));
                 }
@@ -134,8 +134,8 @@ macro_rules! inline_atomics {
 
             #[inline]
             fn store_release(&self, value: $type) {
-                // SAFETY: The pointer is valid and aligned, so this is `smp_store_release()`.
                 #[cfg(CONFIG_ARM64)]
+                // SAFETY: The pointer is valid and aligned, so this is `smp_store_release()`.
                 unsafe {
                     asm!(concat!("stlr ", $arm, ", [{}]"), in(reg) value, in(reg) self.as_ptr(), options(nostack, preserves_flags));
                 }
@@ -149,9 +149,9 @@ macro_rules! inline_atomics {
 
             #[inline]
             fn increase(&self, mut value: $type, ordering: impl Ordering) -> $type {
+                #[cfg(CONFIG_X86_64)]
                 // SAFETY: The pointer is valid and aligned, so this is `atomic_fetch_add()`, which
                 // is fully ordered.
-                #[cfg(CONFIG_X86_64)]
                 unsafe {
                     asm!(concat!("lock xadd [{}], ", $x86), in(reg) self.as_ptr(), inout(reg) value, options(nostack));
                 }

@@ -36,7 +36,7 @@ pub(super) fn fill_sge(segment: WqeSegment<'_>, data: Segment) {
 /// Fills `segments` with `list`, unless that is too long. Returns the size of the WQE in segments.
 #[inline(always)]
 pub(super) fn write_sges(mut segments: WqeSegments<'_>, list: &[Segment]) -> Result<usize> {
-    if list.len() > *segments.max_sge as usize {
+    if list.len() > segments.max_sge as usize {
         return Err(EINVAL);
     }
     for data in list {
@@ -54,7 +54,7 @@ pub(super) fn write_scatter_list(
     requests: &mut ReceiveRequests<'_>,
 ) -> Result<u32> {
     requests.scatter(
-        *segments.max_sge,
+        segments.max_sge,
         #[inline(always)]
         |data| write_sge(&mut segments, data),
     )?;

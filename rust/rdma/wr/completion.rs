@@ -326,15 +326,15 @@ impl Completion<'_> {
         let fits = length >= rules.least_length[self.side as usize] && length <= self.posted.0;
         if message.opcode != CompletionOpcode::Receive || !fits {
             support::uncommon();
-            let is_write =
-                message.opcode == CompletionOpcode::ReceiveWriteImmediate && rules.connected;
-            if self.side != Side::Receive
-                || !(is_write || message.opcode == CompletionOpcode::Receive)
-            {
-                return self.refuse(CompletionStatus::General, length);
-            }
-            if !(is_write && (fits || rules.writable.as_ref().is_none_or(|it| it.load(Relaxed)))) {
-                return self.refuse(CompletionStatus::LocalLength, length);
+            let may_be_written = || rules.writable.as_ref().is_none_or(|it| it.load(Relaxed));
+            match (self.side, message.opcode, rules.connected) {
+                (Side::Receive, CompletionOpcode::ReceiveWriteImmediate, true)
+                    if fits || may_be_written() => {}
+                (Side::Receive, CompletionOpcode::ReceiveWriteImmediate, true)
+                | (Side::Receive, CompletionOpcode::Receive, _) => {
+                    return self.refuse(CompletionStatus::LocalLength, length);
+                }
+                _ => return self.refuse(CompletionStatus::General, length),
             }
         }
 

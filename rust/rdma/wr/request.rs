@@ -253,10 +253,9 @@ impl<'a, W: Link, T> Requests<'a, W, T> {
     /// Returns the segments of the first request.
     #[inline(always)]
     fn segments(&self) -> &[Segment] {
+        let (list, count) = self.first().map_or((ptr::null(), 0), W::list);
         // SAFETY: The list is as valid as the request.
-        self.first()
-            .map(W::list)
-            .map_or(&[], |(list, count)| unsafe { segments(list, count) })
+        unsafe { segments(list, count) }
     }
 
     /// Accepts all the requests and forgets them, so that none ever completes.
@@ -323,8 +322,8 @@ impl ReceiveRequests<'_> {
             // SAFETY: The list is as valid as the request, and `index` is below its count.
             // `layout.rs` asserts that the two types are alike.
             let segment = *unpack(unsafe { &*list.add(index as usize).cast::<Segment>() });
-            write(segment)?;
             sum = sum.wrapping_add(segment.length.into());
+            write(segment)?;
         }
         self.record = Some(Posted::inbound(sum));
         Ok(())

@@ -145,7 +145,8 @@ impl<F: Family> WqeRing<F> {
         Ok(())
     }
 
-    /// Goes on behind any number of `pending` WQEs, with any requests.
+    /// Goes on behind any number of `pending` WQEs, with any requests. Those before one that is
+    /// refused are announced too.
     #[inline(never)]
     fn post_rest<W: Link, T, P: Poster<F, W, T>>(
         &mut self,

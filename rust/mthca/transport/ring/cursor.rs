@@ -186,9 +186,9 @@ impl Walk<'_> {
     #[inline(always)]
     pub(crate) fn step(&mut self) {
         if let Some(Place { at, offset, cursor }) = self.place() {
-            let offset = offset.wrapping_add(cursor.stride as u32);
             // SAFETY: By the invariant of `Place`.
-            (self.at, self.offset) = (unsafe { cursor.after(at) }, offset);
+            let at = unsafe { cursor.after(at) };
+            (self.at, self.offset) = (at, offset.wrapping_add(cursor.stride as u32));
         }
     }
 
@@ -247,7 +247,7 @@ impl<'a> Place<'a> {
             head: self.current(),
             size: self.cursor.stride,
             offset: first.wrapping_mul(SEGMENT as usize),
-            max_sge: &self.cursor.ring.layout.max_sge,
+            max_sge: self.cursor.ring.layout.max_sge,
         }
     }
 
@@ -268,7 +268,7 @@ pub(crate) struct WqeSegments<'a> {
     head: Wqe<'a>,
     size: usize,
     offset: usize,
-    pub(crate) max_sge: &'a u32,
+    pub(crate) max_sge: u32,
 }
 
 impl<'a> WqeSegments<'a> {
