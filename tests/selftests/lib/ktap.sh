@@ -275,6 +275,14 @@ exceeds() {
 	return 1
 }
 
+# pause SECONDS: sleeps without a process, which would cost the debug kernel 0.2 s of its CPU.
+#
+# The here-string is a pipe. Opened for writing too, it never ends, and so `read` times out.
+pause() {
+	# shellcheck disable=SC2261 # The second redirection opens the first one's pipe again.
+	read -rt "$1" -d '' _ <<<'' <>/proc/self/fd/0 || (($? > 128)) || sleep "$1"
+}
+
 # wait_for COMMAND [ARG...]: repeats it until it succeeds, for $PATIENCE seconds.
 wait_for() {
 	local limit=${PATIENCE:-60} start=$SECONDS output
@@ -283,7 +291,7 @@ wait_for() {
 		[[ $? != 12[67] ]] || record_unseen "could not be run: $*"
 		[[ ! -e ${UNSEEN-} ]] || fail "no use in waiting for: $*: $output"
 		((SECONDS - start < limit)) || fail "not true after $limit s: $*: $output"
-		sleep 0.2
+		pause 0.2
 	done
 }
 

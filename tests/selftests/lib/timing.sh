@@ -22,7 +22,7 @@ within() {
 	job=$!
 	until process_ended $job; do
 		(($(centiseconds) - start < limit * 100)) || fail "$what has not finished after $limit s"
-		sleep 0.1
+		pause 0.05
 	done
 	spent=$(($(centiseconds) - start))
 	wait $job || fail "$what fails"
