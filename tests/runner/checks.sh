@@ -18,7 +18,8 @@ sample() {
 	cp -r "$CHECKOUT"/tests/selftests/{run.sh,lib.sh,lib} "$home"
 	printf '#!/bin/bash\nexec "${@:3}"\n' >"$home/lab"
 	chmod +x "$home/lab"
-	printf '%s\n' '. "${0%/*}/lib.sh"' 'in_lab() { :; }' 'prove_drivers() { :; }' "$1" run_checks >"$home/sample.sh"
+	printf '%s\n' '. "${0%/*}/lib.sh"' 'in_lab() { :; }' 'NODES=(node1 node2)' 'prove_drivers() { :; }' \
+		"$1" run_checks >"$home/sample.sh"
 	(($# > 1)) || set -- "$1" sample
 	status=0
 	out=$(env -u IB_TEST_ONLY PATIENCE=20 TMPDIR="$home" "$home/run.sh" "${@:2}") || status=$?
@@ -59,6 +60,15 @@ failure_in_substitution() {
 failure_through_on() {
 	sample 'body() { expect_eq x "$(on node2 false)" ""; }; check title body'
 	expect_match report "$out" $'in a subshell: .*status 1.*\nnot ok 2 '
+}
+
+functions_through_on() {
+	local callees='step_one() { step_two; }; step_two() { :; }; call() { eval "$1"; }; pick() { "step_$1"; }'
+
+	sample "$callees; check a on node2 step_one; check b on node2 call 'step_one;step_two'; check c on node2 pick one"
+	expect_eq status "$status" 0
+	sample "$callees; count() { declare -F | grep -c ' step.'; }; check title expect_failure on node2 count"
+	expect_eq "status without the functions that nothing names" "$status" 0
 }
 
 failure_before_a_skip() {
@@ -175,6 +185,7 @@ plans_by_default() {
 check "a command that fails inside \$(...) fails the check" failure_in_substitution
 check "so does one that \`on\` runs there" failure_through_on
 check "a skip does not hide it" failure_before_a_skip
+check "\`on\` sends the functions that a call can reach, and no others" functions_through_on
 check "a mistyped command inside \$(...) fails the check" typo_in_substitution
 check "so does one in a condition, without a wait" typo_in_condition
 check "so does one that \`on\` runs in a condition" typo_through_on

@@ -168,6 +168,11 @@ restoring_commands() {
 	:
 }
 
+# nodes.sh redefines this function, which runs once the test has defined all of its own.
+index_functions() {
+	:
+}
+
 # run_checks [SET_UP...]: runs the plan. As a test's last command, it gives kselftest's status.
 #
 # SET_UP runs first, in the same way as a check. If it skips or fails, so does
@@ -183,6 +188,7 @@ run_checks() {
 	fi
 	WORK=$(mktemp -d)
 	trap 'rm -rf "$WORK"' EXIT
+	index_functions
 	restore=$(restoring_commands)
 	echo "KTAP version 1"
 	echo "1..$((${#check_labels[@]} + 1))"

@@ -44,10 +44,55 @@ if in_lab; then
 	PEER=${IB_TEST_PEER:-$PEER}
 fi
 
+# Notes in NAMED the functions that each function's text names, or "*" if it may put a name together.
+index_functions() {
+	local name others
+
+	((${#NODES[@]} > 1)) || return 0
+	declare -gA NAMED
+	HAS_INDEX=y
+	while read -r name others; do
+		NAMED[$name]=$others
+	done < <(declare -f | awk '
+		/^[^ ]+ \(\) $/ { name = $1; next }
+		{ text[name] = text[name] " " $0 }
+		END {
+			for (name in text) {
+				others = text[name] ~ /[a-z]_"?\$|(\$[0-9]|[}"])_[a-z]/ ? "*" : ""
+				for (i = split(text[name], words, /[^A-Za-z0-9_]+/); i; i--)
+					if (words[i] in text && !seen[name, words[i]]++)
+						others = others " " words[i]
+				print name, others
+			}
+		}')
+}
+
+# functions_for FUNCTION [ARG...]: prints the functions that this call can reach, or else all.
+#
+# An emulated CPU takes 0.1 s to send and parse them all.
+functions_for() {
+	local -A needed
+	local IFS=$' \t\n'
+
+	[[ ${HAS_INDEX-} && ${NAMED[$1]+known} ]] || { declare -f && return; }
+	# shellcheck disable=SC2048,SC2086 # An argument may be a piece of a script.
+	set -- strictly command_not_found_handle ${*//[^[:alnum:]_]/ }
+	while (($#)); do
+		if [[ ${NAMED[$1]+known} && ! ${needed[$1]-} ]]; then
+			[[ ${NAMED[$1]} != '*'* ]] || { declare -f && return; }
+			needed[$1]=y
+			# shellcheck disable=SC2086 # A list of names.
+			set -- "$@" ${NAMED[$1]}
+		fi
+		shift
+	done
+	declare -f "${!needed[@]}"
+}
+
 # on NODE COMMAND [ARG...]
 #
-# COMMAND may be a shell function. On another node it finds every function of
-# the test, but no variable.
+# COMMAND may be a shell function. On another node it finds the functions that it
+# or its arguments name, and those that they name, but no variable.
 on() {
 	local node=$1
 
@@ -59,7 +104,7 @@ on() {
 	local command=$1 status=0
 
 	if declare -F "$1" >/dev/null; then
-		set -- bash -c "$(declare -f)"$'\nstrictly "$@"' "$node" "$@"
+		set -- bash -c "$(functions_for "$@")"$'\nstrictly "$@"' "$node" "$@"
 	fi
 	if in_lab; then
 		lab on "$node" "$@" || status=$?
