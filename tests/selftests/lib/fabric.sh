@@ -100,6 +100,13 @@ sm_stop() {
 	rm /run/ib-selftests/opensm.pid
 }
 
+# Stops OpenSM before a driver is unloaded, from node1. IPoIB leaves its groups first, since
+# without an answer that would hold up the unloading for 15 s.
+fabric_down() {
+	! sm_running || on_all ipoib_down
+	sm_stop
+}
+
 # Keeps OpenSM from answering until the check ends.
 sm_pause() {
 	local pid
@@ -202,6 +209,15 @@ ipoib_configure() {
 		link set $interface up
 	END
 	wait_for prints 1 cat "/sys/class/net/$interface/carrier"
+}
+
+ipoib_down() {
+	local path
+
+	for path in /sys/class/net/*/pkey; do
+		path=${path%/pkey}
+		[[ ! -e $path ]] || ip link set "${path##*/}" down
+	done
 }
 
 # ipoib_restore ADDRESS LENGTH: gives IPoIB this address, unless the interface has one.

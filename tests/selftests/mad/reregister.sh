@@ -14,7 +14,7 @@ NO_EVENT="the C driver does not subscribe to event 0x16"
 # afresh, and the mode that leaves credits unused comes last.
 set_up() {
 	require_lab
-	sm_stop
+	fabric_down
 	on_all reload_driver
 	on_all events_clear
 	on_all wait_for port_is INIT

@@ -38,10 +38,10 @@ restarts_of_opensm() {
 	done
 }
 
-# From here on, the peer runs the SM.
+# From here on, the peer runs the SM. It sweeps often, since it ignores a switch's traps after ten in a row.
 move_sm() {
 	sm_stop
-	on "$PEER" sm_running || on "$PEER" sm_start
+	on "$PEER" sm_running || on "$PEER" sm_start 'sweep_interval 1'
 }
 
 # The first unloading follows sweeps from this node and from the other.

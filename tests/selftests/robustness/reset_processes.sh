@@ -14,7 +14,7 @@ IB_TEST_NODE=node1
 
 set_up() {
 	require_lab
-	sm_stop
+	fabric_down
 	# The driver then remembers no earlier failures.
 	unbind_card
 	bind_card

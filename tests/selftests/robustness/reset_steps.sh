@@ -5,7 +5,8 @@
 #
 # The card has IPoIB and a kernel client's objects of every kind. IB_TEST_SAMPLE=N tries only N
 # commands for each fault, evenly spread from a start that IB_TEST_SEED decides. IB_TEST_STEPS
-# names commands in their place, or says "kinds" for the first of each kind that recovery sends.
+# names commands in their place, or says "kinds" for the first of each kind that recovery sends,
+# to which a sample is then added.
 
 # shellcheck source=tests/selftests/lib.sh
 . "${0%/*}/../lib.sh"
@@ -63,7 +64,10 @@ count_steps() {
 steps() {
 	case ${IB_TEST_STEPS-} in
 	'') positions "$(<"$WORK/$1.steps")" ;;
-	kinds) cat "$WORK/$1.kinds" ;;
+	kinds)
+		cat "$WORK/$1.kinds"
+		[[ ! ${IB_TEST_SAMPLE-} ]] || positions "$(<"$WORK/$1.steps")"
+		;;
 	*) echo "$IB_TEST_STEPS" ;;
 	esac
 }
@@ -106,6 +110,8 @@ faults() {
 	local position
 
 	STRUCK=0
+	# Without a subnet manager, IPoIB would take 15 s to leave its groups.
+	fabric_up
 	forget_failures
 	with_subnet populate
 	defer lab inject "$NODE" clear
@@ -157,8 +163,9 @@ unbinds() {
 	STRUCK=0
 	defer rebind
 	defer lab inject "$NODE" clear
-	sm_stop
+	fabric_up
 	release unbind
+	sm_stop
 	bind_bare
 	count_steps bare
 	for step in $(steps bare); do
