@@ -14,7 +14,7 @@
 GROUP=239.1.2.3
 # The debug kernel cannot join a group by hand, so there the group of all hosts stands in.
 ALL_HOSTS=224.0.0.1
-[[ -e /proc/sys/net/ipv4/igmp_qrv ]] || GROUP=$ALL_HOSTS
+[[ ${IB_TEST_LIST-} ]] || on "$NODE" test -e /proc/sys/net/ipv4/igmp_qrv || GROUP=$ALL_HOSTS
 # Each of these interfaces has a network of its own. The first port's own has 192.0.2.
 declare -A NETWORK=([second]=198.51.100 [idle]=198.18.0 [bond]=203.0.113 [stream]=198.18.1)
 
