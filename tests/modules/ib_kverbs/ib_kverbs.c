@@ -429,6 +429,35 @@ static int multicast(struct rig *rig)
 	return 0;
 }
 
+/* The rig works beside @count more QPs, and after they have gone. */
+static int burst(struct rig *rig, int count)
+{
+	struct ib_qp_init_attr init = { .send_cq = rig->a.cq, .recv_cq = rig->a.cq,
+					.cap = { 1, 1, 1, 1 }, .qp_type = IB_QPT_RC };
+	struct ib_qp **qps __free(kvfree) = kvcalloc(count, sizeof(*qps), GFP_KERNEL);
+	int made = 0, error;
+
+	EXPECT(qps);
+	while (made < count && !IS_ERR(qps[made] = ib_create_qp(rig->pd, &init)))
+		made++;
+	error = transfer(rig, IB_WR_SEND);
+	for (int i = 0; i < made; i++)
+		ib_destroy_qp(qps[i]);
+	EXPECT_EQ(made, count);
+	return error ?: transfer(rig, IB_WR_SEND);
+}
+
+/* A page has the doorbell records of 512 queues. */
+static int small_burst(struct rig *rig)
+{
+	return burst(rig, 600);
+}
+
+static int large_burst(struct rig *rig)
+{
+	return burst(rig, 1100);
+}
+
 /* For a device whose quota has been made small. */
 static int cq_quota(struct rig *rig)
 {
@@ -540,6 +569,8 @@ static const struct test_case {
 	{ "slow-reset", slow_reset, IB_QPT_RC },
 	{ "slow-destroy", slow_destroy, IB_QPT_RC },
 	{ "send-with-invalidate", send_with_invalidate, IB_QPT_RC },
+	{ "small-burst", small_burst, IB_QPT_RC },
+	{ "large-burst", large_burst, IB_QPT_RC },
 	{ "cq-quota", cq_quota, IB_QPT_RC },
 	{ "limits", limits, IB_QPT_UD },
 	{ "qp-failure", qp_failure, IB_QPT_RC },

@@ -82,6 +82,16 @@ lists() {
 	[[ ${IB_TEST_SRQ-} == none ]] || run_case lists-srq
 }
 
+bursts() {
+	local pages
+
+	require_rust "$NODE" "the C driver keeps some of the empty pages"
+	run_case small-burst
+	pages=$(lab stat "$NODE" icm-pages)
+	run_case large-burst
+	expect_eq "pages of ICM after a larger burst" "$(lab stat "$NODE" icm-pages)" "$pages"
+}
+
 rtrs() {
 	require_rust "$NODE" "the C driver refuses no client"
 	run_case rtrs
@@ -114,6 +124,7 @@ check "a group delivers only while it is joined" run_case multicast
 if [[ ${CARD[$NODE]} != ehca* ]]; then
 	check "an address handle keeps its LID and static rate" addresses
 	check "atomics change their target, and return what it held" run_case atomics
+	check "a burst of QPs leaves no more pages mapped than a smaller one" bursts
 	check "RTRS is refused" rtrs
 	check "a segment of 2 GiB or more is refused" odd_segments huge
 	check "empty segments are left out" odd_segments empty
