@@ -15,7 +15,13 @@ mod states;
 
 pub(crate) use config::Objects;
 
-use self::{config::QpConfig, in_kernel::KernelQp, states::QpCore};
+use self::{
+    config::QpConfig,
+    in_kernel::{KernelQp, Locked, QpMemory},
+    recv::RecvQueue,
+    sq::SendQueue,
+    states::QpCore,
+};
 use super::{
     ah::Paths,
     fast_mr::FastMrs,
@@ -37,8 +43,9 @@ use support::{error::EOPNOTSUPP, sync::lock_irqsave};
 pub(crate) struct Qp<F: Family> {
     /// Set for a datagram QP of the kernel, which comes back after a reset. A connected QP cannot.
     enrollment: Option<Enrollment>,
-    /// That of `core`, one step nearer to the data path.
-    kernel_qp: Option<Arc<KernelQp<F>>>,
+    /// Those of a kernel QP, one step nearer to the data path than `core` has them.
+    sq: Option<Locked<SendQueue<F>>>,
+    rq: Option<Locked<RecvQueue<F>>>,
     core: Arc<QpCore<F>>,
 }
 
@@ -54,7 +61,8 @@ impl<F: Family> Qp<F> {
         let core = Self::make_core(hca, &params, fast_mrs, user)?;
         let mut qp = Self {
             enrollment: None,
-            kernel_qp: core.kernel_qp.clone(),
+            sq: core.kernel_qp.as_ref().map(|it| it.sq.clone()),
+            rq: core.kernel_qp.as_ref().map(|it| it.rq.clone()),
             core,
         };
         let listener = QpListener::new(qp.core.clone(), params.handle, fast_mrs.is_some());
@@ -94,7 +102,8 @@ impl<F: Family> Qp<F> {
                 (None, user.ucontext.channel().epoch)
             }
             None => {
-                let kernel_qp = KernelQp::new(&number, params, &mut config, fast_mrs)?;
+                let queues = QpMemory::new(hca, params, &config)?;
+                let kernel_qp = KernelQp::new(&number, params, &mut config, queues, fast_mrs)?;
                 (Some(kernel_qp), Epoch::NEVER)
             }
         };
@@ -139,15 +148,15 @@ impl<F: Family> Qp<F> {
         device: impl FnOnce() -> &'a rdma::Device,
         requests: &mut SendRequests<'_, impl Objects<F>>,
     ) -> Result {
-        let kernel_qp = self.kernel_qp.as_deref().ok_or(EOPNOTSUPP)?;
+        let sq = self.sq.as_deref().ok_or(EOPNOTSUPP)?;
         // SAFETY: Each guard that is created under this one is dropped in its own scope.
-        unsafe { lock_irqsave(&kernel_qp.sq) }.post(&kernel_qp.send_cq, device, requests)
+        unsafe { lock_irqsave(sq) }.post(device, requests)
     }
 
     pub(crate) fn post_receive(&self, requests: &mut ReceiveRequests<'_>) -> Result {
-        let kernel_qp = self.kernel_qp.as_deref().ok_or(EOPNOTSUPP)?;
+        let rq = self.rq.as_deref().ok_or(EOPNOTSUPP)?;
         // SAFETY: Each guard that is created under this one is dropped in its own scope.
-        unsafe { lock_irqsave(&kernel_qp.rq) }.post(&kernel_qp.recv_cq, requests)
+        unsafe { lock_irqsave(rq) }.post(requests)
     }
 }
 

@@ -16,8 +16,8 @@ use super::{
 use crate::{
     hw::{qp::Service, wq::WqLayout},
     objects::{
-        fast_mr::{FastMrs, HeldQueue},
-        hca::Number,
+        fast_mr::FastMrs,
+        hca::{Hca, Number},
         kernel_cq::KernelCq,
         mr::QueueMr,
         poll::{Member, RecvSource},
@@ -30,26 +30,27 @@ use crate::{
         ring::{self, Cursor, Ring},
     },
 };
+use core::mem::MaybeUninit;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
-    rbtree::RBTreeNode,
-    sync::{atomic::Relaxed, Arc},
+    rbtree::{RBTreeNode, RBTreeNodeReservation},
+    sync::{atomic::Relaxed, Arc, UniqueArc},
 };
-use rdma::{QpInit, RequestIds};
+use rdma::{QpHandle, QpInit, WqHead, WqTail};
 use support::{dma::Chunks, new_irq_lock, sync::IrqLock};
 
+/// The posting end of a work queue, with its lock.
+pub(super) type Locked<Q> = Arc<IrqLock<Q>>;
+
 /// The fields are in the order of teardown.
-#[pin_data]
 pub(super) struct KernelQp<F: Family> {
     /// The card's view of the buffer that both work queues are in.
     pub(super) mr: QueueMr<F>,
     pub(super) send_cq: Arc<KernelCq<F>>,
     pub(super) recv_cq: Arc<KernelCq<F>>,
-    #[pin]
-    pub(super) sq: IrqLock<SendQueue<F>>,
-    #[pin]
-    pub(super) rq: IrqLock<RecvQueue<F>>,
+    pub(super) sq: Locked<SendQueue<F>>,
+    pub(super) rq: Locked<RecvQueue<F>>,
     /// Set if the send queue may hold WQEs back.
     pub(super) fast_mrs: Option<Arc<FastMrs<F>>>,
 }
@@ -90,141 +91,182 @@ fn transport<F: Family>(
     })
 }
 
-/// Makes both ends of a work queue, and puts the completing one in `tail`.
-#[inline(never)]
-fn work_queue<F: Family>(
-    number: &Number<F>,
-    (ring, record): (Ring, F::DbRecord),
-    ids: RequestIds,
-    off_card: OffCard,
-    tail: &mut Option<WorkQueue>,
-) -> Result<WqeRing<F>> {
-    let (cursor, (head, requests)) = (Cursor::new(ring.clone())?, ids.in_order()?);
-    *tail = Some(WorkQueue::new(ring, requests, off_card));
-    Ok(WqeRing {
-        cursor,
-        head,
-        record,
-        epoch: Epoch::NEVER,
-        hca: number.hca.clone(),
-        qpn: number.get(),
-    })
+/// The memory of one work queue, apart from its ring.
+struct QueueMemory<F: Family, Q> {
+    head: WqHead,
+    tail: WqTail,
+    home: UniqueArc<MaybeUninit<IrqLock<Q>>>,
+    /// The QP's entry in the queue's CQ, unless the other queue has that.
+    member: Option<RBTreeNodeReservation<u32, Member<F>>>,
 }
 
-#[inline(never)]
-fn send_queue<F: Family>(
-    number: &Number<F>,
-    params: &QpInit<'_, impl Objects<F>>,
-    queue: (Ring, F::DbRecord),
-    transport: Transport<F>,
-    tail: &mut Option<WorkQueue>,
-) -> Result<SendQueue<F>> {
-    // SAFETY: The tail retires requests in order, for the card's CQEs or while the card does not
-    // have the queue. Only then is a slot used again, and `rewind` empties them all at a move to
-    // Reset. Slots move only under the locks of both ends.
-    let ids = unsafe { params.handle.send_ids(queue.0.layout.entries as usize) }?;
-    let ring = work_queue(number, queue, ids, OffCard::Flush, tail)?;
-    Ok(SendQueue { ring, transport })
+impl<F: Family, Q> QueueMemory<F, Q> {
+    #[inline(never)]
+    fn new(qp: &QpHandle, side: DbType, slots: u32, has_member: bool) -> Result<Self> {
+        // SAFETY: The tail retires requests in order, for the card's CQEs or while the card does
+        // not have the queue. Only then is a slot used again, and `rewind` empties them all at a
+        // move to Reset. Slots move only under the locks of both ends.
+        let ids = unsafe {
+            match side {
+                DbType::Send => qp.send_ids(slots as usize),
+                _ => qp.receive_ids(slots as usize),
+            }
+        };
+        let (head, tail) = ids?.in_order()?;
+        let member = has_member.then(|| RBTreeNodeReservation::new(GFP_KERNEL));
+        Ok(Self {
+            head,
+            tail,
+            home: UniqueArc::new_uninit(GFP_KERNEL)?,
+            member: member.transpose()?,
+        })
+    }
+
+    /// Makes both ends of the queue, the posting one with `lock`.
+    #[inline(never)]
+    fn into_ends<I: PinInit<IrqLock<Q>>>(
+        self,
+        number: &Number<F>,
+        (ring, record): (Ring, F::DbRecord),
+        off_card: OffCard,
+        lock: impl FnOnce(WqeRing<F>) -> I,
+    ) -> Result<(Locked<Q>, WorkQueue)> {
+        let posting = WqeRing::new(number, Cursor::new(ring.clone())?, self.head, record);
+        let Ok(queue) = self.home.pin_init_with(lock(posting));
+        Ok((queue.into(), WorkQueue::new(ring, self.tail, off_card)))
+    }
 }
 
-#[inline(never)]
-fn recv_queue<F: Family>(
-    number: &Number<F>,
-    params: &QpInit<'_, impl Objects<F>>,
-    queue: (Ring, F::DbRecord),
-    tail: &mut Option<WorkQueue>,
-) -> Result<RecvQueue<F>> {
-    let unused = params.srq.is_some();
-    let slots = if unused { 0 } else { queue.0.layout.entries };
-    // SAFETY: As for the sends.
-    let ids = unsafe { params.handle.receive_ids(slots as usize) }?;
-    let ring = work_queue(number, queue, ids, OffCard::Keep, tail)?;
-    Ok(RecvQueue { ring, unused })
+/// What a kernel QP allocates. [`KernelQp::new`] leaves too little stack for the allocators.
+pub(super) struct QpMemory<F: Family> {
+    buffer: Arc<Chunks>,
+    send: QueueMemory<F, SendQueue<F>>,
+    recv: QueueMemory<F, RecvQueue<F>>,
+}
+
+/// The size of the buffer that both work queues are in.
+fn buffer_size(config: &QpConfig) -> u32 {
+    (config.layout.send.end().max(1)).next_multiple_of(PAGE_SIZE as u32)
+}
+
+impl<F: Family> QpMemory<F> {
+    #[inline(always)]
+    pub(super) fn new(
+        hca: &Hca<F>,
+        params: &QpInit<'_, impl Objects<F>>,
+        config: &QpConfig,
+    ) -> Result<Self> {
+        let (qp, layout) = (&params.handle, &config.layout);
+        let receives = params.srq.map_or(layout.recv.entries, |_| 0);
+        let has_two_cqs = config.send_cq != config.recv_cq;
+        Ok(Self {
+            buffer: ring::allocate(hca.card.device(), buffer_size(config))?,
+            send: QueueMemory::new(qp, DbType::Send, layout.send.entries, has_two_cqs)?,
+            recv: QueueMemory::new(qp, DbType::Recv, receives, true)?,
+        })
+    }
 }
 
 #[inline(never)]
 fn member<F: Family>(
+    memory: RBTreeNodeReservation<u32, Member<F>>,
     qpn: u32,
     sends: Option<WorkQueue>,
     receives: RecvSource<F>,
-) -> Result<RBTreeNode<u32, Member<F>>> {
-    RBTreeNode::new(qpn, Member { sends, receives }, GFP_KERNEL)
+) -> RBTreeNode<u32, Member<F>> {
+    memory.into_node(qpn, Member { sends, receives })
+}
+
+/// The work queues, and their entries for the receive CQ and for a separate send CQ.
+type Queues<F> = (
+    Locked<SendQueue<F>>,
+    Locked<RecvQueue<F>>,
+    RBTreeNode<u32, Member<F>>,
+    Option<RBTreeNode<u32, Member<F>>>,
+);
+
+#[inline(never)]
+fn queues<F: Family>(
+    number: &Number<F>,
+    params: &QpInit<'_, impl Objects<F>>,
+    config: &QpConfig,
+    mut memory: QpMemory<F>,
+    transport: Transport<F>,
+    [send_record, recv_record]: [F::DbRecord; 2],
+) -> Result<Queues<F>> {
+    let [send, recv] = [config.layout.send, config.layout.recv].map(|it| ring(&memory.buffer, it));
+    F::format_queues(&send, &recv)?;
+    let (qpn, receiving) = (number.get(), memory.recv.member.take().ok_or(EINVAL)?);
+    let (sending, cq) = (
+        memory.send.member.take(),
+        params.send_cq.queue.clone().ok_or(EINVAL)?,
+    );
+    let lock = |ring| {
+        new_irq_lock!(
+            SendQueue {
+                ring,
+                transport,
+                cq
+            },
+            "mthca::SendQueue"
+        )
+    };
+    let (sq, sends) = (memory.send).into_ends(number, (send, send_record), OffCard::Flush, lock)?;
+
+    let (cq, unused) = (
+        params.receive_cq.queue.clone().ok_or(EINVAL)?,
+        params.srq.is_some(),
+    );
+    let lock = |ring| new_irq_lock!(RecvQueue { ring, unused, cq }, "mthca::RecvQueue");
+    let (rq, receives) =
+        (memory.recv).into_ends(number, (recv, recv_record), OffCard::Keep, lock)?;
+    let receives = match params.srq {
+        Some(srq) => RecvSource::Shared(srq.queue.clone().ok_or(EINVAL)?, params.handle.clone()),
+        None => RecvSource::Own(receives),
+    };
+    let mut sends = Some(sends);
+    let sending = sending.map(|it| member(it, qpn, sends.take(), RecvSource::Elsewhere));
+    Ok((sq, rq, member(receiving, qpn, sends, receives), sending))
 }
 
 impl<F: Family> KernelQp<F> {
-    /// Makes the work queues, notes in `config` where they are, and joins the CQs.
+    /// Makes the work queues in `memory`, notes in `config` where they are, and joins the CQs.
     #[inline(never)]
     pub(super) fn new(
         number: &Number<F>,
         params: &QpInit<'_, impl Objects<F>>,
         config: &mut QpConfig,
+        memory: QpMemory<F>,
         fast_mrs: Option<&Arc<FastMrs<F>>>,
-    ) -> Result<Arc<Self>> {
-        let mut tails = [None, None];
-        let this = Self::build(number, params, config, fast_mrs, &mut tails)?;
-        Self::join(&this, number.get(), params, &mut tails).map(|()| this)
-    }
-
-    /// Makes the QP, and puts the completing ends of its send and receive queues in `tails`.
-    #[inline(never)]
-    fn build(
-        number: &Number<F>,
-        params: &QpInit<'_, impl Objects<F>>,
-        config: &mut QpConfig,
-        fast_mrs: Option<&Arc<FastMrs<F>>>,
-        tails: &mut [Option<WorkQueue>; 2],
-    ) -> Result<Arc<Self>> {
-        let (hca, qpn, [sends, receives]) = (&number.hca, number.get(), tails);
-        let bytes = (config.layout.send.end().max(1)).next_multiple_of(PAGE_SIZE as u32);
-        let memory = &ring::allocate(hca.card.device(), bytes)?;
-        let [send, recv] = [config.layout.send, config.layout.recv].map(|it| ring(memory, it));
-        F::format_queues(&send, &recv)?;
-
-        let recv = (recv, hca.family.record(DbType::Recv, qpn)?);
-        let send = (send, hca.family.record(DbType::Send, qpn)?);
-        config.records = [&send.1, &recv.1].map(F::record_index);
+    ) -> Result<Self> {
+        let (hca, qpn) = (&number.hca, number.get());
+        let send_cq = params.send_cq.queue.clone().ok_or(EINVAL)?;
+        let recv_cq = params.receive_cq.queue.clone().ok_or(EINVAL)?;
+        let recv_record = hca.family.record(DbType::Recv, qpn)?;
+        let records = [hca.family.record(DbType::Send, qpn)?, recv_record];
+        config.records = records.each_ref().map(F::record_index);
         let transport = transport(number, params, config, fast_mrs)?;
         let pd = config.queue_buffer.pd;
-        let this = try_pin_init!(Self {
-            send_cq: params.send_cq.queue.clone().ok_or(EINVAL)?,
-            recv_cq: params.receive_cq.queue.clone().ok_or(EINVAL)?,
-            sq <- new_irq_lock!(send_queue(number, params, send, transport, sends)?, "mthca::SendQueue"),
-            rq <- new_irq_lock!(recv_queue(number, params, recv, receives)?, "mthca::RecvQueue"),
-            fast_mrs: fast_mrs.cloned(),
-            mr: QueueMr::new(hca, pd, memory, bytes, false)?,
-        });
-        let this = Arc::pin_init(this, GFP_KERNEL)?;
-        config.queue_buffer.lkey = this.mr.key();
-        Ok(this)
-    }
+        let mr = QueueMr::new(hca, pd, &memory.buffer, buffer_size(config), false)?;
+        config.queue_buffer.lkey = mr.key();
 
-    /// Hands `tails` to the CQs, and the send queue to the fast registrations.
-    #[inline(never)]
-    fn join(
-        this: &Arc<Self>,
-        qpn: u32,
-        params: &QpInit<'_, impl Objects<F>>,
-        [sends, receives]: &mut [Option<WorkQueue>; 2],
-    ) -> Result {
-        let receives = match params.srq {
-            Some(srq) => {
-                RecvSource::Shared(srq.queue.clone().ok_or(EINVAL)?, params.handle.clone())
-            }
-            None => RecvSource::Own(receives.take().ok_or(EINVAL)?),
-        };
-        let sending = match Arc::ptr_eq(&this.send_cq, &this.recv_cq) {
-            true => None,
-            false => Some(member(qpn, sends.take(), RecvSource::Elsewhere)?),
-        };
-        let receiving = member(qpn, sends.take(), receives)?;
-        if let Some(mrs) = &this.fast_mrs {
-            mrs.add_queue(qpn, this.clone())?;
+        let (sq, rq, receiving, sending) =
+            queues(number, params, config, memory, transport, records)?;
+        if let Some(mrs) = fast_mrs {
+            mrs.add_queue(qpn, sq.clone())?;
         }
-        this.recv_cq.poller.lock().join(receiving);
+        recv_cq.poller.lock().join(receiving);
         if let Some(member) = sending {
-            this.send_cq.poller.lock().join(member);
+            send_cq.poller.lock().join(member);
         }
-        Ok(())
+        Ok(Self {
+            mr,
+            send_cq,
+            recv_cq,
+            sq,
+            rq,
+            fast_mrs: fast_mrs.cloned(),
+        })
     }
 
     /// The one or two CQs.
@@ -349,15 +391,6 @@ impl<F: Family> KernelQp<F> {
             poller.purge(&cq.doorbell, qpn);
             let _member = poller.leave(qpn);
             drop(poller);
-        }
-    }
-}
-
-impl<F: Family> HeldQueue for KernelQp<F> {
-    fn release(&self) {
-        let SendQueue { ring, transport } = &mut *self.sq.lock();
-        if let Transport::Held(backlog) = transport {
-            backlog.release(ring);
         }
     }
 }

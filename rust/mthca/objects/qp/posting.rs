@@ -8,7 +8,7 @@
 //! constant sizes, and get code of their own.
 
 use crate::{
-    objects::hca::Hca,
+    objects::hca::{Hca, Number},
     transport::{
         channel::Epoch,
         family::{Batch, Doorbells, Family},
@@ -26,8 +26,8 @@ pub(super) struct WqeRing<F: Family> {
     /// The epoch in which the card was given the queue. In any other, sends are flushed without a
     /// WQE, and receives only wait in the ring.
     pub(super) epoch: Epoch,
-    pub(super) hca: Arc<Hca<F>>,
-    pub(super) qpn: u32,
+    hca: Arc<Hca<F>>,
+    qpn: u32,
 }
 
 /// WQEs that have been linked, but that neither the card nor the queue's head has been told of.
@@ -82,6 +82,24 @@ impl Target<'_> {
 }
 
 impl<F: Family> WqeRing<F> {
+    /// A queue of QP `number` that the card does not have yet.
+    #[inline]
+    pub(super) fn new(
+        number: &Number<F>,
+        cursor: Cursor,
+        head: WqHead,
+        record: F::DbRecord,
+    ) -> Self {
+        Self {
+            cursor,
+            head,
+            record,
+            epoch: Epoch::NEVER,
+            hca: number.hca.clone(),
+            qpn: number.get(),
+        }
+    }
+
     /// Whether the card has the queue.
     #[inline(always)]
     pub(super) fn is_on_card(&self) -> bool {

@@ -22,6 +22,7 @@ pub(super) struct RecvQueue<F: Family> {
     pub(super) ring: WqeRing<F>,
     /// The QP takes its receives from an SRQ, so the card never looks here, and `ring` has no room.
     pub(super) unused: bool,
+    pub(super) cq: Arc<KernelCq<F>>,
 }
 
 impl<F: Family> RecvQueue<F> {
@@ -64,14 +65,10 @@ impl<F: Family> RecvQueue<F> {
     }
 
     #[inline(always)]
-    pub(super) fn post(
-        &mut self,
-        cq: &Arc<KernelCq<F>>,
-        requests: &mut ReceiveRequests<'_>,
-    ) -> Result {
+    pub(super) fn post(&mut self, requests: &mut ReceiveRequests<'_>) -> Result {
         let result = match self.ring.is_on_card() {
             true => self.ring.post(requests, Receiver::<true>),
-            false => requests.aside(|requests| self.post_off_card(cq, requests)),
+            false => requests.aside(|requests| self.post_off_card(requests)),
         };
         result.map_err(|error| if self.unused { EINVAL } else { error })
     }
@@ -79,9 +76,9 @@ impl<F: Family> RecvQueue<F> {
     /// Writes receives that wait in the ring, until the card gets the queue or they are flushed.
     #[cold]
     #[inline(never)]
-    fn post_off_card(&mut self, cq: &KernelCq<F>, requests: &mut ReceiveRequests<'_>) -> Result {
+    fn post_off_card(&mut self, requests: &mut ReceiveRequests<'_>) -> Result {
         let result = self.ring.post(requests, Receiver::<false>);
-        cq.request_flush();
+        self.cq.request_flush();
         result
     }
 }

@@ -10,11 +10,12 @@ use super::{
     send::{accept_unsent, Connected, Sender, Unconnected},
 };
 use crate::{
-    objects::kernel_cq::KernelCq,
+    objects::{fast_mr::HeldQueue, kernel_cq::KernelCq},
     transport::{channel::Epoch, family::Family},
 };
 use kernel::{prelude::*, sync::Arc};
 use rdma::{QpModify, SendRequests, WqTail};
+use support::sync::IrqLock;
 
 /// What comes between a WQE's control segment and its data.
 pub(super) enum Transport<F: Family> {
@@ -32,6 +33,7 @@ pub(super) enum Transport<F: Family> {
 pub(super) struct SendQueue<F: Family> {
     pub(super) ring: WqeRing<F>,
     pub(super) transport: Transport<F>,
+    pub(super) cq: Arc<KernelCq<F>>,
 }
 
 impl<F: Family> SendQueue<F> {
@@ -51,16 +53,12 @@ impl<F: Family> SendQueue<F> {
     /// them registers or invalidates a key.
     #[cold]
     #[inline(never)]
-    fn post_off_card<T: Objects<F>>(
-        &mut self,
-        cq: &KernelCq<F>,
-        requests: &mut SendRequests<'_, T>,
-    ) -> Result {
+    fn post_off_card<T: Objects<F>>(&mut self, requests: &mut SendRequests<'_, T>) -> Result {
         if matches!(self.transport, Transport::Mlx(_)) {
-            mlx::admit_off_card(&cq.doorbell.hca.card, requests)?;
+            mlx::admit_off_card(&self.cq.doorbell.hca.card, requests)?;
         }
         let result = accept_unsent(&mut self.ring, requests);
-        cq.request_flush();
+        self.cq.request_flush();
         result
     }
 
@@ -80,12 +78,11 @@ impl<F: Family> SendQueue<F> {
 
     pub(super) fn post<'a>(
         &mut self,
-        cq: &Arc<KernelCq<F>>,
         device: impl FnOnce() -> &'a rdma::Device,
         requests: &mut SendRequests<'_, impl Objects<F>>,
     ) -> Result {
         if !self.ring.is_on_card() {
-            return requests.aside(|requests| self.post_off_card(cq, requests));
+            return requests.aside(|requests| self.post_off_card(requests));
         }
         let ring = &mut self.ring;
         match &mut self.transport {
@@ -101,6 +98,17 @@ impl<F: Family> SendQueue<F> {
                 };
                 requests.aside(|requests| mlx.post(ring, requests))
             }
+        }
+    }
+}
+
+impl<F: Family> HeldQueue for IrqLock<SendQueue<F>> {
+    fn release(&self) {
+        let SendQueue {
+            ring, transport, ..
+        } = &mut *self.lock();
+        if let Transport::Held(backlog) = transport {
+            backlog.release(ring);
         }
     }
 }

@@ -57,7 +57,7 @@ pub(super) struct QpCore<F: Family> {
     pub(super) config: QpConfig,
     #[pin]
     shadow: Mutex<Shadow>,
-    pub(super) kernel_qp: Option<Arc<KernelQp<F>>>,
+    pub(super) kernel_qp: Option<KernelQp<F>>,
     pub(super) number: Number<F>,
 }
 
@@ -67,7 +67,7 @@ impl<F: Family> QpCore<F> {
         memory: UniqueArc<MaybeUninit<Self>>,
         number: Number<F>,
         config: QpConfig,
-        kernel_qp: Option<Arc<KernelQp<F>>>,
+        kernel_qp: Option<KernelQp<F>>,
         epoch: Epoch,
     ) -> Arc<Self> {
         let Ok(core) = memory.pin_init_with(pin_init!(Self {
