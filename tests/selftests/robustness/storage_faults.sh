@@ -36,12 +36,13 @@ under_load() {
 	done
 }
 
-# is_busy PID: whether one of its threads is waiting for I/O.
+# is_busy PID: whether one of fio's jobs is waiting for I/O. Its first thread also waits while the
+# program is loaded, and a fio that finds its disk gone by then makes a file of that name in /dev.
 is_busy() {
 	local task
 
 	for task in "/proc/$1/task/"*; do
-		[[ $(<"$task/stat") == *') D '* ]] && return
+		[[ ${task##*/} != "$1" && $(<"$task/stat") == *') D '* ]] && return
 	done
 	return 1
 }
