@@ -47,6 +47,14 @@ is_busy() {
 	return 1
 }
 
+# load_ended PID: whether all of its threads have. One that waits for I/O outlives the first, and
+# keeps the disk open.
+load_ended() {
+	local tasks=("/proc/$1/task/"*)
+
+	((${#tasks[@]} <= 1)) && process_ended "$1"
+}
+
 # After the fault every load can be ended and every client disconnected, and the card works.
 all_can_end() {
 	local protocol
@@ -59,7 +67,7 @@ all_can_end() {
 		fi
 		on "$NODE" kill -KILL "${LOAD[$protocol]}" || :
 		[[ $protocol != nvme ]] || disconnect nvme
-		patiently wait_for on "$NODE" process_ended "${LOAD[$protocol]}"
+		patiently wait_for on "$NODE" load_ended "${LOAD[$protocol]}"
 	done
 }
 
