@@ -23,7 +23,11 @@ use crate::{
         ring::{self, Ring, WqeTable},
     },
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    device::{Bound, Device},
+    prelude::*,
+    sync::Arc,
+};
 use rdma::{ReceiveRequests, RequestIds, SrqHandle, WrId};
 use support::{
     new_irq_lock,
@@ -44,6 +48,20 @@ struct FreeList {
     /// The epoch in which the card was given the queue. In any other, receives only wait in the
     /// ring.
     epoch: Epoch,
+}
+
+/// Allocates a ring whose WQEs have no segments.
+#[inline(never)]
+fn empty_ring(dev: &Device<Bound>, layout: WqLayout) -> Result<Ring> {
+    let memory = ring::allocate(dev, layout.end())?;
+    let ring = Ring { memory, layout };
+    for index in 0..layout.entries {
+        let entry = ring.entry(index)?;
+        for offset in (0..entry.size()).step_by(SEGMENT as usize).skip(1) {
+            write_invalid_sge(entry.block(offset)?);
+        }
+    }
+    Ok(ring)
 }
 
 #[pin_data]
@@ -68,30 +86,20 @@ impl<F: Family> KernelSrq<F> {
         layout: WqLayout,
         handle: &SrqHandle,
     ) -> Result<Arc<Self>> {
-        let memory = ring::allocate(hca.card.device(), layout.end())?;
-        let ring = Ring { memory, layout };
-        for index in 0..layout.entries {
-            let entry = ring.entry(index)?;
-            for offset in (0..entry.size()).step_by(SEGMENT as usize).skip(1) {
-                write_invalid_sge(entry.block(offset)?);
-            }
-        }
-        let free = FreeList {
-            next: filled(layout.entries as usize, || 0)?,
-            ..FreeList::default()
-        };
-        // SAFETY: Slots are filled, moved and emptied only under `free`, and are emptied for the
-        // card's CQEs.
-        let ids = unsafe { handle.receive_ids(layout.entries as usize) }?;
-        let record = hca.family.record(DbType::Srq, srqn)?;
-        let mr = QueueMr::new(hca, pd, &ring.memory, layout.end(), true)?;
-        let wqes = WqeTable::new(ring)?;
-        let queue = pin_init!(Self {
-            free <- new_irq_lock!(free, "mthca::Srq"),
-            ids,
-            mr,
-            wqes,
-            record,
+        let ring = empty_ring(hca.card.device(), layout)?;
+        let entries = layout.entries as usize;
+        // Each field is made in its place, which saves stack: IPoIB calls this from inside probe.
+        let queue = try_pin_init!(Self {
+            free <- new_irq_lock!(
+                FreeList { next: filled(entries, || 0)?, ..FreeList::default() },
+                "mthca::Srq"
+            ),
+            // SAFETY: Slots are filled, moved and emptied only under `free`, and are emptied for
+            // the card's CQEs.
+            ids: unsafe { handle.receive_ids(entries) }?,
+            record: hca.family.record(DbType::Srq, srqn)?,
+            mr: QueueMr::new(hca, pd, &ring.memory, layout.end(), true)?,
+            wqes: WqeTable::new(ring)?,
             hca: hca.clone(),
             srqn,
             pd,

@@ -36,7 +36,9 @@ use kernel::{
     prelude::*,
     sync::{Arc, UniqueArc},
 };
-use rdma::{QpAttributes, QpCapacity, QpInit, QpModify, QpType, ReceiveRequests, SendRequests};
+use rdma::{
+    QpAttributes, QpCapacity, QpHandle, QpInit, QpModify, QpType, ReceiveRequests, SendRequests,
+};
 use support::{error::EOPNOTSUPP, sync::lock_irqsave};
 
 /// A QP.
@@ -59,16 +61,28 @@ impl<F: Family> Qp<F> {
         user: Option<UserQueue<'_, F, 2>>,
     ) -> Result<Self> {
         let core = Self::make_core(hca, &params, fast_mrs, user)?;
+        Self::enlist(hca, core, params.handle, fast_mrs.is_some())
+    }
+
+    /// Makes a new QP known to the event handler and to recovery. This is not inlined, so that its
+    /// frame is not on the stack while [`Self::make_core`] allocates.
+    #[inline(never)]
+    fn enlist(
+        hca: &Arc<Hca<F>>,
+        core: Arc<QpCore<F>>,
+        handle: QpHandle,
+        may_register: bool,
+    ) -> Result<Self> {
         let mut qp = Self {
             enrollment: None,
             sq: core.kernel_qp.as_ref().map(|it| it.sq.clone()),
             rq: core.kernel_qp.as_ref().map(|it| it.rq.clone()),
             core,
         };
-        let listener = QpListener::new(qp.core.clone(), params.handle, fast_mrs.is_some());
+        let listener = QpListener::new(qp.core.clone(), handle, may_register);
         ObjectTable::insert(&hca.listeners, |all| &mut all.qps, qp.number(), listener)?;
         match &qp.core.kernel_qp {
-            Some(_) if params.kind.is_datagram() => {
+            Some(_) if qp.core.config.kind.is_datagram() => {
                 qp.enrollment = Some(hca.enroll(qp.core.clone())?);
             }
             // If the card is away now, the QP's first transition installs the MR.

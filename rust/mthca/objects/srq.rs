@@ -59,14 +59,22 @@ impl<F: Family> Srq<F> {
         ObjectTable::insert(&hca.listeners, |all| &mut all.srqs, srqn, listener)?;
 
         if let Some(user) = user {
-            let (channel, (buffer, [record])) = (user.ucontext.channel(), user.map(pd)?);
-            let context = context::srq(F::MODE, srqn, buffer, &layout, record);
-            channel.submit(Opcode::Sw2HwSrq.on(srqn), &context.0)?;
-            srq.user_epoch = channel.epoch;
+            srq.install_for(&user, pd)?;
         } else if let Some(queue) = &srq.queue {
             srq.enrollment = Some(hca.enroll(queue.clone())?);
         }
         Ok(srq)
+    }
+
+    /// Gives the card a process's SRQ. The context stays out of the frame of [`Self::new`], which
+    /// IPoIB calls from deep inside probe.
+    #[inline(never)]
+    fn install_for(&mut self, user: &UserQueue<'_, F, 1>, pd: u32) -> Result {
+        let (channel, (buffer, [record])) = (user.ucontext.channel(), user.map(pd)?);
+        let context = context::srq(F::MODE, self.number(), buffer, &self.layout, record);
+        channel.submit(Opcode::Sw2HwSrq.on(self.number()), &context.0)?;
+        self.user_epoch = channel.epoch;
+        Ok(())
     }
 
     pub(crate) fn number(&self) -> u32 {
