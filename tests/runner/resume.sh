@@ -69,6 +69,25 @@ changes() {
 	LAB_SEED=$((${LAB_SEED:-1} + 1)) runs 0 "$all"
 }
 
+selftests() {
+	local lab='scripts/lab run tests/selftests/run.sh'
+
+	enter other
+	# shellcheck disable=SC2016 # The stand-in expands these.
+	echo '[ "$2" = --no-load ] || exec bash suite "${3%:*}"' >>scripts/lab
+	printf '%s\n' "soak a $lab a:check" "soak ab $lab ab" "soak nested $lab nested" >>tests/plans/stand-in.plan
+	mkdir -p tests/selftests/{verbs,lib}
+	touch tests/selftests/verbs/{a,ab}.sh
+	echo 'bash run.sh a' >tests/selftests/verbs/nested.sh
+	runs 0 'a ab nested other'
+	echo code >tests/selftests/verbs/a.sh
+	runs 0 'a nested other'
+	echo code >tests/selftests/verbs/ab.sh
+	runs 0 'ab nested other'
+	echo code >tests/selftests/lib/common.sh
+	runs 0 'a ab nested other'
+}
+
 change_meanwhile() {
 	enter a
 	echo 'touch rust/mthca/new.rs' >build/a.sh
@@ -173,6 +192,7 @@ check "a plan's line may go on, and use shared words" shared_words
 check "a plan's line may stand for several suites" variants
 check "a suite that has passed is skipped, and one that has failed is not" passes_are_kept
 check "a change reruns the suites that depend on it, and no others" changes
+check "a change to a selftest reruns only the suites that may run it" selftests
 check "a pass is not kept if the code has changed meanwhile" change_meanwhile
 check "a stopped soak ends its suites, prints the table, and goes on where it was" stopped
 check "the table adds up the times of earlier parts" times_add_up
