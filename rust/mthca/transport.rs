@@ -32,9 +32,14 @@ pub(crate) fn now_ms() -> u64 {
 
 /// For `inspect_err`: logs that there was no memory for `what`, if that is the error.
 pub(crate) fn lacking<'a>(dev: &'a Device<Bound>, what: &'a str) -> impl Fn(&Error) + 'a {
+    #[cold]
+    #[inline(never)]
+    fn log(dev: &Device<Bound>, what: &str) {
+        dev_err!(dev, "no memory for {what}\n");
+    }
     move |&error| {
         if error == ENOMEM {
-            dev_err!(dev, "no memory for {what}\n");
+            log(dev, what);
         }
     }
 }

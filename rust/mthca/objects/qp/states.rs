@@ -299,17 +299,12 @@ impl<F: Family> QpCore<F> {
             kernel_qp.leave_cqs(qpn);
         }
     }
-}
 
-/// Only a datagram QP of the kernel is enrolled.
-impl<F: Family> Resident for QpCore<F> {
-    fn install(&self, channel: Channel<'_>) -> Result {
-        let (shadow, qpn) = (&mut *self.shadow.lock(), self.number.get());
-        let kernel_qp = self.kernel_qp.as_ref().ok_or(EINVAL)?;
-        if shadow.epoch == channel.epoch {
-            return Ok(());
-        }
-        kernel_qp.mr.install(channel)?;
+    /// Takes the QP on a new card to the state in `shadow`. This is not inlined, so that its frame
+    /// is not on the stack during the commands for the QP's buffer.
+    #[inline(never)]
+    fn replay(&self, channel: Channel<'_>, kernel_qp: &KernelQp<F>, shadow: &mut Shadow) -> Result {
+        let qpn = self.number.get();
         let steps: &[State] = match shadow.state {
             State::Reset | State::Error => &[],
             State::Init => &[State::Init],
@@ -339,6 +334,19 @@ impl<F: Family> Resident for QpCore<F> {
             kernel_qp.attach(&self.number, &self.config, channel.epoch);
         }
         Ok(())
+    }
+}
+
+/// Only a datagram QP of the kernel is enrolled.
+impl<F: Family> Resident for QpCore<F> {
+    fn install(&self, channel: Channel<'_>) -> Result {
+        let shadow = &mut *self.shadow.lock();
+        let kernel_qp = self.kernel_qp.as_ref().ok_or(EINVAL)?;
+        if shadow.epoch == channel.epoch {
+            return Ok(());
+        }
+        kernel_qp.mr.install(channel)?;
+        self.replay(channel, kernel_qp, shadow)
     }
 }
 

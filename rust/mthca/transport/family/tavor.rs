@@ -155,6 +155,8 @@ impl Tavor {
         KBox::init(family, GFP_KERNEL)
     }
 
+    // Inlined, this would add 80 bytes to the stack of every command for a queue's MR.
+    #[inline(never)]
     fn write_by_command(
         &self,
         channel: Channel<'_>,
