@@ -86,10 +86,8 @@ rebind() {
 		# Without its port it may never finish a clean exit.
 		kill -KILL "$(</run/ib-selftests/opensm.pid)"
 		wait_for expect_no_sm
-	elif sm_running; then
-		# OpenSM ignores a switch's traps after ten in a row, and would wait for its next sweep.
-		kill -HUP "$(</run/ib-selftests/opensm.pid)"
 	fi
+	sm_look_again
 	fabric_up
 }
 

@@ -88,6 +88,7 @@ logged() {
 
 # Shows, from node1, that the eHCA is active and that MADs pass through its driver.
 ehca_answers() {
+	on node2 all_ports_active || sm_look_again
 	on node2 wait_for all_ports_active
 	wait_for perfquery -t 5000 "$(on node2 lid)" 1
 }

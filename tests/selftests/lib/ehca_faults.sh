@@ -13,6 +13,7 @@ calm_afterwards() {
 
 restart_afterwards() {
 	defer wait_active
+	defer sm_look_again
 	defer on node2 ehca_restart
 	on node2 mark_log
 }

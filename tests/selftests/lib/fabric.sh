@@ -116,6 +116,12 @@ sm_pause() {
 	kill -STOP "$pid"
 }
 
+# Has OpenSM, if it runs, look for ports that a driver has just brought up. It ignores a switch's
+# traps after ten in a row, and then misses for good a link that comes up during a heavy sweep.
+sm_look_again() {
+	! sm_running || kill -HUP "$(</run/ib-selftests/opensm.pid)"
+}
+
 # Sends SIGHUP, and waits for the heavy sweep that it causes.
 sm_sweep() {
 	local before
