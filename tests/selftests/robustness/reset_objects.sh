@@ -60,6 +60,7 @@ three_resets() {
 	recovers sysfs
 	recovers catastrophic
 	recovers sysfs
+	sm_look_again
 	wait_active
 	on "$NODE" survivor after "${cases[@]}"
 }
